@@ -1,0 +1,299 @@
+"""The pass over rows that the implicit and the explicit optimizers share."""
+
+from libc.math cimport INFINITY, isfinite
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy
+
+from .arrays cimport Array, describe, doubles, integers
+from .explicit cimport close_batch, explicit_step
+from .implicit cimport implicit_step
+from .losses cimport (
+    HINGE,
+    TWEEDIE,
+    expand,
+    least_value,
+    loss_of,
+    loss_value,
+    loss_values,
+)
+from .rows cimport (
+    DENSE64,
+    Batch,
+    Dense64,
+    DenseRow,
+    Matrix,
+    Row,
+    batch_of,
+    column,
+    dot,
+    offset_at,
+    prefetch_columns,
+    prefetch_extent,
+    prefetch_row,
+    read_row,
+    squared_norm,
+    weight_at,
+)
+from .weights cimport Model, Scalars, report, settle_for
+
+
+cdef enum:
+    # Losses are tallied a block at a time, where they vectorise.
+    BLOCK = 256
+    ROWS_AHEAD = 8
+    AUDIT_ROWS = 64
+    # A loss this many times the zero model's is worth a closer look.
+    SUSPICIOUS = 100
+
+cdef struct Job:
+    Model* model
+    Batch batch
+    const int64_t* order  # NULL: rows start, start + 1, ...
+    Py_ssize_t start
+    Py_ssize_t size
+    bint audit
+    double mean_loss  # for an audit: of the rows just learned
+
+
+cdef inline void prefetch_coming(
+    const Row* kind, const Job* job, const Model* model, Py_ssize_t step
+) noexcept nogil:
+    cdef Row row
+    if job.order and step + 2 * ROWS_AHEAD < job.size:
+        prefetch_extent(kind, &job.batch.X, job.order[step + 2 * ROWS_AHEAD])
+        prefetch_row(kind, &job.batch, job.order[step + ROWS_AHEAD])
+    if Row not in DenseRow and step + 1 < job.size:
+        read_row(&row, &job.batch.X, row_at(job, step + 1))
+        prefetch_columns(&row, model.weight, 1)
+        if model.sum:
+            prefetch_columns(&row, model.sum, 1)
+        if model.l1_paid:
+            prefetch_columns(&row, model.l1_paid, 1)
+
+
+cdef inline Py_ssize_t row_at(const Job* job, Py_ssize_t step) noexcept nogil:
+    return job.order[step] if job.order else job.start + step
+
+
+cdef void tally(
+    Model* model, Py_ssize_t size, const double* y, const double* margin,
+    const double* row_weight,
+) noexcept nogil:
+    cdef double[BLOCK] value
+    cdef Py_ssize_t k
+    loss_values(model.loss, size, y, margin, value)
+    for k in range(size):
+        model.now.loss_sum += row_weight[k] * value[k]
+    model.now.loss_rows += size
+
+
+cdef Py_ssize_t learn(const Row* kind, const Job* shared_job) noexcept nogil:
+    """Learn the job's rows. Returns the first whose margin or norm is not finite."""
+    # Local copies, which the compiler knows that no store to a weight can change.
+    cdef Job job = shared_job[0]
+    cdef Model model = job.model[0]
+    cdef Row row
+    cdef double[BLOCK] labels, margins, row_weights
+    cdef Py_ssize_t step, i, filled = 0
+    cdef double y, row_weight, offset, product, margin, xi, norm = 0
+    for step in range(job.size):
+        prefetch_coming(kind, &job, &model, step)
+        i = row_at(&job, step)
+        read_row(&row, &job.batch.X, i)
+        row_weight = weight_at(&job.batch, i)
+        if row_weight == 0:
+            if not isfinite(squared_norm(&row)):
+                return i
+            continue
+        y, offset = job.batch.y[i], offset_at(&job.batch, i)
+        # Within a batch, an eager rule has nothing new to settle.
+        if not (model.now.batch_rows and model.rule.eager):
+            settle_for(&row, &model)
+        product = model.now.scale * dot(&row, model.weight)
+        margin = product + (model.now.intercept + offset)
+        if model.rule.implicit:
+            norm = squared_norm(&row)
+        if not isfinite(margin + norm):
+            return i
+        if model.rule.implicit:
+            xi = implicit_step(&row, &model, y, row_weight, offset, product, norm)
+            if not isfinite(xi):
+                return i
+        else:
+            explicit_step(&row, &model, row_weight * expand(model.loss, y, margin).pull)
+        labels[filled], margins[filled], row_weights[filled] = y, margin, row_weight
+        filled += 1
+        if filled == BLOCK:
+            job.model.now = model.now
+            tally(job.model, filled, labels, margins, row_weights)
+            model.now, filled = job.model.now, 0
+    job.model.now = model.now
+    tally(job.model, filled, labels, margins, row_weights)
+    return -1
+
+
+cdef bint looks_blown_up(const Row* kind, const Job* job) noexcept nogil:
+    """Compare the model with the zero model on the job's last rows.
+
+    It settles nothing, so that where a call ends changes no bit of the weights.
+    """
+    cdef Model* model = job.model
+    cdef Row row
+    cdef Py_ssize_t step = job.size, i, j, k, n_rows = 0
+    cdef double y, row_weight, offset, product, loss = 0, null_loss = 0, least = 0
+    while step and n_rows < AUDIT_ROWS:
+        step -= 1
+        i = row_at(job, step)
+        row_weight = weight_at(&job.batch, i)
+        if row_weight == 0:
+            continue
+        read_row(&row, &job.batch.X, i)
+        if model.now.era:
+            product = 0
+            for k in range(row.size):
+                j = column(&row, k)
+                if model.era[j] == model.now.era:
+                    product += row.values[k] * model.weight[j]
+        else:
+            product = dot(&row, model.weight)
+        y, offset = job.batch.y[i], offset_at(&job.batch, i)
+        product = model.now.scale * product + model.now.intercept
+        loss += row_weight * loss_value(model.loss, y, product + offset)
+        null_loss += row_weight * loss_value(model.loss, y, offset)
+        if model.loss.family != TWEEDIE:
+            least += row_weight * least_value(model.loss, y)
+        n_rows += 1
+    if n_rows == 0:
+        return False
+    model.now.null_loss_sum += null_loss - least
+    model.now.null_loss_rows += n_rows
+    cdef double limit = least / n_rows + SUSPICIOUS * max(
+        (null_loss - least) / n_rows, model.now.null_loss_sum / model.now.null_loss_rows
+    )
+    return not (loss / n_rows <= limit and job.mean_loss <= limit)
+
+
+cdef Py_ssize_t run(const Row* kind, Job* job) noexcept nogil:
+    return looks_blown_up(kind, job) if job.audit else learn(kind, job)
+
+
+include "dispatch.pxi"
+
+
+cdef class Stepper:
+    """Runs a rule on state that lives in the caller's arrays."""
+
+    cdef Model model
+    cdef Scalars* scalars
+    cdef double* columns
+    cdef double* spare
+    cdef Py_ssize_t n_values
+    cdef double lowest_label, highest_label
+    cdef list arrays
+
+    def __init__(
+        self, rule, code, label_range, scalars, columns, names, ledger, touched, spare
+    ):
+        cdef Model* model = &self.model
+        self.arrays = [scalars, columns, ledger, touched, spare]
+        model.rule = rule._asdict()
+        model.loss = loss_of(code)
+        self.lowest_label, self.highest_label = label_range
+        model.n_columns = columns.shape[1]
+        self.n_values = len(names) * model.n_columns
+        self.scalars = <Scalars*>doubles(scalars, sizeof(Scalars) // sizeof(double))
+        self.columns = doubles(columns, self.n_values)
+        self.spare = doubles(spare, self.n_values)
+        model.weight = self.plane(names, "weight")
+        model.sum = self.plane(names, "sum")
+        model.l1_paid = self.plane(names, "l1_paid")
+        model.truncation_paid = self.plane(names, "truncation_paid")
+        model.era = self.plane(names, "era")
+        model.gradient = self.plane(names, "gradient")
+        model.velocity = self.plane(names, "velocity")
+        model.max_eras, model.max_touched = len(ledger), len(touched)
+        model.ledger = doubles(ledger, 2 * model.max_eras)
+        model.touched = integers(touched, model.max_touched)
+
+    cdef double* plane(self, names, name) except? NULL:
+        if name not in names:
+            return NULL
+        return self.columns + <Py_ssize_t>names.index(name) * self.model.n_columns
+
+    cdef Model current(self) noexcept:
+        """A private copy, whose counters no other thread can push out of range."""
+        cdef Model model = self.model
+        model.now = self.scalars[0]
+        return model
+
+    cdef Py_ssize_t submit(self, batch, order, start, size, mean_loss) except -2:
+        cdef Model model = self.current()
+        cdef Job job = Job(
+            &model, batch_of(batch), integers(order, size), start, size,
+            mean_loss is not None, mean_loss or 0,
+        )
+        cdef Py_ssize_t result
+        with nogil:
+            result = dispatch(job.batch.X.storage, &job)
+        self.scalars[0] = model.now
+        return result
+
+    def learn(self, batch, order, start, size):
+        """Learn rows order[:size], or `size` rows from `start`.
+
+        Returns -1, or the row that was not finite; the state is then spoilt.
+        """
+        return self.submit(batch, order, start, size, None)
+
+    def looks_blown_up(self, batch, mean_loss):
+        return bool(self.submit(batch, None, 0, batch.rows.n_rows, mean_loss))
+
+    def learn_one(self, x, double y):
+        """Learn a plain float64 row. On anything unusual, do nothing and say False."""
+        cdef Array vector
+        try:
+            vector = describe(x)
+        except (BufferError, TypeError, ValueError):
+            return False
+        cdef Model model = self.current()
+        if (
+            vector.code != b"d" or vector.ndim != 1 or vector.size != model.n_columns
+            or not self.lowest_label <= y <= self.highest_label
+            or model.loss.family == HINGE and y != 0 and y != 1
+        ):
+            return False
+        cdef Matrix X = Matrix(DENSE64, vector.data, NULL, NULL, 1, vector.size)
+        cdef Job job = Job(
+            &model, Batch(X, &y, NULL, NULL), NULL, 0, 1, False, -INFINITY
+        )
+        memcpy(self.spare, self.columns, self.n_values * sizeof(double))
+        cdef bint learned = learn(<Dense64*>NULL, &job) < 0
+        if learned and not model.rule.implicit:
+            if model.rule.batch_size == INFINITY:
+                close_batch(&model)
+            learned = not looks_blown_up(<Dense64*>NULL, &job)
+        if learned:
+            self.scalars[0] = model.now
+        else:
+            memcpy(self.columns, self.spare, self.n_values * sizeof(double))
+        return learned
+
+    def close_batch(self):
+        cdef Model model = self.current()
+        close_batch(&model)
+        self.scalars[0] = model.now
+
+    def read(self, columns, out):
+        """Write these columns' coefficients (None: all) and return the intercept."""
+        cdef Model model = self.current()
+        cdef Py_ssize_t k, size = len(out)
+        cdef double* coef = doubles(out, size)
+        cdef const int64_t* chosen = integers(columns, size)
+        if chosen:
+            for k in range(size):
+                report(&model, chosen[k], 1, coef + k)
+        else:
+            report(&model, 0, model.n_columns, coef)
+        if model.rule.average and model.now.n_updates:
+            return model.now.intercept_sum / model.now.n_updates
+        return model.now.intercept

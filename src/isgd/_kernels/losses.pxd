@@ -1,0 +1,178 @@
+# The losses as functions of the label y and the margin u.
+#
+# The pull is q = -dl/du. In the RESIDUAL family (squares, Huber, pinball) and for
+# the hinge it is the residual over `width`, clamped to an interval; the kinked losses
+# have width 0.
+
+from libc.math cimport fabs, log, pow
+
+from .elementary cimport clamp, exp, log1p_unit
+
+
+# The order of `Family` in losses.py.
+cdef enum Family:
+    RESIDUAL
+    HINGE
+    LOGISTIC
+    POISSON
+    GAMMA
+    TWEEDIE
+
+cdef struct Loss:
+    Family family
+    double power  # of the variance, for the log links
+    double lower
+    double upper
+    double width
+    double steepness  # 1 / width, but finite
+
+cdef struct Ramp:
+    double target
+    double lower
+    double upper
+
+# The loss around one margin. What a caller does not read is compiled away.
+cdef struct Local:
+    double value  # for Tweedie, without the term in y alone
+    double pull
+    double curvature
+    double third  # derivatives of the loss
+    double fourth
+    double fifth
+    # For smooth losses pull = up - down, and the logs of both are nearly linear in u.
+    double up
+    double down
+
+
+cdef inline Loss loss_of(object code) except *:
+    """Read a `LossCode`."""
+    cdef Loss loss
+    loss.family, loss.power, loss.lower, loss.upper, loss.width = code
+    loss.steepness = 1 / max(loss.width, 1e-300)
+    return loss
+
+
+cdef inline bint is_ramp(Loss loss) noexcept nogil:
+    return loss.family == RESIDUAL or loss.family == HINGE
+
+
+cdef inline Ramp ramp_of(Loss loss, double y) noexcept nogil:
+    if loss.family == HINGE:
+        return Ramp(2 * y - 1, y - 1, y)
+    return Ramp(y, loss.lower, loss.upper)
+
+
+cdef inline Local expand(Loss loss, double y, double u) noexcept nogil:
+    cdef Local at = Local(0, 0, 0, 0, 0, 0, 0, 0)
+    cdef Ramp ramp
+    cdef double free, tail, large, small, a, b
+    if is_ramp(loss):
+        ramp = ramp_of(loss, y)
+        free = (ramp.target - u) * loss.steepness
+        at.pull = clamp(free, ramp.lower, ramp.upper)
+        at.value = at.pull * (ramp.target - u - 0.5 * loss.width * at.pull)
+        at.curvature = loss.steepness if at.pull == free else 0.0
+        return at
+    if loss.family == LOGISTIC:
+        # Both probabilities come from the tail, so that neither is 1 minus the other.
+        tail = exp(-fabs(u))
+        large = 1 / (1 + tail)
+        small = tail * large
+        at.value = log1p_unit(tail) + u * ((1.0 if u > 0 else 0.0) - y)
+        at.up = y * (small if u > 0 else large)
+        at.down = (1 - y) * (large if u > 0 else small)
+        at.curvature = small * large
+        at.third = at.curvature * (small - large if u > 0 else large - small)
+        at.fourth = at.curvature * (1 - 6 * at.curvature)
+        at.fifth = at.third * (1 - 12 * at.curvature)
+    elif loss.family == POISSON:
+        at.up = y
+        at.down = at.curvature = at.third = at.fourth = at.fifth = exp(u)
+        at.value = at.down - y * u
+    elif loss.family == GAMMA:
+        at.up = at.curvature = at.fourth = y * exp(-u)
+        at.down = 1
+        at.third = at.fifth = -at.up
+        at.value = at.up + u
+    else:
+        a = 1 - loss.power
+        b = 2 - loss.power
+        at.up = y * exp(a * u if y > 0 else 0.0)
+        at.down = exp(b * u)
+        at.value = at.down * (1 / b) - at.up * (1 / a)
+        at.curvature = b * at.down - a * at.up
+        at.third = b * b * at.down - a * a * at.up
+        at.fourth = b * b * b * at.down - a * a * a * at.up
+        at.fifth = b * b * b * b * at.down - a * a * a * a * at.up
+    at.pull = at.up - at.down
+    return at
+
+
+cdef inline double least_value(Loss loss, double y) noexcept nogil:
+    """The infimum over u of `expand(...).value`."""
+    if is_ramp(loss) or y <= 0:
+        return 0
+    if loss.family == LOGISTIC:
+        return -y * log(y) - (1 - y) * log(1 - y) if y < 1 else 0.0
+    if loss.family == POISSON:
+        return y - y * log(y)
+    if loss.family == GAMMA:
+        return 1 + log(y)
+    return pow(y, 2 - loss.power) / ((2 - loss.power) * (loss.power - 1))
+
+
+cdef inline double half_deviance(Loss loss, double y, double u) noexcept nogil:
+    return expand(loss, y, u).value - least_value(loss, y)
+
+
+cdef inline double loss_value(Loss loss, double y, double u) noexcept nogil:
+    """The loss as the docs define it."""
+    if loss.family == TWEEDIE:
+        return half_deviance(loss, y, u)
+    return expand(loss, y, u).value
+
+
+cdef inline void expand_as(
+    Family family, Loss loss, Py_ssize_t size, const double* y, const double* u,
+    double* value, double* pull, double* curvature,
+) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef Local at
+    loss.family = family
+    for i in range(size):
+        at = expand(loss, y[i], u[i])
+        if value:
+            value[i] = at.value
+        if pull:
+            pull[i] = at.pull
+            curvature[i] = at.curvature
+
+
+cdef inline void expand_many(
+    Loss loss, Py_ssize_t size, const double* y, const double* u,
+    double* value, double* pull, double* curvature,
+) noexcept nogil:
+    """Fill the outputs that are not NULL. A constant family lets a loop vectorise."""
+    if loss.family == RESIDUAL:
+        expand_as(RESIDUAL, loss, size, y, u, value, pull, curvature)
+    elif loss.family == HINGE:
+        expand_as(HINGE, loss, size, y, u, value, pull, curvature)
+    elif loss.family == LOGISTIC:
+        expand_as(LOGISTIC, loss, size, y, u, value, pull, curvature)
+    elif loss.family == POISSON:
+        expand_as(POISSON, loss, size, y, u, value, pull, curvature)
+    elif loss.family == GAMMA:
+        expand_as(GAMMA, loss, size, y, u, value, pull, curvature)
+    else:
+        expand_as(TWEEDIE, loss, size, y, u, value, pull, curvature)
+
+
+cdef inline void loss_values(
+    Loss loss, Py_ssize_t size, const double* y, const double* u, double* value
+) noexcept nogil:
+    """`loss_value` of many rows."""
+    cdef Py_ssize_t i
+    expand_many(loss, size, y, u, value, NULL, NULL)
+    if loss.family == TWEEDIE:
+        for i in range(size):
+            value[i] -= least_value(loss, y[i])

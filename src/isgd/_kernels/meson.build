@@ -1,0 +1,52 @@
+kernels = [
+  'descent',
+  'evaluate',
+  'order',
+  'scan',
+]
+
+variants = {'baseline': []}
+if host_machine.cpu_family() == 'x86_64'
+  variants += {'avx2': ['-mavx2', '-mfma']}
+endif
+
+cc = meson.get_compiler('c')
+libm = cc.find_library('m', required: false)
+
+# Never -ffast-math: it breaks the finiteness checks and flushes denormals process-wide.
+c_args = ['-DCYTHON_INLINE=inline __attribute__((always_inline))']
+c_args += cc.get_supported_arguments(
+  '-ffp-contract=fast',
+  '-fno-math-errno',
+  '-fno-trapping-math',
+  '-Wno-psabi',
+)
+cython_args = [
+  '-Xauto_pickle=False',
+  '-Xautotestdict=False',
+  '-Xboundscheck=False',
+  '-Xcdivision=True',
+  '-Xinitializedcheck=False',
+  '-Xwraparound=False',
+]
+
+modules = {'cpu': {'source': 'cpu', 'flags': []}}
+py.install_sources('__init__.py', 'cpu.pyi', subdir: 'isgd/_kernels')
+foreach kernel : kernels
+  py.install_sources(kernel + '.pyi', subdir: 'isgd/_kernels')
+  foreach variant, flags : variants
+    modules += {kernel + '_' + variant: {'source': kernel, 'flags': flags}}
+  endforeach
+endforeach
+
+foreach name, module : modules
+  py.extension_module(
+    name,
+    module['source'] + '.pyx',
+    c_args: c_args + module['flags'],
+    cython_args: cython_args + ['--module-name', 'isgd._kernels.' + name],
+    dependencies: libm,
+    install: true,
+    subdir: 'isgd/_kernels',
+  )
+endforeach

@@ -1,0 +1,161 @@
+# The implicit step of one row, as a scalar equation for the change d of its margin:
+#
+#     d = reach * q(u + d),        reach = rate * row weight * kappa
+#
+# kappa is the row's squared norm in whatever metric the caller steps in.
+
+from libc.math cimport fabs, log
+
+from .elementary cimport clamp
+from .losses cimport LOGISTIC, Local, Loss, Ramp, expand, is_ramp, ramp_of
+
+
+cdef struct Bracket:
+    double low
+    double high
+
+cdef struct Correction:
+    double newton
+    double refined
+    double error  # a bound for `refined`, valid while |newton| < 1/2
+
+
+cdef inline double ramp_root(
+    Loss loss, double y, double u, double reach
+) noexcept nogil:
+    cdef Ramp ramp = ramp_of(loss, y)
+    cdef double free = (ramp.target - u) * (reach / (loss.width + reach))
+    return clamp(free, reach * ramp.lower, reach * ramp.upper)
+
+
+cdef inline Bracket bracket_root(
+    Loss loss, double y, double u, double reach, double pull
+) noexcept nogil:
+    """The explicit step bounds the root, but it can be huge or overflow.
+
+    So two more bounds apply. A log link's margin never passes log y. And a change
+    of more than 1 must end where the pull still exceeds 1 / reach.
+    """
+    cdef double limit
+    if pull > 0:
+        limit = max(1.0, log(reach) - u) if loss.family == LOGISTIC else log(y) - u
+        return Bracket(0, min(reach * pull, limit))
+    if loss.family == LOGISTIC:
+        limit = min(-1.0, -log(reach) - u)
+    else:
+        limit = log(y) - u
+        if loss.power < 2:
+            limit = max(limit, min(-1.0, -log(reach) / (2 - loss.power) - u))
+    return Bracket(max(reach * pull, limit), 0)
+
+
+cdef inline double bisect_root(
+    Loss loss, double y, double u, double reach
+) noexcept nogil:
+    cdef Bracket around = bracket_root(loss, y, u, reach, expand(loss, y, u).pull)
+    cdef double middle = 0
+    for _ in range(200):
+        middle = 0.5 * (around.low + around.high)
+        # Relative below 1, so that tiny rates still take steps of the right size.
+        if around.high - around.low <= 1e-10 * min(1.0, fabs(middle)):
+            break
+        if middle < reach * expand(loss, y, u + middle).pull:
+            around.low = middle
+        else:
+            around.high = middle
+    return middle
+
+
+cdef inline Correction correct(Local at, double change, double reach) noexcept nogil:
+    """Invert the equation's Taylor series around `change`, to fourth order.
+
+    The error bound holds because no derivative up to the sixth exceeds the
+    curvature in size.
+    """
+    cdef double damping = 1 / (1 + reach * at.curvature), gain = reach * damping
+    cdef double d = (reach * at.pull - change) * damping, d2 = d * d
+    cdef double c2 = gain * (0.5 * at.third)
+    cdef double c3 = gain * (at.fourth * (1 / 6.0))
+    cdef double c4 = gain * (at.fifth * (1 / 24.0))
+    cdef double bend = gain * at.curvature
+    return Correction(
+        d,
+        d - c2 * d2 + d2 * d * (2 * c2 * c2 - c3 + d * (5 * c2 * (c3 - c2 * c2) - c4)),
+        bend * (0.02 + bend * (0.42 + 3.5 * bend)) * d2 * d2 * fabs(d),
+    )
+
+
+cdef inline double log_newton(
+    Loss loss, double y, Local at, double change, double reach
+) noexcept nogil:
+    """Newton's step on the log of both sides, which crosses an exponential at once."""
+    cdef double lifting = reach * at.up + max(-change, 0.0)
+    cdef double sinking = reach * at.down + max(change, 0.0)
+    cdef double up_slope = (
+        y * at.curvature if loss.family == LOGISTIC else (loss.power - 1) * at.up
+    )
+    cdef double slope = (
+        (reach * up_slope + (change < 0)) / lifting
+        + (reach * (at.curvature - up_slope) + (change > 0)) / sinking
+    )
+    return log(lifting / sinking) / slope
+
+
+cdef inline double accelerated_root(
+    Loss loss, double y, double u, double reach, double tolerance
+) noexcept nogil:
+    cdef Local at = expand(loss, y, u)
+    cdef Correction step = correct(at, 0, reach)
+    cdef Bracket around
+    cdef double change, move, previous_move = 1e300
+    if fabs(step.newton) < 0.5:
+        if step.error <= tolerance:
+            return step.refined
+        around = Bracket(min(0.0, reach * at.pull), max(0.0, reach * at.pull))
+        change = clamp(step.refined, around.low, around.high)
+    else:
+        around = bracket_root(loss, y, u, reach, at.pull)
+        change = around.high if at.pull > 0 else around.low
+        if around.low < step.newton < around.high and fabs(u) < 4:
+            change = step.newton
+    for _ in range(200):
+        at = expand(loss, y, u + change)
+        step = correct(at, change, reach)
+        if fabs(step.newton) < 0.5:
+            if step.error <= tolerance:
+                return change + step.refined
+            move = step.refined
+        else:
+            move = log_newton(loss, y, at, change, reach)
+        if change < reach * at.pull:
+            around.low = change
+        else:
+            around.high = change
+        if not (
+            around.low < change + move < around.high
+            and fabs(move) < 0.75 * previous_move
+        ):
+            move = 0.5 * (around.low + around.high) - change
+        change += move
+        previous_move = fabs(move)
+        if around.high - around.low <= 1e-15 * fabs(change):
+            break
+    return change
+
+
+cdef inline double implicit_move(
+    Loss loss, double y, double u, double rate, double kappa, double tolerance
+) noexcept nogil:
+    """The xi that solves xi = rate * q(u + xi * kappa).
+
+    The new margin is good to `tolerance`; 0 asks for plain bisection.
+    """
+    # The limits keep `reach` and 1 / kappa finite, and change no digit of the step.
+    cdef double bounded = max(kappa, 1e-200)
+    cdef double reach = clamp(rate * bounded, 1e-300, 1e200)
+    cdef double per_margin = 1 / bounded if kappa > 0 else 0.0
+    if is_ramp(loss):
+        return ramp_root(loss, y, u, reach) * per_margin
+    if tolerance == 0:
+        return bisect_root(loss, y, u, reach) * per_margin
+    return accelerated_root(loss, y, u, reach, tolerance) * per_margin

@@ -1,0 +1,108 @@
+"""Single sweeps that check or rearrange input."""
+
+from libc.stdint cimport int32_t, int64_t
+
+from .arrays cimport Array, describe, doubles, integers
+from .lanes cimport Real
+
+ctypedef fused Index:
+    int32_t
+    int64_t
+
+cdef enum:
+    BLOCK = 2048
+    TILE_ROWS = 32
+    TILE_COLUMNS = 64
+
+
+cdef Py_ssize_t find_outside(
+    const Real* values, Py_ssize_t size, double low, double high
+) noexcept nogil:
+    cdef Py_ssize_t start = 0, stop, k
+    cdef int64_t inside
+    while start < size:
+        stop = min(start + BLOCK, size)
+        inside = 0
+        for k in range(start, stop):
+            inside += (values[k] >= low) & (values[k] <= high)
+        if inside < stop - start:
+            for k in range(start, stop):
+                if not low <= values[k] <= high:
+                    return k
+        start = stop
+    return -1
+
+
+def first_outside(values, double low, double high):
+    """The flat position of the first value not in [low, high], or -1."""
+    cdef Array array = describe(values)
+    if array.code == b"f":
+        return find_outside(<const float*>array.data, array.size, low, high)
+    return find_outside(doubles(values, 0), array.size, low, high)
+
+
+cdef (Py_ssize_t, bint) inspect_rows(
+    const Index* columns, const Index* starts, Py_ssize_t n_rows,
+    Py_ssize_t n_columns, Py_ssize_t n_stored,
+) noexcept nogil:
+    cdef Py_ssize_t i, k, descents = 0
+    cdef Index least = 0, greatest = 0
+    for i in range(n_rows):
+        if not 0 <= starts[i] <= starts[i + 1] <= n_stored:
+            return i, False
+    if starts[0] == starts[n_rows]:
+        return -1, True
+    least = greatest = columns[starts[0]]
+    for k in range(starts[0] + 1, starts[n_rows]):
+        least = min(least, columns[k])
+        greatest = max(greatest, columns[k])
+        descents += columns[k] <= columns[k - 1]
+    for i in range(n_rows):
+        if starts[0] < starts[i] < starts[i + 1]:
+            descents -= columns[starts[i]] <= columns[starts[i] - 1]
+        if least < 0 or greatest >= n_columns:
+            for k in range(starts[i], starts[i + 1]):
+                if not 0 <= columns[k] < n_columns:
+                    return i, False
+    return -1, descents == 0
+
+
+def inspect_csr(columns, starts, Py_ssize_t n_columns):
+    """The first row that points out of range (or -1), and whether all rows ascend."""
+    cdef Array stored = describe(columns), bounds = describe(starts)
+    if stored.itemsize == 4:
+        return inspect_rows(
+            <const int32_t*>stored.data, <const int32_t*>bounds.data,
+            bounds.size - 1, n_columns, stored.size,
+        )
+    return inspect_rows(
+        <const int64_t*>stored.data, <const int64_t*>bounds.data,
+        bounds.size - 1, n_columns, stored.size,
+    )
+
+
+def repeats_column(const Index[::1] columns, const Index[::1] starts, last_row):
+    """Whether a row names a column twice. `last_row` is a zero for each column."""
+    cdef int64_t* seen = integers(last_row, 0)
+    cdef Py_ssize_t i, k
+    for i in range(starts.shape[0] - 1):
+        for k in range(starts[i], starts[i + 1]):
+            if seen[columns[k]] == i + 1:
+                return True
+            seen[columns[k]] = i + 1
+    return False
+
+
+def copy_by_tiles(const Real[:, :] source, Real[:, ::1] target):
+    """Copy to C order in tiles that fit the cache."""
+    cdef Py_ssize_t n_rows = target.shape[0], n_columns = target.shape[1]
+    cdef Py_ssize_t top = 0, left, i, j
+    with nogil:
+        while top < n_rows:
+            left = 0
+            while left < n_columns:
+                for j in range(left, min(left + TILE_COLUMNS, n_columns)):
+                    for i in range(top, min(top + TILE_ROWS, n_rows)):
+                        target[i, j] = source[i, j]
+                left += TILE_COLUMNS
+            top += TILE_ROWS
