@@ -1,0 +1,103 @@
+"""From the containers that users hold to arrays of real numbers."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from isgd._kernels import scan
+from isgd._types import Array, Data
+
+_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+MISSING_REMEDY = "Drop or impute missing values first."
+
+
+def column_names(X: Data) -> list[object] | None:
+    """The column labels of a pandas, polars or Arrow table."""
+    if isinstance(X, np.ndarray):
+        return None
+    names = getattr(X, "column_names", getattr(X, "columns", None))
+    if names is None:
+        return None
+    return list(names.tolist() if hasattr(names, "tolist") else names)
+
+
+def place(index: Sequence[int], names: Sequence[object] | None = None) -> str:
+    """An entry's position in words."""
+    if len(index) == 1:
+        return f"row {index[0]}"
+    column = index[1] if names is None else repr(names[index[1]])
+    return f"row {index[0]}, column {column}"
+
+
+def real_array(name: str, data: Data) -> Array:
+    """`data` with a boolean, integer or floating type, copied only if it must be."""
+    if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
+        where = place(np.argwhere(np.atleast_1d(data.mask))[0])
+        raise ValueError(f"{name} has a masked value at {where}. {MISSING_REMEDY}")
+    if not isinstance(data, np.ndarray) and hasattr(data, "columns"):
+        data = _table_values(name, data)
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise ValueError(f"{name} has rows of different lengths.") from error
+    if array.dtype.kind in "biuf":
+        return array
+    if array.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} must be real.")
+    return _from_objects(name, array)
+
+
+def c_ordered_floats(array: Array) -> Array:
+    """Aligned, native, C-ordered float64 or float32."""
+    if array.dtype not in _FLOATS or not array.flags.aligned:
+        small = array.dtype.itemsize <= (4 if array.dtype.kind == "f" else 2)
+        array = array.astype(np.float32 if small else np.float64, order="K")
+    if array.flags.c_contiguous or array.ndim != 2:
+        return np.ascontiguousarray(array)
+    copy = np.empty(array.shape, array.dtype)
+    scan.copy_by_tiles(array, copy)
+    return copy
+
+
+def _table_values(name: str, table: Data) -> Array:
+    names = column_names(table) or []
+    types = table.dtypes if hasattr(table, "dtypes") else table.schema.types
+    if hasattr(table, "iloc"):
+        if all(dtype.kind in "biuf" for dtype in types):
+            single = all(dtype == np.float32 for dtype in types)
+            return np.asarray(table.to_numpy(np.float32 if single else np.float64))
+        columns = [table.iloc[:, j] for j in range(len(names))]
+    elif all(hasattr(dtype, "is_float") and dtype.is_float() for dtype in types):
+        return np.asarray(table.to_numpy())
+    else:
+        columns = [table[label] for label in names]
+    values = np.empty((len(table), len(names)), order="F")
+    for j, (label, column) in enumerate(zip(names, columns, strict=True)):
+        values[:, j] = real_array(f"{name}'s column {label!r}", column)
+    return values
+
+
+def _from_objects(name: str, array: Array) -> Array:
+    remedy = "Encode text, categories and dates as numbers first."
+    if array.dtype.kind != "O" and array.dtype.kind not in "UST":
+        raise ValueError(f"{name} holds {array.dtype}, not numbers. {remedy}")
+    values = np.empty(array.shape)
+    for index, entry in np.ndenumerate(array):
+        where = f" at {place(index)}" if 0 < array.ndim < 3 and _is_odd(entry) else ""
+        if entry is None or type(entry).__name__ in ("NAType", "NaTType"):
+            raise ValueError(f"{name} has a missing value{where}. {MISSING_REMEDY}")
+        if isinstance(entry, str | bytes) or hasattr(entry, "isoformat"):
+            raise ValueError(f"{name} has {str(entry)!r}{where}. {remedy}")
+        try:
+            values[index] = float(entry)
+        except (TypeError, OverflowError) as error:
+            raise NotNumberError(f"{name} has no number{where}: {error}") from error
+    return values
+
+
+def _is_odd(entry: object) -> bool:
+    return not isinstance(entry, float | int)
+
+
+class NotNumberError(ValueError, TypeError):
+    """Bad input is a ValueError here, and scikit-learn expects a TypeError."""

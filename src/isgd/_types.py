@@ -1,0 +1,63 @@
+"""The plain data that passes from Python to the kernels."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Floats: TypeAlias = NDArray[np.float64]
+Integers: TypeAlias = NDArray[np.int64]
+# Whatever users hold: arrays, lists, SciPy sparse matrices, frames and series.
+Data: TypeAlias = Any
+
+
+class Rows(NamedTuple):
+    """X as the kernels read it: a C-ordered array, or the three arrays of CSR."""
+
+    values: Array
+    columns: Array | None
+    starts: Array | None
+    n_rows: int
+    n_columns: int
+
+    @property
+    def n_stored(self) -> int:
+        if self.starts is None:
+            return self.n_rows * self.n_columns
+        return int(self.starts[-1] - self.starts[0])
+
+    def between(self, start: int, stop: int) -> "Rows":
+        """A view of rows `start` to `stop`."""
+        stop = min(stop, self.n_rows)
+        if self.starts is None:
+            return self._replace(values=self.values[start:stop], n_rows=stop - start)
+        return self._replace(starts=self.starts[start : stop + 1], n_rows=stop - start)
+
+
+class Batch(NamedTuple):
+    """Rows with their labels. No `weight` means 1, and no `offset` means 0."""
+
+    rows: Rows
+    y: Floats
+    weight: Floats | None
+    offset: Floats | None
+
+    def between(self, start: int, stop: int) -> "Batch":
+        """A view of rows `start` to `stop`."""
+        return Batch(
+            self.rows.between(start, stop),
+            self.y[start:stop],
+            None if self.weight is None else self.weight[start:stop],
+            None if self.offset is None else self.offset[start:stop],
+        )
+
+
+class LossCode(NamedTuple):
+    """A loss as the kernels know it; see losses.pxd."""
+
+    family: int
+    power: float = 0.0
+    lower: float = -np.inf
+    upper: float = np.inf
+    width: float = 1.0

@@ -1,0 +1,228 @@
+"""The one door for arrays.
+
+Entries of X are not checked here, which would cost a sweep of memory. A kernel
+notices a row whose margin is not finite, and `refuse_non_finite` then names the entry.
+"""
+
+import sys
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+
+from isgd._conversion import MISSING_REMEDY, c_ordered_floats, place, real_array
+from isgd._kernels import evaluate, scan
+from isgd._types import Array, Batch, Data, Floats, Rows
+from isgd.losses import Hinge, Loss
+
+MAX_COLUMNS = 2**28
+_LARGEST = sys.float_info.max
+
+
+def as_rows(X: Data, *, allow_empty: bool = False) -> Rows:
+    """C-ordered floats and CSR are viewed in place; other input is converted once."""
+    is_sparse = not isinstance(X, np.ndarray) and sparse.issparse(X)
+    if not is_sparse:
+        X = real_array("X", X)
+    if X.ndim != 2:
+        raise ValueError(
+            f"X must have rows and columns, but its shape is {X.shape}. Reshape your "
+            "data with X.reshape(-1, 1) for one column or X.reshape(1, -1) for one row."
+        )
+    n_rows, n_columns = X.shape
+    if n_columns == 0 or (n_rows == 0 and not allow_empty):
+        lacking = "feature" if n_columns == 0 else "sample"
+        raise ValueError(
+            f"X has 0 {lacking}(s) (shape={X.shape}) while a minimum of 1 is required."
+        )
+    if n_columns > MAX_COLUMNS:
+        raise ValueError(f"X has {n_columns} columns; the limit is {MAX_COLUMNS}.")
+    if is_sparse:
+        return _sparse_rows(X)
+    return Rows(c_ordered_floats(X), None, None, n_rows, n_columns)
+
+
+def _sparse_rows(X: Data) -> Rows:
+    # SciPy's conversions trust the indices, so those are checked first.
+    if X.format == "csc":
+        _checked_indices(X.T, "column")
+    elif X.format == "coo":
+        X = sparse.coo_array((X.data, (X.row, X.col)), shape=X.shape)
+    elif X.format == "bsr":
+        X.copy().check_format()
+    X = X.tocsr()
+    columns, starts, ascending = _checked_indices(X, "row")
+    values = c_ordered_floats(real_array("X", X.data))
+    n_rows, n_columns = X.shape
+    # A row's norm needs repeated entries summed. A few rows are quicker to sort.
+    if not ascending and (
+        len(columns) < n_columns // 8
+        or scan.repeats_column(columns, starts, np.zeros(n_columns, np.int64))
+    ):
+        X = sparse.csr_array((values, columns, starts), shape=X.shape, copy=True)
+        X.sum_duplicates()
+        values, columns, starts = X.data, X.indices, X.indptr
+    return Rows(values, columns, starts, n_rows, n_columns)
+
+
+def _checked_indices(X: Data, line: str) -> tuple[Array, Array, bool]:
+    indices, starts = np.asarray(X.indices), np.asarray(X.indptr)
+    if (
+        starts.shape != (X.shape[0] + 1,)
+        or indices.ndim != 1
+        or indices.shape != np.shape(X.data)
+        or not {indices.dtype.kind, starts.dtype.kind} <= {"i", "u"}
+        or starts[0] != 0
+    ):
+        raise ValueError("X is a broken sparse matrix: its three arrays do not match.")
+    index_type = np.int32 if indices.dtype == starts.dtype == np.int32 else np.int64
+    indices = np.ascontiguousarray(indices, index_type)
+    starts = np.ascontiguousarray(starts, index_type)
+    bad_line, ascending = scan.inspect_csr(indices, starts, X.shape[1])
+    if bad_line >= 0:
+        raise ValueError(
+            f"X is a broken sparse matrix: {line} {bad_line} has indices out of range."
+        )
+    return indices, starts, ascending
+
+
+def as_vector(
+    name: str,
+    data: Data,
+    length: int,
+    bounds: tuple[float, float] = (-_LARGEST, _LARGEST),
+    rule: str = "finite",
+    entry: str = "row",
+) -> Floats:
+    """One float64 for each of X's rows (or columns), within `bounds`."""
+    array = real_array(name, data)
+    if array.shape not in ((length,), (length, 1)):
+        raise ValueError(
+            f"{name} must have one value for each of X's {length} {entry}s, "
+            f"but its shape is {array.shape}."
+        )
+    vector = np.ascontiguousarray(array.reshape(length), np.float64)
+    if not vector.flags.aligned:
+        vector = vector.copy()
+    if (bad := scan.first_outside(vector, *bounds)) >= 0:
+        raise ValueError(
+            f"{name} must be {rule}, but {entry} {bad} is {_spelled(vector[bad])}."
+        )
+    return vector
+
+
+def as_labels(y: Data, n_rows: int, loss: Loss) -> Floats:
+    if y is None:
+        raise ValueError("This call requires y to be passed, but the target y is None.")
+    rule = f"{loss.label_rule} for the {loss.name} loss"
+    labels = as_vector("y", y, n_rows, loss.label_range, rule)
+    if isinstance(loss, Hinge) and (between := (labels > 0) & (labels < 1)).any():
+        bad = between.argmax()
+        raise ValueError(f"y must be {rule}, but row {bad} is {labels[bad]:g}.")
+    return labels
+
+
+def as_weights(sample_weight: Data, n_rows: int) -> Floats | None:
+    if sample_weight is None:
+        return None
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(n_rows, sample_weight)
+    rule = "finite and not negative"
+    return as_vector("sample_weight", sample_weight, n_rows, (0.0, _LARGEST), rule)
+
+
+def as_offsets(offset: Data, n_rows: int, n_outputs: int = 1) -> Floats | None:
+    """Shape (rows,) for one output, and (rows, outputs) for more."""
+    if offset is None:
+        return None
+    if n_outputs == 1:
+        scalar = np.isscalar(offset)
+        return as_vector(
+            "offset", np.full(n_rows, offset) if scalar else offset, n_rows
+        )
+    array = real_array("offset", offset)
+    if array.shape != (n_rows, n_outputs):
+        raise ValueError(
+            f"offset must have shape (rows, classes) = {(n_rows, n_outputs)}, "
+            f"but its shape is {array.shape}."
+        )
+    offsets: Floats = np.require(array, np.float64, ["C", "A"])
+    refuse_non_finite(Rows(offsets, None, None, n_rows, n_outputs), name="offset")
+    return offsets
+
+
+def as_batch(
+    X: Data,
+    y: Data,
+    sample_weight: Data,
+    offset: Data,
+    loss: Loss,
+    *,
+    allow_empty: bool = False,
+) -> Batch:
+    rows = as_rows(X, allow_empty=allow_empty)
+    return Batch(
+        rows,
+        as_labels(y, rows.n_rows, loss),
+        as_weights(sample_weight, rows.n_rows),
+        as_offsets(offset, rows.n_rows),
+    )
+
+
+def require_same_columns(
+    n_columns: int,
+    names: Sequence[object] | None,
+    n_expected: int,
+    expected_names: Sequence[object] | None,
+) -> None:
+    if n_columns != n_expected:
+        raise ValueError(f"X has {n_columns} columns, but the model has {n_expected}.")
+    if names is None or expected_names is None:
+        return
+    for j, (name, expected) in enumerate(zip(names, expected_names, strict=True)):
+        if name != expected:
+            raise ValueError(
+                f"X's column {j} is {name!r}, but the model was trained with "
+                f"{expected!r} there. Pass the same columns in the same order."
+            )
+
+
+def refuse_non_finite(
+    rows: Rows, names: Sequence[object] | None = None, name: str = "X"
+) -> None:
+    """Raise a ValueError that names the first NaN or infinity, if there is one."""
+    values = rows.values.reshape(-1)
+    first = 0 if rows.starts is None else int(rows.starts[0])
+    bad = scan.first_outside(values[first : first + rows.n_stored], -_LARGEST, _LARGEST)
+    if bad < 0:
+        return
+    bad += first
+    if rows.starts is None or rows.columns is None:
+        index = divmod(bad, rows.n_columns)
+    else:
+        index = (int(rows.starts.searchsorted(bad, "right")) - 1, rows.columns[bad])
+    remedy = f" {MISSING_REMEDY}" if np.isnan(values[bad]) else ""
+    where = place(index, names)
+    raise ValueError(f"{name} has {_spelled(values[bad])} at {where}.{remedy}")
+
+
+def checked_margins(
+    rows: Rows,
+    coef: Floats,
+    intercept: Floats,
+    offset: Floats | None = None,
+    names: Sequence[object] | None = None,
+) -> Floats:
+    """X coef' + intercept + offset, with a column for each output if there are many."""
+    n_outputs = len(intercept)
+    margins = np.empty((rows.n_rows, n_outputs) if n_outputs > 1 else rows.n_rows)
+    if (bad_row := evaluate.margins(rows, coef, intercept, margins)) >= 0:
+        refuse_non_finite(rows, names)
+        raise ValueError(f"X's row {bad_row} is so large that its margin overflows.")
+    if offset is not None:
+        margins += offset
+    return margins
+
+
+def _spelled(value: float) -> str:
+    return "NaN" if np.isnan(value) else f"{value:g}"

@@ -1,0 +1,1 @@
+"""Optimizers: each does exactly its stated update."""

@@ -1,0 +1,294 @@
+"""Training and prediction, the same for every optimizer."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from isgd import _options, _validation
+from isgd._conversion import column_names, real_array
+from isgd._kernels import evaluate, order
+from isgd._progress import progress_bar
+from isgd._types import Array, Batch, Data, Floats, Rows
+from isgd.losses import Loss, as_loss
+from isgd.optimizers.learner import Learner
+
+HISTORY = np.dtype([("loss", "f8"), ("rate", "f8"), ("nonzeros", "i8")])
+
+# A kernel call touches about this many values, so Ctrl-C is seen within milliseconds.
+_VALUES_A_CALL = 2**23
+_EPOCH_STRIDE = 0xD1B54A32D192ED03
+
+
+class NotTrainedError(ValueError, AttributeError):
+    """Also an AttributeError, so that `hasattr(optimizer, "coef_")` works."""
+
+
+class Optimizer(ABC):
+    """Base of the optimizers. Options are fixed when one is made."""
+
+    _visits_in_any_order = False
+
+    def __init__(self, loss: str | Loss, **options: Any) -> None:
+        self._loss = as_loss(loss)
+        self._options = {"loss": loss, **options}
+        self._learner: Learner | None = None
+        self._names: list[object] | None = None
+        self._epochs: list[tuple[float, float, int]] = []
+
+    @abstractmethod
+    def _new_learner(self, n_columns: int, coef_init: Floats | None) -> Learner: ...
+
+    @abstractmethod
+    def _penalty(self, coef: Floats) -> float: ...
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return vars(self)["_options"][name]
+        except KeyError:
+            # Also reached when a property finds no model; this repeats its error.
+            return object.__getattribute__(self, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in vars(self).get("_options", ()):
+            raise AttributeError(f"{name} is fixed. Make a new optimizer to change it.")
+        super().__setattr__(name, value)
+
+    def __repr__(self) -> str:
+        options = ", ".join(
+            f"{name}={value!r}" for name, value in self._options.items()
+        )
+        return f"{type(self).__name__}({options})"
+
+    def fit(
+        self,
+        X: Data,
+        y: Data,
+        *,
+        epochs: int = 1,
+        shuffle: bool = True,
+        random_state: int | np.random.Generator | None = 0,
+        sample_weight: Data = None,
+        offset: Data = None,
+        replace: bool = False,
+        coef_init: Data = None,
+        progress: bool = False,
+    ) -> Self:
+        """Train afresh, from zero or `coef_init`, for `epochs` passes.
+
+        `shuffle` gives each epoch a new order; `replace` draws rows uniformly instead.
+        After Ctrl-C the model holds what it had learned.
+        """
+        epochs = _options.whole("epochs", epochs)
+        key = _options.random_key(random_state)
+        arrange = order.permute if _options.flag("shuffle", shuffle) else None
+        if _options.flag("replace", replace):
+            arrange = order.draw
+        if self._visits_in_any_order:
+            arrange = None
+        batch = _validation.as_batch(X, y, sample_weight, offset, self._loss)
+        rows, names = batch.rows, column_names(X)
+        if batch.weight is not None and not batch.weight.any():
+            raise ValueError("sample_weight is zero for every row.")
+        if arrange is order.draw:
+            _validation.refuse_non_finite(rows, names)
+        if coef_init is not None:
+            coef_init = _validation.as_vector(
+                "coef_init", coef_init, rows.n_columns, entry="column"
+            )
+        learner = self._new_learner(rows.n_columns, coef_init)
+        history: list[tuple[float, float, int]] = []
+        try:
+            with progress_bar(progress, total=epochs * rows.n_rows, unit="row") as bar:
+                for epoch in range(epochs):
+                    epoch_key = (key + epoch * _EPOCH_STRIDE) % 2**64
+                    _run_pass(learner, batch, names, arrange, epoch_key, bar.update)
+                    learner.finish_pass(batch, ends_epoch=True)
+                    history += _open_record(learner)
+                    learner.clear_tally()
+        except KeyboardInterrupt:
+            self._learner, self._names, self._epochs = learner, names, history
+            raise
+        self._learner, self._names, self._epochs = learner, names, history
+        return self
+
+    def partial_fit(
+        self, X: Data, y: Data, *, sample_weight: Data = None, offset: Data = None
+    ) -> Self:
+        """Continue with one pass in order. A call that does not finish does nothing."""
+        batch = _validation.as_batch(
+            X, y, sample_weight, offset, self._loss, allow_empty=True
+        )
+        self._continue(batch, column_names(X))
+        return self
+
+    def _continue(self, batch: Batch, names: list[object] | None) -> None:
+        learner, undo = self._learner, None
+        if learner is None:
+            learner = self._new_learner(batch.rows.n_columns, None)
+        else:
+            self._require_same_columns(batch.rows, names)
+            undo = learner.checkpoint(batch.rows)
+        try:
+            _run_pass(learner, batch, names)
+            learner.finish_pass(batch, ends_epoch=False)
+        except BaseException:
+            if undo is not None:
+                undo()
+            raise
+        if self._learner is None:
+            self._learner, self._names = learner, names
+
+    def learn_one(self, x: Data, y: float) -> Self:
+        """Continue with one row. A float64 NumPy vector is the quickest."""
+        learner = self._learner
+        if type(x) is np.ndarray and learner is not None:
+            try:
+                if learner.learn_one(x, y):
+                    return self
+            except (TypeError, OverflowError):
+                pass  # the checks below name what is wrong with y
+        X, names = _as_one_row(x)
+        labels = real_array("y", y).reshape(-1)
+        self._continue(_validation.as_batch(X, labels, None, None, self._loss), names)
+        return self
+
+    def predict_one(self, x: Data) -> float:
+        """The prediction for one row."""
+        margin = math.nan
+        if type(x) is np.ndarray:
+            coef, intercept = self._trained.read()
+            margin = evaluate.margin_of_one(x, coef) + intercept
+        if not math.isfinite(margin):
+            X, names = _as_one_row(x)
+            margin = self._margins(_validation.as_rows(X), names, None)[0]
+        return float(self._loss.predict(np.float64(margin)))  # type: ignore[arg-type]
+
+    def decision_function(self, X: Data, *, offset: Data = None) -> Floats:
+        """The margins u = X w + b + offset."""
+        rows = _validation.as_rows(X, allow_empty=True)
+        offsets = _validation.as_offsets(offset, rows.n_rows)
+        return self._margins(rows, column_names(X), offsets)
+
+    def predict(self, X: Data, *, offset: Data = None) -> Floats:
+        """The margin, probability, mean or class, as the loss defines it."""
+        return self._loss.predict(self.decision_function(X, offset=offset))
+
+    def objective(
+        self, X: Data, y: Data, *, sample_weight: Data = None, offset: Data = None
+    ) -> float:
+        """F = Σ sᵢ ℓ(yᵢ, uᵢ) / n + penalty, over the n rows of positive weight."""
+        batch = _validation.as_batch(X, y, sample_weight, offset, self._loss)
+        margins = self._margins(batch.rows, column_names(X), batch.offset)
+        losses = self._loss(batch.y, margins)
+        if batch.weight is not None:
+            counted = batch.weight > 0
+            if not counted.any():
+                raise ValueError("sample_weight is zero for every row.")
+            losses = losses[counted] * batch.weight[counted]
+        return float(losses.mean()) + self._penalty(self.coef_)
+
+    def _margins(
+        self, rows: Rows, names: list[object] | None, offset: Floats | None
+    ) -> Floats:
+        self._require_same_columns(rows, names)
+        if rows.columns is None or rows.n_stored > rows.n_columns // 16:
+            coef, intercept = self._trained.read()
+        else:
+            # A few rows of a wide model: give each stored value a column of its own.
+            _validation.refuse_non_finite(rows, names)
+            coef, intercept = self._trained.read(rows.columns.astype(np.int64))
+            own = np.arange(len(coef), dtype=rows.columns.dtype)
+            rows = rows._replace(columns=own, n_columns=len(coef))
+        return _validation.checked_margins(
+            rows, coef, np.array([intercept]), offset, names
+        )
+
+    def _require_same_columns(self, rows: Rows, names: list[object] | None) -> None:
+        _validation.require_same_columns(
+            rows.n_columns, names, self._trained.n_columns, self._names
+        )
+
+    @property
+    def _trained(self) -> Learner:
+        if self._learner is None:
+            raise NotTrainedError(
+                f"This {type(self).__name__} has seen no data. Call fit, partial_fit "
+                "or learn_one first."
+            )
+        return self._learner
+
+    @property
+    def coef_(self) -> Floats:
+        """A copy of w, or of its running mean with `average=True`."""
+        return self._trained.read()[0]
+
+    @property
+    def intercept_(self) -> float:
+        return self._trained.read(np.empty(0, np.int64))[1]
+
+    @property
+    def n_updates_(self) -> int:
+        """The clock t."""
+        return self._trained.n_updates
+
+    @property
+    def history_(self) -> Array:
+        """A record for each epoch of `fit`, then one for all rows streamed since.
+
+        `loss` is the mean loss of each row just before it was learned; `rate` and
+        `nonzeros` are as they stood at the end.
+        """
+        return np.array(self._epochs + _open_record(self._trained), HISTORY)
+
+
+def _open_record(learner: Learner) -> list[tuple[float, float, int]]:
+    if (tally := learner.tally()) is None:
+        return []
+    return [(*tally, int(np.count_nonzero(learner.read()[0] != 0)))]
+
+
+def _run_pass(
+    learner: Learner,
+    batch: Batch,
+    names: list[object] | None,
+    arrange: Callable[..., None] | None = None,
+    key: int = 0,
+    advance: Callable[[int], object] | None = None,
+) -> None:
+    rows = batch.rows
+    width = rows.n_columns if learner.sweeps else rows.n_stored // max(rows.n_rows, 1)
+    stride = _VALUES_A_CALL // (width + 256) + 1
+    visits = None if arrange is None else np.empty(min(stride, rows.n_rows), np.int64)
+    for start in range(0, rows.n_rows, stride):
+        size = min(stride, rows.n_rows - start)
+        if arrange is not None and visits is not None:
+            arrange(rows.n_rows, key, start, visits[:size])
+        if (bad_row := learner.learn(batch, visits, start, size)) >= 0:
+            _validation.refuse_non_finite(rows, names)
+            raise learner.overflow_error(bad_row)
+        if advance is not None:
+            advance(size)
+
+
+def _as_one_row(x: Data) -> tuple[Data, list[object] | None]:
+    if isinstance(x, dict):
+        raise ValueError("x must be an array, a list or a sparse row, not a dict.")
+    names = column_names(x)
+    if names is None and hasattr(x, "iloc"):
+        names = x.index.tolist()
+    row = x if sparse.issparse(x) else real_array("x", x)
+    if row.ndim == 1:
+        row = row.reshape(1, -1)
+    if row.ndim != 2 or row.shape[0] != 1:
+        raise ValueError(f"x must be one row, but its shape is {row.shape}.")
+    return row, names
+
+
+def given_options(arguments: dict[str, Any]) -> dict[str, Any]:
+    """A constructor's options besides the loss, from `locals()` on its first line."""
+    skipped = ("self", "loss", "__class__")
+    return {name: value for name, value in arguments.items() if name not in skipped}

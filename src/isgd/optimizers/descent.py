@@ -1,0 +1,19 @@
+"""What the implicit and the explicit optimizers share."""
+
+import numpy as np
+
+from isgd._types import Floats
+from isgd.optimizers.base import Optimizer
+from isgd.optimizers.lazy import LazyLearner
+from isgd.optimizers.rule import Rule
+
+
+class Descent(Optimizer):
+    _rule: Rule
+
+    def _new_learner(self, n_columns: int, coef_init: Floats | None) -> LazyLearner:
+        return LazyLearner(self._rule, self._loss, n_columns, coef_init)
+
+    def _penalty(self, coef: Floats) -> float:
+        l1 = self._rule.cumulative_l1 + self._rule.subgradient_l1
+        return float(l1 * np.abs(coef).sum() + self._rule.l2 / 2 * (coef @ coef))

@@ -1,0 +1,80 @@
+"""Gradient descent by rows, mini-batches or all rows at once."""
+
+import math
+
+from isgd import _options
+from isgd.losses import Loss
+from isgd.optimizers.base import given_options
+from isgd.optimizers.descent import Descent
+from isgd.optimizers.rule import make_rule
+from isgd.schedules import LearningRate
+from isgd.truncation import Truncation
+
+
+class SGD(Descent):
+    """Explicit stochastic gradient descent.
+
+    With g the batch's mean of s ∇ℓ, plus l2 w:
+
+        v ← momentum · v + η g,    w ← w − v
+
+    or, with `nesterov`, w ← w − (momentum · v + η g). `partial_fit` carries an
+    unfinished batch into the next call; `fit` closes it at the end of each epoch.
+    Steps that blow up raise `DivergenceError`.
+
+    >>> X, y = [[0.0], [0.5], [1.0]], [1.0, 2.0, 3.0]
+    >>> SGD("squared_error", 0.5).fit(X, y, epochs=100).coef_.round(3)
+    array([2.])
+    """
+
+    def __init__(
+        self,
+        loss: str | Loss,
+        learning_rate: LearningRate,
+        *,
+        batch_size: int = 1,
+        momentum: float = 0.0,
+        nesterov: bool = False,
+        alpha: float = 0.0,
+        l1_ratio: float = 0.0,
+        l1_method: str = "cumulative",
+        truncation: Truncation | None = None,
+        average: bool = False,
+        fit_intercept: bool = True,
+    ) -> None:
+        options = given_options(locals())
+        super().__init__(loss, **options)
+        _options.whole("batch_size", batch_size)
+        self._rule = make_rule(**options)
+
+
+class GradientDescent(Descent):
+    """The update of `SGD` with all rows of the call as the batch, so that g = ∇F.
+
+    The order of rows plays no part: `fit` ignores `shuffle` and `replace`.
+
+    >>> X, y = [[0.0], [0.5], [1.0]], [1.0, 2.0, 3.0]
+    >>> model = GradientDescent("squared_error", 1.0, momentum=0.5)
+    >>> model.fit(X, y, epochs=50).coef_.round(3)
+    array([2.])
+    """
+
+    _visits_in_any_order = True
+
+    def __init__(
+        self,
+        loss: str | Loss,
+        learning_rate: LearningRate,
+        *,
+        momentum: float = 0.0,
+        nesterov: bool = False,
+        alpha: float = 0.0,
+        l1_ratio: float = 0.0,
+        l1_method: str = "cumulative",
+        truncation: Truncation | None = None,
+        average: bool = False,
+        fit_intercept: bool = True,
+    ) -> None:
+        options = given_options(locals())
+        super().__init__(loss, **options)
+        self._rule = make_rule(batch_size=math.inf, **options)

@@ -1,0 +1,42 @@
+"""Stochastic gradient descent with the gradient taken at the new point."""
+
+from isgd.losses import Loss
+from isgd.optimizers.base import given_options
+from isgd.optimizers.descent import Descent
+from isgd.optimizers.rule import make_rule
+from isgd.schedules import LearningRate
+from isgd.truncation import Truncation
+
+
+class ImplicitSGD(Descent):
+    """Implicit stochastic gradient descent, which is stable at any learning rate η.
+
+    A row with weight s moves the model to
+
+        argmin  s ℓ(y, u) + (l2/2) ‖w‖² + (‖w − w_old‖² + (b − b_old)²) / (2η)
+
+    with u = x·w + b + offset. L1 and then `truncation` follow the step.
+    l1 = alpha · l1_ratio and l2 = alpha · (1 − l1_ratio). `root_finder` is "auto" or
+    "bisection"; both find the new margin to 1e-10 · max(1, |u|).
+
+    >>> X, y = [[0.0], [500.0], [1000.0]], [0.0, 1000.0, 2000.0]
+    >>> ImplicitSGD("squared_error", 1e6).fit(X, y, epochs=3).coef_.round(3)
+    array([2.])
+    """
+
+    def __init__(
+        self,
+        loss: str | Loss,
+        learning_rate: LearningRate,
+        *,
+        root_finder: str = "auto",
+        alpha: float = 0.0,
+        l1_ratio: float = 0.0,
+        l1_method: str = "cumulative",
+        truncation: Truncation | None = None,
+        average: bool = False,
+        fit_intercept: bool = True,
+    ) -> None:
+        options = given_options(locals())
+        super().__init__(loss, **options)
+        self._rule = make_rule(implicit=True, **options)

@@ -1,0 +1,201 @@
+"""The state of the implicit and explicit rules; weights.pxd explains it."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from isgd._kernels import descent, evaluate
+from isgd._types import Batch, Floats, Integers, Rows
+from isgd.exceptions import DivergenceError
+from isgd.losses import Loss
+from isgd.optimizers.learner import Learner
+from isgd.optimizers.rule import Rule
+
+SCALARS = (
+    "n_updates",
+    "rate",
+    "intercept",
+    "intercept_sum",
+    "intercept_gradient",
+    "intercept_velocity",
+    "scale",
+    "scale_sum",
+    "l1_total",
+    "truncation_total",
+    "era",
+    "batch_rows",
+    "n_touched",
+    "loss_sum",
+    "loss_rows",
+    "null_loss_sum",
+    "null_loss_rows",
+)
+_AT = {name: position for position, name in enumerate(SCALARS)}
+
+# Explicit steps have blown up at this multiple of the starting model's loss.
+BLOW_UP = 1000
+_BLOCK_ROWS = 16384
+
+
+def _plane_names(rule: Rule) -> tuple[str, ...]:
+    needed = {
+        "weight": True,
+        "sum": rule.average,
+        "l1_paid": rule.cumulative_l1,
+        "truncation_paid": rule.period,
+        "era": rule.l2 and not rule.eager,
+        "gradient": rule.batch_size > 1 or rule.momentum,
+        "velocity": rule.momentum,
+    }
+    return tuple(name for name, is_needed in needed.items() if is_needed)
+
+
+class LazyLearner(Learner):
+    def __init__(
+        self, rule: Rule, loss: Loss, n_columns: int, coef_init: Floats | None
+    ) -> None:
+        self.rule, self.loss, self.n_columns = rule, loss, n_columns
+        self.sweeps = rule.eager
+        names = _plane_names(rule)
+        self.scalars = np.zeros(len(SCALARS))
+        self.scalars[_AT["scale"]] = 1
+        self.columns = np.zeros((len(names), n_columns))
+        # Either list sweeps all columns when full, so its length spreads that cost.
+        self.ledger = np.zeros((n_columns // 16 + 1 if "era" in names else 0, 2))
+        self.touched = np.zeros(n_columns // 4 if "gradient" in names else 0, np.int64)
+        if coef_init is not None:
+            self.columns[0] = coef_init
+        self._coef_init = None if coef_init is None else coef_init.copy()
+        self._tallied = (0.0, 0.0)
+        self._bind()
+
+    def _bind(self) -> None:
+        self._stepper = descent.Stepper(
+            self.rule,
+            self.loss.code,
+            self.loss.label_range,
+            self.scalars,
+            self.columns,
+            _plane_names(self.rule),
+            self.ledger,
+            self.touched,
+            np.empty_like(self.columns),  # its pages stay unused but for learn_one
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: kept for name, kept in vars(self).items() if name != "_stepper"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        # The kernels write to these, and a loader may hand over read-only maps.
+        for name in ("scalars", "columns", "ledger", "touched"):
+            setattr(self, name, np.array(state[name]))
+        self._bind()
+
+    def _get(self, name: str) -> float:
+        return float(self.scalars[_AT[name]])
+
+    def learn(self, batch: Batch, order: Integers | None, start: int, size: int) -> int:
+        if start == 0:
+            self._tallied = (self._get("loss_sum"), self._get("loss_rows"))
+        return self._stepper.learn(batch, order, start, size)
+
+    def learn_one(self, x: object, y: float) -> bool:
+        return self._stepper.learn_one(x, y)
+
+    def finish_pass(self, batch: Batch, *, ends_epoch: bool) -> None:
+        if self.rule.implicit:
+            return
+        if ends_epoch or math.isinf(self.rule.batch_size):
+            self._stepper.close_batch()
+        n_rows = max(self._get("loss_rows") - self._tallied[1], 1)
+        mean_loss = (self._get("loss_sum") - self._tallied[0]) / n_rows
+        if self._stepper.looks_blown_up(batch, mean_loss):
+            self._refuse_blow_up(batch)
+
+    def _refuse_blow_up(self, batch: Batch) -> None:
+        loss = self._mean_deviance(batch, *self.read())
+        usual = [
+            self._get("null_loss_sum") / self._get("null_loss_rows"),
+            self._mean_deviance(batch, np.zeros(self.n_columns), 0.0),
+        ]
+        if self._coef_init is not None:
+            usual.append(self._mean_deviance(batch, self._coef_init, 0.0))
+        if not loss <= BLOW_UP * max(usual):
+            raise self._divergence(f"the loss rose from {max(usual):.3g} to {loss:.3g}")
+
+    def _mean_deviance(self, batch: Batch, coef: Floats, intercept: float) -> float:
+        total = n_rows = 0.0
+        for start in range(0, batch.rows.n_rows, _BLOCK_ROWS):
+            rows, y, weight, offset = batch.between(start, start + _BLOCK_ROWS)
+            margins = np.empty(len(y))
+            evaluate.margins(rows, coef, np.array([intercept]), margins)
+            if offset is not None:
+                margins += offset
+            weight = np.ones(len(y)) if weight is None else weight
+            counted = weight > 0
+            with np.errstate(over="ignore", invalid="ignore"):
+                deviances = self.loss.half_deviance(y, margins)
+                total += float(deviances[counted] @ weight[counted])
+            n_rows += counted.sum()
+        return total / n_rows
+
+    def _divergence(self, symptom: str) -> DivergenceError:
+        return DivergenceError(
+            f"The steps diverged: {symptom}. Lower learning_rate, scale the columns, "
+            "or use ImplicitSGD, which is stable at any rate."
+        )
+
+    def overflow_error(self, row: int) -> Exception:
+        if self.rule.implicit:
+            return ValueError(
+                f"Row {row} of X or y is so large that its step overflows."
+            )
+        return self._divergence(f"the margin of row {row} overflowed")
+
+    def checkpoint(self, rows: Rows) -> Callable[[], None]:
+        n_touched = int(self._get("n_touched"))
+        scalars, touched = self.scalars.copy(), self.touched[:n_touched].copy()
+        changing: slice | Integers = slice(None)
+        n_eras = int(self._get("era"))
+        if rows.columns is not None and self._stays_lazy(rows):
+            changing, n_eras = np.concatenate([rows.columns, touched]), 0
+        columns = np.array(self.columns[:, changing])
+        ledger = self.ledger[:n_eras].copy()
+
+        def undo() -> None:
+            self.scalars[:] = scalars
+            self.columns[:, changing] = columns
+            self.ledger[:n_eras] = ledger
+            self.touched[: len(touched)] = touched
+
+        return undo
+
+    def _stays_lazy(self, rows: Rows) -> bool:
+        """Whether a pass will change few columns besides those of the open batch."""
+        rule = self.rule
+        first_rate = rule.rate_scale / (1 + rule.rate_shift) ** rule.rate_power
+        return not (
+            rule.eager
+            or rows.n_stored + self._get("n_touched") > self.n_columns // 8
+            or (rule.l2 and self._get("era") + rows.n_rows >= len(self.ledger))
+            or (not rule.implicit and first_rate * rule.l2 >= 1)
+        )
+
+    def read(self, columns: Integers | None = None) -> tuple[Floats, float]:
+        coef = np.empty(self.n_columns if columns is None else len(columns))
+        return coef, self._stepper.read(columns, coef)
+
+    @property
+    def n_updates(self) -> int:
+        return int(self._get("n_updates"))
+
+    def tally(self) -> tuple[float, float] | None:
+        if not (n_rows := self._get("loss_rows")):
+            return None
+        return self._get("loss_sum") / n_rows, self._get("rate")
+
+    def clear_tally(self) -> None:
+        self.scalars[[_AT["loss_sum"], _AT["loss_rows"]]] = 0

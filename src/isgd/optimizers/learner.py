@@ -1,0 +1,51 @@
+"""What the training loop needs from an update rule and its state."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+from isgd._types import Batch, Floats, Integers, Rows
+
+
+class Learner(ABC):
+    """A rule bound to its state, all of which is NumPy arrays."""
+
+    n_columns: int
+    sweeps = False  # whether each step visits every column
+
+    @abstractmethod
+    def learn(self, batch: Batch, order: Integers | None, start: int, size: int) -> int:
+        """Learn rows order[:size], or `size` rows from `start`.
+
+        Returns -1, or a row that was not finite; the state is then spoilt.
+        """
+
+    @abstractmethod
+    def learn_one(self, x: object, y: float) -> bool:
+        """Learn a plain float64 row. On anything unusual, do nothing and say False."""
+
+    @abstractmethod
+    def finish_pass(self, batch: Batch, *, ends_epoch: bool) -> None:
+        """Complete a pass over `batch`, and raise if it blew up."""
+
+    @abstractmethod
+    def overflow_error(self, row: int) -> Exception:
+        """Why a row of finite values gave a margin or a step that is not."""
+
+    @abstractmethod
+    def checkpoint(self, rows: Rows) -> Callable[[], None]:
+        """A function that undoes a pass over `rows`."""
+
+    @abstractmethod
+    def read(self, columns: Integers | None = None) -> tuple[Floats, float]:
+        """Coefficients, of all columns or the given ones, and the intercept."""
+
+    @property
+    @abstractmethod
+    def n_updates(self) -> int: ...
+
+    @abstractmethod
+    def tally(self) -> tuple[float, float] | None:
+        """The mean loss since `clear_tally` and the last rate, or None if no rows."""
+
+    @abstractmethod
+    def clear_tally(self) -> None: ...
