@@ -1,0 +1,1 @@
+"""Benchmarks of isgd against its peers. Run `python -m bench --help`."""
