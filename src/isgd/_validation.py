@@ -45,7 +45,7 @@ def as_rows(X: Data, *, allow_empty: bool = False) -> Rows:
 def _sparse_rows(X: Data) -> Rows:
     # SciPy's conversions trust the indices, so those are checked first.
     if X.format == "csc":
-        _checked_indices(X.T, "column")
+        _checked_indices(X, "column")
     elif X.format == "coo":
         X = sparse.coo_array((X.data, (X.row, X.col)), shape=X.shape)
     elif X.format == "bsr":
@@ -67,8 +67,9 @@ def _sparse_rows(X: Data) -> Rows:
 
 def _checked_indices(X: Data, line: str) -> tuple[Array, Array, bool]:
     indices, starts = np.asarray(X.indices), np.asarray(X.indptr)
+    n_lines, line_length = X.shape if line == "row" else X.shape[::-1]
     if (
-        starts.shape != (X.shape[0] + 1,)
+        starts.shape != (n_lines + 1,)
         or indices.ndim != 1
         or indices.shape != np.shape(X.data)
         or not {indices.dtype.kind, starts.dtype.kind} <= {"i", "u"}
@@ -78,7 +79,7 @@ def _checked_indices(X: Data, line: str) -> tuple[Array, Array, bool]:
     index_type = np.int32 if indices.dtype == starts.dtype == np.int32 else np.int64
     indices = np.ascontiguousarray(indices, index_type)
     starts = np.ascontiguousarray(starts, index_type)
-    bad_line, ascending = scan.inspect_csr(indices, starts, X.shape[1])
+    bad_line, ascending = scan.inspect_csr(indices, starts, line_length)
     if bad_line >= 0:
         raise ValueError(
             f"X is a broken sparse matrix: {line} {bad_line} has indices out of range."

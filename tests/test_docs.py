@@ -1,0 +1,52 @@
+"""Every example in the docstrings and the manual runs."""
+
+import doctest
+import importlib
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def holding(pattern, text):
+    return [
+        path for path in sorted(ROOT.glob(pattern)) if text in path.read_text("utf-8")
+    ]
+
+
+def name(path):
+    return path.relative_to(ROOT).as_posix()
+
+
+@pytest.fixture(autouse=True)
+def _write_to_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("path", holding("src/**/*.py", ">>>"), ids=name)
+def test_docstrings(path):
+    dotted = ".".join(path.relative_to(ROOT / "src").with_suffix("").parts)
+    module = importlib.import_module(dotted.removesuffix(".__init__"))
+    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    result = doctest.testmod(module, optionflags=flags)
+    assert result.attempted > 0
+    assert result.failed == 0
+
+
+@pytest.mark.parametrize(
+    "path", holding("*.md", "```python") + holding("docs/*.md", "```python"), ids=name
+)
+def test_pages(path):
+    """A page's Python blocks run in order and share their names."""
+    names = {"__name__": "page"}
+    for block in re.findall(r"```python\n(.*?)```", path.read_text("utf-8"), re.DOTALL):
+        exec(compile(block, path, "exec"), names)
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("docs/examples/*.py")), ids=name)
+def test_scripts(path, capsys):
+    runpy.run_path(str(path), run_name="__main__")
+    assert capsys.readouterr().out
