@@ -1,6 +1,7 @@
 """Other libraries' exact solvers, each set to minimise a problem's own objective."""
 
 import multiprocessing
+import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -126,7 +127,8 @@ def solvers(problem: Problem) -> dict[str, Solver]:
             ("ElasticNet, Gram", partial(_least_squares, precompute=True), gram),
         ]
     table += [
-        ("glum", _glum, loss != "softmax" and (narrow or l1)),
+        # On wide data glum's dense Hessian exhausts the memory.
+        ("glum", _glum, loss != "softmax" and narrow),
         ("skglm", _skglm, (binary or squares) and l1),
         ("Snap ML dual", partial(_snap, dual=True), binary and not l1),
         ("Snap ML primal", partial(_snap, dual=False), binary),
@@ -188,6 +190,10 @@ def _finish(
             if gap <= TARGET_GAP:
                 return Finisher(seconds, name, tol)
         return None
+    except EOFError:
+        child.join()
+        print(f"{name} ended with code {child.exitcode}", file=sys.stderr)
+        return None
     finally:
         child.kill()
         child.join()
@@ -198,8 +204,9 @@ def finishers(problem: Problem, best: Optimum, cache: Path | None) -> list[Finis
 
     def search() -> list[Finisher]:
         found: list[Finisher] = []
+        patience = min(30, 3 + 5e-7 * problem.X.size * np.prod(problem.class_shape))
         for name in solvers(problem):
-            limit = 0.3 + 2 * min(found).seconds if found else 30
+            limit = 0.3 + 2 * min(found).seconds if found else patience
             if finisher := _finish(name, problem, best, limit):
                 found.append(finisher)
         return sorted(found)

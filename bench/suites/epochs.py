@@ -1,7 +1,7 @@
 """A fit of three shuffled epochs against scikit-learn's SGD; ns per row and epoch.
 
 "x floor" is our time over that of `X @ w`. Both sides use the same constant rate, small
-enough for explicit steps, so their objectives should agree.
+enough for explicit steps, so their objectives should be close.
 """
 
 from collections.abc import Iterator
