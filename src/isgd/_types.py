@@ -34,6 +34,12 @@ class Rows(NamedTuple):
             return self._replace(values=self.values[start:stop], n_rows=stop - start)
         return self._replace(starts=self.starts[start : stop + 1], n_rows=stop - start)
 
+    def with_own_columns(self) -> "Rows":
+        """Sparse rows in which the k-th stored value has column k."""
+        assert self.columns is not None
+        own = np.arange(len(self.columns), dtype=self.columns.dtype)
+        return self._replace(columns=own, n_columns=len(own))
+
 
 class Batch(NamedTuple):
     """Rows with their labels. No `weight` means 1, and no `offset` means 0."""

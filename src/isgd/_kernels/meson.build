@@ -1,8 +1,10 @@
 kernels = [
   'descent',
   'evaluate',
+  'ftrl',
   'order',
   'scan',
+  'stream',
 ]
 
 variants = {'baseline': []}

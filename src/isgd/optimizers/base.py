@@ -15,6 +15,9 @@ from isgd._progress import progress_bar
 from isgd._types import Array, Batch, Data, Floats, Rows
 from isgd.losses import Loss, as_loss
 from isgd.optimizers.learner import Learner
+from isgd.optimizers.snapshot import learner_snapshot, restored_learner
+from isgd.saving.checks import saved_names, saved_records
+from isgd.saving.models import Saveable
 
 HISTORY = np.dtype([("loss", "f8"), ("rate", "f8"), ("nonzeros", "i8")])
 
@@ -27,7 +30,7 @@ class NotTrainedError(ValueError, AttributeError):
     """Also an AttributeError, so that `hasattr(optimizer, "coef_")` works."""
 
 
-class Optimizer(ABC):
+class Optimizer(Saveable, ABC):
     """Base of the optimizers. Options are fixed when one is made."""
 
     _visits_in_any_order = False
@@ -198,11 +201,10 @@ class Optimizer(ABC):
         if rows.columns is None or rows.n_stored > rows.n_columns // 16:
             coef, intercept = self._trained.read()
         else:
-            # A few rows of a wide model: give each stored value a column of its own.
+            # A few rows of a wide model.
             _validation.refuse_non_finite(rows, names)
             coef, intercept = self._trained.read(rows.columns.astype(np.int64))
-            own = np.arange(len(coef), dtype=rows.columns.dtype)
-            rows = rows._replace(columns=own, n_columns=len(coef))
+            rows = rows.with_own_columns()
         return _validation.checked_margins(
             rows, coef, np.array([intercept]), offset, names
         )
@@ -211,6 +213,23 @@ class Optimizer(ABC):
         _validation.require_same_columns(
             rows.n_columns, names, self._trained.n_columns, self._names
         )
+
+    def _snapshot(self) -> dict[str, Any]:
+        return {
+            "options": self._options,
+            "names": self._names,
+            "history": np.array(self._epochs, HISTORY),
+            "learner": self._learner and learner_snapshot(self._learner),
+        }
+
+    @classmethod
+    def _restore(cls, snapshot: dict[str, Any]) -> Self:
+        model = cls(**snapshot["options"])
+        model._epochs = saved_records("history", snapshot["history"], HISTORY).tolist()
+        if snapshot["learner"] is not None:
+            model._learner = restored_learner(snapshot["learner"], model._new_learner)
+            model._names = saved_names(snapshot["names"], model._learner.n_columns)
+        return model
 
     @property
     def _trained(self) -> Learner:

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from isgd._kernels import descent, evaluate
-from isgd._types import Batch, Floats, Integers, Rows
+from isgd._kernels import descent
+from isgd._types import Array, Batch, Floats, Integers, Rows
 from isgd.exceptions import DivergenceError
 from isgd.losses import Loss
+from isgd.optimizers.blow_up import BLOW_UP, mean_deviance
 from isgd.optimizers.learner import Learner
 from isgd.optimizers.rule import Rule
+from isgd.saving.checks import require_indices
 
 SCALARS = (
     "n_updates",
@@ -33,10 +35,6 @@ SCALARS = (
     "null_loss_rows",
 )
 _AT = {name: position for position, name in enumerate(SCALARS)}
-
-# Explicit steps have blown up at this multiple of the starting model's loss.
-BLOW_UP = 1000
-_BLOCK_ROWS = 16384
 
 
 def _plane_names(rule: Rule) -> tuple[str, ...]:
@@ -67,7 +65,7 @@ class LazyLearner(Learner):
         self.touched = np.zeros(n_columns // 4 if "gradient" in names else 0, np.int64)
         if coef_init is not None:
             self.columns[0] = coef_init
-        self._coef_init = None if coef_init is None else coef_init.copy()
+        self.coef_init = None if coef_init is None else coef_init.copy()
         self._tallied = (0.0, 0.0)
         self._bind()
 
@@ -90,9 +88,23 @@ class LazyLearner(Learner):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         # The kernels write to these, and a loader may hand over read-only maps.
-        for name in ("scalars", "columns", "ledger", "touched"):
+        for name in self.arrays():
             setattr(self, name, np.array(state[name]))
         self._bind()
+
+    def arrays(self) -> dict[str, Array]:
+        names = ("scalars", "columns", "ledger", "touched")
+        return {name: getattr(self, name) for name in names}
+
+    def check_indices(self) -> None:
+        require_indices("era", self.scalars[_AT["era"]], len(self.ledger) + 1)
+        names = _plane_names(self.rule)
+        open_batch = self.scalars[[_AT["batch_rows"], _AT["n_touched"]]]
+        require_indices("the batch", open_batch, 2**53 if "gradient" in names else 1)
+        require_indices("touched", self.touched, self.n_columns)
+        if "era" in names:
+            eras = self.columns[names.index("era")]
+            require_indices("a column's era", eras, self._get("era") + 1)
 
     def _get(self, name: str) -> float:
         return float(self.scalars[_AT[name]])
@@ -116,31 +128,15 @@ class LazyLearner(Learner):
             self._refuse_blow_up(batch)
 
     def _refuse_blow_up(self, batch: Batch) -> None:
-        loss = self._mean_deviance(batch, *self.read())
+        loss = mean_deviance(self.loss, batch, *self.read())
         usual = [
             self._get("null_loss_sum") / self._get("null_loss_rows"),
-            self._mean_deviance(batch, np.zeros(self.n_columns), 0.0),
+            mean_deviance(self.loss, batch, None, 0.0),
         ]
-        if self._coef_init is not None:
-            usual.append(self._mean_deviance(batch, self._coef_init, 0.0))
+        if self.coef_init is not None:
+            usual.append(mean_deviance(self.loss, batch, self.coef_init, 0.0))
         if not loss <= BLOW_UP * max(usual):
             raise self._divergence(f"the loss rose from {max(usual):.3g} to {loss:.3g}")
-
-    def _mean_deviance(self, batch: Batch, coef: Floats, intercept: float) -> float:
-        total = n_rows = 0.0
-        for start in range(0, batch.rows.n_rows, _BLOCK_ROWS):
-            rows, y, weight, offset = batch.between(start, start + _BLOCK_ROWS)
-            margins = np.empty(len(y))
-            evaluate.margins(rows, coef, np.array([intercept]), margins)
-            if offset is not None:
-                margins += offset
-            weight = np.ones(len(y)) if weight is None else weight
-            counted = weight > 0
-            with np.errstate(over="ignore", invalid="ignore"):
-                deviances = self.loss.half_deviance(y, margins)
-                total += float(deviances[counted] @ weight[counted])
-            n_rows += counted.sum()
-        return total / n_rows
 
     def _divergence(self, symptom: str) -> DivergenceError:
         return DivergenceError(

@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from isgd._types import Batch, Floats, Integers, Rows
+from isgd._types import Array, Batch, Floats, Integers, Rows
 
 
 class Learner(ABC):
     """A rule bound to its state, all of which is NumPy arrays."""
 
     n_columns: int
+    coef_init: Floats | None
     sweeps = False  # whether each step visits every column
 
     @abstractmethod
@@ -38,6 +39,14 @@ class Learner(ABC):
     @abstractmethod
     def read(self, columns: Integers | None = None) -> tuple[Floats, float]:
         """Coefficients, of all columns or the given ones, and the intercept."""
+
+    @abstractmethod
+    def arrays(self) -> dict[str, Array]:
+        """The state itself, by name. Its layout is part of the file format."""
+
+    @abstractmethod
+    def check_indices(self) -> None:
+        """Raise if loaded `arrays` would send a kernel out of bounds."""
 
     @property
     @abstractmethod

@@ -1,0 +1,17 @@
+from isgd._types import Batch, Floats, Integers, LossCode
+from isgd.optimizers.ftrl import Rule
+
+class Stepper:
+    def __init__(
+        self,
+        rule: Rule,
+        code: LossCode,
+        label_range: tuple[float, float],
+        scalars: Floats,
+        coef: Floats,
+        sums: Floats,
+    ) -> None: ...
+    def learn(
+        self, batch: Batch, order: Integers | None, start: int, size: int
+    ) -> int: ...
+    def learn_one(self, x: object, y: float) -> bool: ...

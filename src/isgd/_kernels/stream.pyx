@@ -1,0 +1,402 @@
+"""One untuned pass of implicit steps, in a metric that is learned on the way."""
+
+from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport isfinite, log, pow
+from libc.stdint cimport int64_t
+from libc.string cimport memset
+
+import numpy as np
+
+from .arrays cimport doubles, integers
+from .elementary cimport sign
+from .losses cimport RESIDUAL, Loss, loss_of
+from .rows cimport Batch, DenseRow, Row, batch_of, prefetch_row, read_row, weight_at
+from .stream_loss cimport BLOCK, block_losses
+from .stream_moves cimport residual_rate, solve
+from .stream_panel cimport (
+    LANES,
+    Panel,
+    Quad,
+    close_panel,
+    count_quads,
+    factor_of,
+    give_back,
+    load_row,
+    open_panel,
+    quads_of,
+)
+from .stream_review cimport centre_on_row, has_log_link, recentre, retune
+from .stream_state cimport (
+    NO_LASSO,
+    PLAIN_LASSO,
+    SCALED_LASSO,
+    Column,
+    Coordinate,
+    Intercept,
+    Lasso,
+    Moment,
+    Penalty,
+    Totals,
+    averaged_coef,
+    averaged_intercept,
+    coordinate,
+    lasso_of,
+    moment_of,
+)
+from .stream_sweeps cimport Reading, advance, freed_margin, observe
+
+
+cdef enum:
+    # Entries between two looks at Ctrl-C.
+    STINT = 4_000_000
+
+cdef struct Job:
+    Loss loss
+    Penalty penalty
+    bint has_intercept
+    Totals totals
+    Intercept* intercepts
+    Panel panel
+    Reading* readings
+    Batch batch
+    const double* offsets  # (rows, outputs), or NULL
+    double* margins  # (rows, outputs)
+    double* influence
+    Py_ssize_t next_row
+    Py_ssize_t needed  # slots
+
+
+cdef inline Moment moment(const Job* job, bint averaged) noexcept nogil:
+    return moment_of(&job.totals, job.penalty, job.has_intercept, averaged)
+
+
+cdef inline double relative_weight(const Job* job, Py_ssize_t i) noexcept nogil:
+    return max(weight_at(&job.batch, i) / job.totals.weight_unit, 1e-100)
+
+
+cdef inline void count_row(Job* job, double y, double weight) noexcept nogil:
+    cdef Totals* totals = &job.totals
+    cdef double deviation = y - totals.label_mean
+    totals.rows += 1
+    totals.weight += weight
+    totals.squared_weight += weight * weight
+    if has_log_link(job.loss):
+        totals.label_mean += deviation * (weight / totals.weight)
+        totals.label_squares += weight * deviation * (y - totals.label_mean)
+
+
+cdef void begin(Job* job, double y, double weight, double offset) noexcept nogil:
+    """Start the intercept at the first label that shows the level of y."""
+    cdef Py_ssize_t k
+    cdef double precision = 0.1 * weight, origin = 0
+    if job.loss.family == RESIDUAL:
+        origin = y - offset
+    elif has_log_link(job.loss) and y > 0:
+        origin = log(job.totals.label_mean) - offset
+        precision = max(precision * pow(y, 2 - job.loss.power), 1e-280)
+    elif has_log_link(job.loss) and job.has_intercept:
+        # Zeros alone say nothing of the units of y, only that it is rare.
+        origin, precision = -log(1 + job.totals.rows) - offset, 0
+    job.totals.origin = origin if job.has_intercept else 0.0
+    job.totals.next_review = 0
+    for k in range(job.panel.n_outputs):
+        job.intercepts[k].precision = precision
+        job.intercepts[k].precision_lag = 0
+
+
+cdef inline void advance_intercept(
+    Intercept* intercept, const Reading* reading, const Job* job
+) noexcept nogil:
+    cdef double step = 1 / intercept.precision, change
+    cdef double stiffening = reading.curvature * min(1.0, job.totals.memory * step)
+    intercept.precision += stiffening
+    intercept.precision_lag += stiffening * job.totals.averaged
+    if job.has_intercept:
+        change = reading.move + stiffening * ((intercept.dual + reading.move) * step)
+        intercept.dual += change
+        intercept.dual_lag += change * job.totals.averaged
+
+
+cdef inline bint learn_row(
+    Job* job, Py_ssize_t i, Py_ssize_t n_outputs, Lasso lasso
+) noexcept nogil:
+    """Learn the row that is in the panel. Returns whether the centres moved."""
+    cdef Totals* totals = &job.totals
+    cdef Reading* reading
+    cdef Intercept* intercept
+    cdef Py_ssize_t k, n_quads = count_quads(&job.panel)
+    cdef const double* offsets = job.offsets + i * n_outputs if job.offsets else NULL
+    cdef double y = job.batch.y[i], rate = 1, step, freed, share, level = totals.origin
+    cdef bint widened = False
+
+    if totals.rows == 0:
+        totals.weight_unit = weight_at(&job.batch, i)
+        if job.has_intercept:
+            centre_on_row(&job.panel)
+    cdef double weight = relative_weight(job, i)
+    cdef Moment before = moment(job, True)
+    count_row(job, y, weight)
+    if job.intercepts.precision == 0:
+        begin(job, y, weight, offsets[0] if offsets else 0.0)
+    cdef bint reviewing = totals.rows >= totals.next_review
+    if reviewing:
+        retune(totals, job.loss, job.penalty)
+    cdef Moment now = moment(job, False)
+
+    for k in range(n_outputs):
+        reading, intercept = job.readings + k, job.intercepts + k
+        reading[0] = observe(
+            quads_of(&job.panel, k), n_quads, weight, before, now, totals.memory, lasso
+        )
+        share = offsets[k] if offsets else 0.0
+        job.margins[i * n_outputs + k] = (
+            reading.reported + averaged_intercept(intercept, &before) + (level + share)
+        )
+        step = 1 / intercept.precision if job.has_intercept else 0.0
+        reading.margin += intercept.dual * step + (totals.origin + share)
+        reading.kappa += step
+    totals.entries += job.readings.entries
+    totals.columns_seen += job.readings.new_columns
+
+    if job.intercepts.precision > 0:
+        if job.loss.family == RESIDUAL and isfinite(job.loss.upper):
+            rate = residual_rate(
+                job.loss, &totals.spread, y - job.readings.margin, totals.rows
+            )
+        solve(job.loss, y, weight, rate, job.readings, n_outputs)
+        if lasso != NO_LASSO:
+            # The move can only shrink, so this kappa errs on the safe side.
+            for k in range(n_outputs):
+                reading = job.readings + k
+                freed = freed_margin(quads_of(&job.panel, k), n_quads, reading.move)
+                if freed != 0:
+                    reading.kappa += freed / reading.move
+                    widened = True
+            if widened:
+                solve(job.loss, y, weight, rate, job.readings, n_outputs)
+        for k in range(n_outputs):
+            reading = job.readings + k
+            advance(
+                quads_of(&job.panel, k), n_quads, reading.move, reading.curvature,
+                totals.averaged, lasso,
+            )
+            advance_intercept(job.intercepts + k, reading, job)
+
+    totals.exposure += weight * rate
+    totals.exposure_lag += weight * rate * totals.averaged
+    share = totals.averaged * ((1 + totals.lateness) / totals.rows)
+    share = share if totals.rows > 1 else 1.0
+    totals.averaged += share
+    job.influence[i] = share * job.intercepts.precision * rate
+    return reviewing and job.has_intercept
+
+
+cdef bint learn_loaded_row(Job* job, Py_ssize_t i) noexcept nogil:
+    """Constant arguments let the compiler drop what a model does not use."""
+    cdef Py_ssize_t n_outputs = job.panel.n_outputs
+    cdef Lasso lasso = lasso_of(job.penalty)
+    if lasso == SCALED_LASSO:
+        return learn_row(job, i, n_outputs, SCALED_LASSO)
+    if lasso == PLAIN_LASSO:
+        return learn_row(job, i, n_outputs, PLAIN_LASSO)
+    if n_outputs == 1:
+        return learn_row(job, i, 1, NO_LASSO)
+    return learn_row(job, i, n_outputs, NO_LASSO)
+
+
+cdef void move_centres(Job* job) noexcept nogil:
+    cdef Moment now = moment(job, False), averaged = moment(job, True)
+    cdef Py_ssize_t k
+    for k in range(job.panel.n_outputs):
+        recentre(
+            quads_of(&job.panel, k), job.panel.size, job.intercepts + k, &job.totals,
+            &now, &averaged, lasso_of(job.penalty),
+        )
+
+
+cdef void add_losses(Job* job, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    cdef double values[BLOCK]
+    cdef Py_ssize_t i, size, n_outputs = job.panel.n_outputs
+    while start < stop:
+        size = min(BLOCK, stop - start)
+        block_losses(
+            job.loss, size, n_outputs, job.batch.y + start,
+            job.margins + start * n_outputs, values,
+        )
+        for i in range(size):
+            if weight_at(&job.batch, start + i) > 0:
+                job.totals.loss += relative_weight(job, start + i) * values[i]
+                job.totals.scored += relative_weight(job, start + i)
+        start += size
+
+
+cdef Py_ssize_t run(const Row* kind, Job* job) noexcept nogil:
+    """Learn rows until they end, a stint is over or the panel is too small."""
+    cdef Row row, coming
+    cdef Panel* panel = &job.panel
+    cdef Py_ssize_t i = job.next_row, n_rows = job.batch.X.n_rows, work = 0
+    cdef bint dense = Row in DenseRow, reviewing
+    open_panel(panel, dense)
+    while i < n_rows and work < STINT:
+        if weight_at(&job.batch, i) > 0:
+            read_row(&row, &job.batch.X, i)
+            job.needed = panel.n_held + (0 if dense else row.size)
+            if job.needed > panel.capacity:
+                break
+            read_row(&coming, &job.batch.X, min(i + 1, n_rows - 1))
+            prefetch_row(kind, &job.batch, min(i + 3, n_rows - 1))
+            load_row(panel, &row, &coming)
+            work += (panel.size + 16) * panel.n_outputs
+            reviewing = learn_loaded_row(job, i)
+            if reviewing:
+                move_centres(job)
+            if reviewing and not dense:
+                close_panel(panel)
+                open_panel(panel, dense)
+            elif not dense:
+                give_back(panel, panel.n_held)
+        i += 1
+    close_panel(panel)
+    add_losses(job, job.next_row, i)
+    return i
+
+
+include "dispatch.pxi"
+
+
+cdef Job job_of(object rule, object state) except *:
+    cdef Job job
+    cdef Py_ssize_t n_columns, n_outputs
+    n_columns, n_outputs, _ = state.table.shape
+    job.loss = loss_of(rule.loss)
+    job.penalty = Penalty(rule.l1, rule.l2, rule.scaled, rule.fading)
+    job.has_intercept = rule.fit_intercept
+    job.totals = state.totals
+    job.intercepts = <Intercept*>doubles(state.intercepts, 4 * n_outputs)
+    job.panel.table = <Column*>doubles(state.table, 8 * n_columns * n_outputs)
+    job.panel.factors = doubles(rule.factors, n_columns)
+    job.panel.centred = integers(state.centred, n_columns)
+    job.panel.n_centred = state.n_centred
+    job.panel.n_columns = n_columns
+    job.panel.n_outputs = n_outputs
+    return job
+
+
+cdef object make_room(Job* job, Py_ssize_t slots):
+    """Point the job at new scratch, which the caller keeps alive."""
+    cdef Py_ssize_t n_outputs = job.panel.n_outputs, n_quads = slots // LANES + 1
+    cdef size_t size = (
+        n_outputs * (n_quads * sizeof(Quad) + sizeof(Column) + sizeof(Reading))
+        + n_quads * LANES * sizeof(Column*)
+    )
+    scratch = np.empty(size // sizeof(double) + 8)
+    job.panel.capacity = n_quads * LANES
+    job.panel.quads = <Quad*>((<size_t>doubles(scratch, 0) + 63) // 64 * 64)
+    job.panel.blank = <Column*>(job.panel.quads + n_outputs * n_quads)
+    job.readings = <Reading*>(job.panel.blank + n_outputs)
+    job.panel.lines = <Column**>(job.readings + n_outputs)
+    memset(job.panel.blank, 0, n_outputs * sizeof(Column))
+    return scratch
+
+
+def learn(rule, state, batch, margins, influence):
+    """Learn a validated batch, and fill `margins` and `influence`."""
+    cdef Job job = job_of(rule, state)
+    job.batch = batch_of(batch)
+    cdef Py_ssize_t n_rows = job.batch.X.n_rows, n_columns = job.panel.n_columns
+    if job.batch.X.n_columns != n_columns:
+        raise ValueError(f"Expected rows of {n_columns} columns.")
+    job.offsets = doubles(batch.offset, n_rows * job.panel.n_outputs)
+    job.margins = doubles(margins, n_rows * job.panel.n_outputs)
+    job.influence = doubles(influence, n_rows)
+    job.next_row = 0
+    job.needed = 0
+    while job.next_row < n_rows:
+        _scratch = make_room(
+            &job,
+            2 * max(job.needed, job.panel.n_centred + 64)
+            if job.batch.X.columns else n_columns,
+        )
+        with nogil:
+            job.next_row = dispatch(job.batch.X.storage, &job)
+        state.totals = job.totals
+        state.n_centred = job.panel.n_centred
+        PyErr_CheckSignals()
+
+
+def coefficients(rule, state, columns, out):
+    """The reported coefficients of these columns (None: all), an output a row."""
+    cdef Job job = job_of(rule, state)
+    cdef Py_ssize_t i, j, k, n_outputs = job.panel.n_outputs
+    cdef Py_ssize_t size = job.panel.n_columns if columns is None else len(columns)
+    cdef const int64_t* chosen = integers(columns, size)
+    cdef double* coef = doubles(out, size * n_outputs)
+    cdef Moment at = moment(&job, True)
+    cdef Lasso lasso = lasso_of(job.penalty)
+    with nogil:
+        for i in range(size):
+            j = chosen[i] if chosen else i
+            for k in range(n_outputs):
+                coef[k * size + i] = averaged_coef(
+                    job.panel.table[j * n_outputs + k], factor_of(&job.panel, j), &at,
+                    lasso,
+                )
+
+
+def intercepts(rule, state, out):
+    """The reported intercepts, for uncentred columns."""
+    cdef Job job = job_of(rule, state)
+    cdef Py_ssize_t i, j, k, n_outputs = job.panel.n_outputs
+    cdef double* found = doubles(out, n_outputs)
+    cdef Moment at = moment(&job, True)
+    cdef Column column
+    for k in range(n_outputs):
+        found[k] = job.totals.origin + averaged_intercept(job.intercepts + k, &at)
+        for i in range(job.panel.n_centred):
+            j = job.panel.centred[i]
+            column = job.panel.table[j * n_outputs + k]
+            found[k] -= column.centre * averaged_coef(
+                column, factor_of(&job.panel, j), &at, lasso_of(job.penalty)
+            )
+
+
+def adopt(rule, state, coef, intercept):
+    """Set the duals so that the iterate and its average are both this model."""
+    cdef Job job = job_of(rule, state)
+    cdef Py_ssize_t j, k, n_columns = job.panel.n_columns
+    cdef Py_ssize_t n_outputs = job.panel.n_outputs
+    cdef const double* wanted = doubles(coef, n_outputs * n_columns)
+    cdef const double* levels = doubles(intercept, n_outputs)
+    cdef Moment at = moment(&job, False)
+    cdef Column* column
+    cdef Coordinate found
+    cdef double w, level
+    for k in range(n_outputs):
+        level = levels[k] - job.totals.origin
+        for j in range(n_columns):
+            column, w = job.panel.table + j * n_outputs + k, wanted[k * n_columns + j]
+            level += w * column.centre
+            if column.present == 0:
+                continue
+            found = coordinate(
+                column[0], factor_of(&job.panel, j), &at, lasso_of(job.penalty)
+            )
+            column.dual_lag = column.precision_lag = column.dual = 0
+            if found.step > 0:
+                column.dual = w / found.step + sign(w) * found.threshold
+        job.intercepts[k].dual = level * job.intercepts[k].precision
+        job.intercepts[k].dual_lag = job.intercepts[k].precision_lag = 0
+    job.totals.exposure_lag = 0
+    state.totals = job.totals
+
+
+def retune_totals(rule, state):
+    cdef Job job = job_of(rule, state)
+    retune(&job.totals, job.loss, job.penalty)
+    state.totals = job.totals
+
+
+def empty_totals():
+    cdef Totals totals
+    memset(&totals, 0, sizeof(totals))
+    return totals

@@ -1,0 +1,90 @@
+# What a stream revises only now and then: its step sizes and its centres.
+
+from libc.math cimport pow, sqrt
+
+from .losses cimport POISSON, Loss
+from .stream_panel cimport LANES, Panel, Quad, column_in, quads_of
+from .stream_state cimport (
+    Column,
+    Intercept,
+    Lasso,
+    Moment,
+    Penalty,
+    Totals,
+    averaged_coef,
+    averaged_precision,
+    coordinate,
+)
+
+
+cdef inline bint has_log_link(Loss loss) noexcept nogil:
+    return loss.family >= POISSON
+
+
+cdef inline void retune(Totals* totals, Loss loss, Penalty penalty) noexcept nogil:
+    """Set the step sizes from the rows so far.
+
+    A column starts with precision `damping` times its squared scale. It then keeps
+    all of a row's curvature until it has `memory` times that scale, and a falling
+    share after, so that its precision grows as the root of its information.
+    """
+    cdef double width = 1 + totals.entries / totals.rows
+    cdef double unit = totals.squared_weight / totals.weight
+    # The lasso filters noise by itself, and what passes it has far to go.
+    cdef double patience = 0.03 if penalty.l1 else 0.1
+    cdef double mean = totals.label_mean
+    if has_log_link(loss) and mean > 0:
+        # The dispersion, which carries the units of y. Skewed noise wants less haste.
+        unit *= pow(mean, 2 - loss.power) * (
+            totals.label_squares / mean / mean / totals.weight + 1 / totals.rows
+        )
+        patience = 0.7
+    totals.damping = 0.15 * sqrt(width) * unit
+    totals.memory = patience * width * unit
+    # Row t is averaged with weight t^lateness. While new columns keep coming, old
+    # iterates know too little to be worth much.
+    totals.lateness = min(16.0, 0.5 + 20 * totals.columns_seen / totals.rows)
+    totals.next_review = totals.rows + 1 + min(totals.rows / 8, 255.0)
+
+
+cdef inline void centre_on_row(Panel* panel) noexcept nogil:
+    """Start from the first row itself, so that a constant column is exactly 0."""
+    cdef size_t slot
+    cdef Py_ssize_t k
+    cdef Quad* quad
+    for k in range(panel.n_outputs):
+        for slot in range(<size_t>panel.size):
+            quad = quads_of(panel, k) + slot // LANES
+            quad.centre[slot % LANES] = quad.x[slot % LANES]
+
+
+cdef inline void recentre(
+    Quad* quads, size_t size, Intercept* intercept, const Totals* totals,
+    const Moment* now, const Moment* averaged, Lasso lasso,
+) noexcept nogil:
+    """Centre the row's frequent columns on their means. No prediction changes."""
+    cdef size_t slot, lane
+    cdef Quad* quad
+    cdef Column column
+    cdef double shift, rise = 0, averaged_rise = 0
+    for slot in range(size):
+        quad, lane = quads + slot // LANES, slot % LANES
+        column = column_in(quad, lane)
+        if column.centre == 0 and quad.x[lane] == 0:
+            continue
+        shift = -column.centre
+        if column.present >= (0.2 if column.centre == 0 else 0.1) * totals.weight:
+            quad.centre[lane] += column.total / totals.weight
+            shift += quad.centre[lane]
+        else:
+            quad.centre[lane] = 0
+        quad.squares[lane] += shift * (shift * totals.weight - 2 * column.total)
+        quad.total[lane] -= shift * totals.weight
+        rise += shift * coordinate(column, quad.factor[lane], now, lasso).coef
+        averaged_rise += shift * averaged_coef(
+            column, quad.factor[lane], averaged, lasso
+        )
+    rise *= intercept.precision
+    averaged_rise *= averaged_precision(intercept, averaged)
+    intercept.dual += rise
+    intercept.dual_lag += (rise - averaged_rise) * totals.averaged

@@ -1,0 +1,161 @@
+# What a stream remembers, and the coefficients that follow from it.
+#
+# A coefficient is never stored. As in follow-the-regularised-leader it is
+#
+#     w = soft_threshold(dual, lasso) / (precision + ridge)
+#
+# where the penalties grow with the rows seen, so a column that a row skips needs no
+# work. The reported model puts the averages of `dual` and `precision` over time in the
+# same formula, which keeps exact zeros. Each change of a value adds itself, times the
+# averaging weight that came before it, to a `lag`; then average = value - lag / weight.
+
+from libc.math cimport sqrt
+
+from .elementary cimport soft_threshold
+
+
+# One cache line. The order of `Field` in stream/state.py.
+cdef struct Column:
+    double dual
+    double dual_lag
+    double precision
+    double precision_lag
+    double present  # the weight of the rows where x is not 0
+    double total  # of weight * (x - centre)
+    double squares  # of weight * (x - centre)^2
+    double centre  # 0 for a column that is mostly 0
+
+cdef struct Intercept:
+    double dual
+    double dual_lag
+    double precision
+    double precision_lag
+
+# Row weights are held as multiples of `weight_unit`, the first row's.
+cdef struct Totals:
+    double rows  # of positive weight
+    double weight_unit
+    double weight
+    double squared_weight
+    double loss  # weighted, of each row before it was learned
+    double scored  # the weight behind `loss`
+    double entries  # non-zeros seen, but for those that the lasso held at 0
+    double columns_seen
+    double label_mean
+    double label_squares
+    double origin  # where the intercept started
+    double spread  # of recent residuals, for Huber and pinball
+    double exposure  # to the penalty: the sum of weight * rate
+    double exposure_lag
+    double averaged  # the sum of the averaging weights
+    double next_review
+    # Set at each review:
+    double damping
+    double memory
+    double lateness
+
+cdef struct Penalty:
+    double l1
+    double l2
+    bint scaled  # on columns divided by their scale
+    bint fading  # alpha="auto"
+
+# The terms of the formula that all columns share at one moment. A column's squared
+# scale is its variance over its share of non-zeros.
+cdef struct Moment:
+    double per_weight  # 0 takes second moments about 0 instead of variances
+    double per_averaged
+    double damping  # times the squared scale
+    double scaled_ridge  # times the squared scale and the penalty factor
+    double ridge  # times the penalty factor
+    double lasso
+
+cdef struct Coordinate:
+    double coef
+    double step  # 1 / (precision + ridge)
+    double scaled_step  # times the squared scale
+    double threshold
+
+
+cdef enum Lasso:
+    NO_LASSO
+    PLAIN_LASSO
+    SCALED_LASSO
+
+
+cdef inline Lasso lasso_of(Penalty penalty) noexcept nogil:
+    if penalty.l1 == 0:
+        return NO_LASSO
+    return SCALED_LASSO if penalty.scaled else PLAIN_LASSO
+
+
+cdef inline Moment moment_of(
+    const Totals* totals, Penalty penalty, bint has_intercept, bint averaged
+) noexcept nogil:
+    cdef Moment at = Moment(0, 0, totals.damping, 0, 0, 0)
+    cdef double exposure = totals.exposure
+    if totals.rows == 0:
+        return at
+    if has_intercept:
+        at.per_weight = 1 / totals.weight
+    if averaged:
+        at.per_averaged = 1 / totals.averaged
+        exposure -= totals.exposure_lag * at.per_averaged
+    if penalty.fading:
+        at.scaled_ridge = totals.weight / max(
+            totals.weight * totals.weight_unit, totals.rows
+        )
+    elif penalty.scaled:
+        at.scaled_ridge = exposure * penalty.l2
+    else:
+        at.ridge = exposure * penalty.l2
+    at.lasso = exposure * penalty.l1
+    return at
+
+
+cdef inline Coordinate coordinate(
+    Column column, double factor, const Moment* at, Lasso lasso
+) noexcept nogil:
+    """The formula, multiplied through by `present` so that it divides only once."""
+    cdef Coordinate found
+    cdef double scatter = column.squares - column.total * (column.total * at.per_weight)
+    scatter = scatter if scatter > 0 else 0.0
+    cdef double stiffness = (
+        column.present * (column.precision + factor * at.ridge)
+        + scatter * (at.damping + factor * at.scaled_ridge)
+    )
+    # A column that has never varied takes no step.
+    cdef double inverse = 1 / stiffness if stiffness > 1e-280 else 0.0
+    found.step = column.present * inverse
+    found.scaled_step = scatter * inverse
+    found.threshold = 0
+    if lasso != NO_LASSO:
+        found.threshold = factor * at.lasso
+        if lasso == SCALED_LASSO:
+            found.threshold *= sqrt(scatter / (column.present + 1e-300))
+        column.dual = soft_threshold(column.dual, found.threshold)
+    found.coef = column.dual * found.step
+    return found
+
+
+cdef inline double averaged_coef(
+    Column column, double factor, const Moment* at, Lasso lasso
+) noexcept nogil:
+    column.dual -= column.dual_lag * at.per_averaged
+    column.precision -= column.precision_lag * at.per_averaged
+    return coordinate(column, factor, at, lasso).coef
+
+
+cdef inline double averaged_precision(
+    const Intercept* intercept, const Moment* at
+) noexcept nogil:
+    return intercept.precision - intercept.precision_lag * at.per_averaged
+
+
+cdef inline double averaged_intercept(
+    const Intercept* intercept, const Moment* at
+) noexcept nogil:
+    """At the centres of the columns, and without the origin."""
+    cdef double precision = averaged_precision(intercept, at)
+    cdef double dual = intercept.dual - intercept.dual_lag * at.per_averaged
+    return dual / precision if precision > 0 else 0.0

@@ -1,0 +1,123 @@
+# The passes of one row over one output's quads. Each inner loop is one vector wide.
+
+from libc.math cimport fabs
+
+from .elementary cimport soft_threshold
+from .stream_panel cimport LANES, Quad, column_in
+from .stream_state cimport (
+    NO_LASSO,
+    Column,
+    Coordinate,
+    Lasso,
+    Moment,
+    averaged_coef,
+    coordinate,
+)
+
+
+# One output's view of the current row.
+cdef struct Reading:
+    double reported  # the margin of the averaged model
+    double margin  # of the iterate
+    double kappa
+    double entries
+    double new_columns
+    double move  # the implicit step's xi
+    double curvature  # at the new margin, times the row's weight
+
+
+cdef inline double lane_sum(const double* lanes) noexcept nogil:
+    return (lanes[0] + lanes[2]) + (lanes[1] + lanes[3])
+
+
+cdef inline Reading observe(
+    Quad* quads, Py_ssize_t n_quads, double weight, Moment before, Moment now,
+    double memory, Lasso lasso,
+) noexcept nogil:
+    """Add the row to the column moments, and take its margins.
+
+    The iterate already sees the new scales, so a value far larger than any before it
+    shrinks its coefficient instead of blowing up the margin.
+    """
+    cdef double[LANES] reported, margin, kappa, entries, new_columns
+    cdef Py_ssize_t q, lane
+    cdef Quad* quad
+    cdef Column column
+    cdef Coordinate at
+    cdef double x, nonzero, gain, free
+    for lane in range(LANES):
+        reported[lane] = margin[lane] = kappa[lane] = 0
+        entries[lane] = new_columns[lane] = 0
+    for q in range(n_quads):
+        quad = quads + q
+        for lane in range(LANES):
+            column = column_in(quad, lane)
+            x = quad.x[lane] - column.centre
+            reported[lane] += x * averaged_coef(
+                column, quad.factor[lane], &before, lasso
+            )
+            nonzero = 1.0 if quad.x[lane] != 0 else 0.0
+            new_columns[lane] += nonzero if column.present == 0 else 0.0
+            quad.present[lane] = column.present = column.present + weight * nonzero
+            quad.total[lane] = column.total = column.total + weight * x
+            quad.squares[lane] = column.squares = column.squares + weight * x * x
+            at = coordinate(column, quad.factor[lane], &now, lasso)
+            margin[lane] += x * at.coef
+            free = 1
+            if lasso != NO_LASSO:
+                quad.threshold[lane] = at.threshold
+                # Not 0, so that a row of stuck coefficients still has a step.
+                free = 1.0 if fabs(column.dual) >= at.threshold else 1e-6
+            entries[lane] += free * nonzero
+            kappa[lane] += free * x * x * at.step
+            gain = memory * at.scaled_step
+            quad.step[lane] = at.step
+            quad.gain[lane] = gain if gain < 1 else 1.0
+    return Reading(
+        lane_sum(reported), lane_sum(margin), lane_sum(kappa),
+        lane_sum(entries), lane_sum(new_columns), 0, 0,
+    )
+
+
+cdef inline double freed_margin(
+    const Quad* quads, Py_ssize_t n_quads, double move
+) noexcept nogil:
+    """What coefficients now stuck at 0 would add to the margin after this move."""
+    cdef double[LANES] freed
+    cdef Py_ssize_t q, lane
+    cdef const Quad* quad
+    cdef double x, threshold, excess
+    for lane in range(LANES):
+        freed[lane] = 0
+    for q in range(n_quads):
+        quad = quads + q
+        for lane in range(LANES):
+            x = quad.x[lane] - quad.centre[lane]
+            threshold = quad.threshold[lane]
+            excess = soft_threshold(quad.dual[lane] + move * x, threshold)
+            excess = excess if fabs(quad.dual[lane]) < threshold else 0.0
+            freed[lane] += excess * quad.step[lane] * x
+    return lane_sum(freed)
+
+
+cdef inline void advance(
+    Quad* quads, Py_ssize_t n_quads, double move, double curvature, double averaged,
+    Lasso lasso,
+) noexcept nogil:
+    """Take the step, then add precision around the point that it reached."""
+    cdef Py_ssize_t q, lane
+    cdef Quad* quad
+    cdef double x, free, stiffening, change
+    for q in range(n_quads):
+        quad = quads + q
+        for lane in range(LANES):
+            x = quad.x[lane] - quad.centre[lane]
+            free = quad.dual[lane] + move * x
+            if lasso != NO_LASSO:
+                free = soft_threshold(free, quad.threshold[lane])
+            stiffening = curvature * (quad.gain[lane] * x * x)
+            change = move * x + stiffening * (free * quad.step[lane])
+            quad.dual[lane] += change
+            quad.dual_lag[lane] += change * averaged
+            quad.precision[lane] += stiffening
+            quad.precision_lag[lane] += stiffening * averaged

@@ -1,0 +1,177 @@
+"""Follow the regularised leader, with a rate for each column."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from isgd import _options
+from isgd._kernels import ftrl
+from isgd._types import Array, Batch, Floats, Integers, Rows
+from isgd.exceptions import DivergenceError
+from isgd.losses import Loss
+from isgd.optimizers.base import Optimizer, given_options
+from isgd.optimizers.blow_up import BLOW_UP, mean_deviance
+from isgd.optimizers.learner import Learner
+
+SCALARS = (
+    "n_updates",
+    "intercept",
+    "intercept_z",
+    "intercept_root",
+    "loss_sum",
+    "loss_rows",
+    "null_loss_sum",
+    "null_loss_rows",
+)
+_AT = {name: position for position, name in enumerate(SCALARS)}
+_AUDIT_ROWS = 64
+
+
+class Rule(NamedTuple):
+    rate: float
+    beta: float
+    l1: float
+    l2: float
+    fit_intercept: bool
+
+
+class FTRL(Optimizer):
+    """FTRL-Proximal (McMahan et al. 2013), whose `l1` gives exact zeros.
+
+    With α = `learning_rate` and a row's gradient g, each column keeps two sums:
+
+        z ← z + g − w (√(n + g²) − √n) / α        n ← n + g²
+        w = −sgn(z) max(0, |z| − l1) / ((β + √n) / α + l2)
+
+    The intercept follows the same rule with no penalty. `l1` and `l2` weigh against
+    the sum of the losses, so `objective` divides them by `n_updates_`.
+
+    >>> model = FTRL("squared_error", 1.0, l1=0.5, fit_intercept=False)
+    >>> model.fit([[1.0, 0.1]], [1.0]).coef_
+    array([0.25, 0.  ])
+    """
+
+    def __init__(
+        self,
+        loss: str | Loss,
+        learning_rate: float,
+        *,
+        beta: float = 1.0,
+        l1: float = 0.0,
+        l2: float = 0.0,
+        fit_intercept: bool = True,
+    ) -> None:
+        super().__init__(loss, **given_options(locals()))
+        self._rule = Rule(
+            _options.number("learning_rate", learning_rate, 1e-100, 1e100, "[]"),
+            _options.number("beta", beta),
+            _options.number("l1", l1),
+            _options.number("l2", l2),
+            _options.flag("fit_intercept", fit_intercept),
+        )
+
+    def _new_learner(self, n_columns: int, coef_init: Floats | None) -> Learner:
+        return Leader(self._rule, self._loss, n_columns, coef_init)
+
+    def _penalty(self, coef: Floats) -> float:
+        total = self._rule.l1 * np.abs(coef).sum() + self._rule.l2 / 2 * (coef @ coef)
+        return float(total) / max(self.n_updates_, 1)
+
+
+class Leader(Learner):
+    def __init__(
+        self, rule: Rule, loss: Loss, n_columns: int, coef_init: Floats | None
+    ) -> None:
+        self.rule, self.loss, self.n_columns = rule, loss, n_columns
+        self.scalars = np.zeros(len(SCALARS))
+        self.coef = np.zeros(n_columns)
+        self.sums = np.zeros((n_columns, 2))
+        if coef_init is not None:
+            precision = rule.beta / rule.rate + rule.l2
+            if not precision:
+                raise ValueError("coef_init needs beta or l2 above 0.")
+            self.coef[:] = coef_init
+            self.sums[:, 0] = -precision * coef_init - rule.l1 * np.sign(coef_init)
+        self.coef_init = None if coef_init is None else coef_init.copy()
+        self._stepper = ftrl.Stepper(
+            rule, loss.code, loss.label_range, self.scalars, self.coef, self.sums
+        )
+
+    def arrays(self) -> dict[str, Array]:
+        return {"scalars": self.scalars, "coef": self.coef, "sums": self.sums}
+
+    def check_indices(self) -> None:
+        """This rule keeps none."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        arguments = (self.rule, self.loss, self.n_columns, self.coef_init)
+        return Leader, arguments, self.arrays()
+
+    def __setstate__(self, arrays: dict[str, Array]) -> None:
+        for name, array in self.arrays().items():
+            array[:] = arrays[name]
+
+    def _get(self, name: str) -> float:
+        return float(self.scalars[_AT[name]])
+
+    def learn(self, batch: Batch, order: Integers | None, start: int, size: int) -> int:
+        return self._stepper.learn(batch, order, start, size)
+
+    def learn_one(self, x: object, y: float) -> bool:
+        return self._stepper.learn_one(x, y)
+
+    def finish_pass(self, batch: Batch, *, ends_epoch: bool) -> None:
+        last = batch.between(max(batch.rows.n_rows - _AUDIT_ROWS, 0), batch.rows.n_rows)
+        if not (len(last.y) and (last.weight is None or last.weight.any())):
+            return
+        null = mean_deviance(self.loss, last, None, 0.0)
+        self.scalars[_AT["null_loss_sum"]] += null * len(last.y)
+        self.scalars[_AT["null_loss_rows"]] += len(last.y)
+        usual = self._get("null_loss_sum") / self._get("null_loss_rows")
+        for rows in (last, batch):
+            loss = mean_deviance(self.loss, rows, self.coef, self._get("intercept"))
+            if loss <= BLOW_UP * usual:
+                return
+            for start in (None, self.coef_init):
+                usual = max(usual, mean_deviance(self.loss, rows, start, 0.0))
+        if not loss <= BLOW_UP * usual:
+            raise _divergence(f"the loss rose from {usual:.3g} to {loss:.3g}")
+
+    def overflow_error(self, row: int) -> Exception:
+        return _divergence(f"the step of row {row} overflowed")
+
+    def checkpoint(self, rows: Rows) -> Callable[[], None]:
+        changing: slice | Array = slice(None)
+        if rows.columns is not None and rows.n_stored < self.n_columns // 8:
+            changing = rows.columns
+        scalars = self.scalars.copy()
+        coef, sums = np.array(self.coef[changing]), np.array(self.sums[changing])
+
+        def undo() -> None:
+            self.scalars[:] = scalars
+            self.coef[changing], self.sums[changing] = coef, sums
+
+        return undo
+
+    def read(self, columns: Integers | None = None) -> tuple[Floats, float]:
+        coef = self.coef.copy() if columns is None else self.coef[columns]
+        return coef, self._get("intercept")
+
+    @property
+    def n_updates(self) -> int:
+        return int(self._get("n_updates"))
+
+    def tally(self) -> tuple[float, float] | None:
+        n_rows = self._get("loss_rows")
+        return (self._get("loss_sum") / n_rows, self.rule.rate) if n_rows else None
+
+    def clear_tally(self) -> None:
+        self.scalars[_AT["loss_sum"]] = self.scalars[_AT["loss_rows"]] = 0
+
+
+def _divergence(symptom: str) -> DivergenceError:
+    return DivergenceError(
+        f"The steps diverged: {symptom}. Lower learning_rate, scale the columns, or "
+        "use an estimator's partial_fit, which needs neither."
+    )

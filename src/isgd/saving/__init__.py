@@ -1,0 +1,1 @@
+"""Models as one versioned .npz file, without pickle."""

@@ -1,0 +1,105 @@
+"""Nested Python values as JSON beside named arrays.
+
+None, numbers, strings and lists stand for themselves. Any other value is an object
+with one entry, whose key says what it is.
+"""
+
+import copy
+import dataclasses
+import json
+from collections.abc import Callable
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from isgd import _options, losses, schedules, truncation
+from isgd._types import Array
+
+_TREE = "model"
+_DESCRIPTIONS = {
+    name: kind
+    for module in (losses, schedules, truncation)
+    for name, kind in vars(module).items()
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind)
+}
+# A datetime is also a date, so it comes first.
+_AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], object]]] = {
+    "bytes": (bytes, bytes.hex, bytes.fromhex),
+    "datetime": (datetime, datetime.isoformat, datetime.fromisoformat),
+    "date": (date, date.isoformat, date.fromisoformat),
+    "decimal": (Decimal, str, Decimal),
+}
+
+
+def encode(tree: dict[str, Any]) -> dict[str, Array]:
+    arrays: dict[str, Array] = {}
+    text = json.dumps(_encode(tree, _TREE, arrays))
+    return {_TREE: np.frombuffer(text.encode(), np.uint8), **arrays}
+
+
+def decode(arrays: dict[str, Array]) -> Any:
+    return _decode(json.loads(arrays.pop(_TREE).tobytes()), arrays)
+
+
+def _encode(value: Any, where: str, arrays: dict[str, Array]) -> Any:
+    def each(items: Any) -> list[Any]:
+        return [_encode(item, f"{where}.{k}", arrays) for k, item in enumerate(items)]
+
+    if isinstance(value, np.generic) and not isinstance(value, str | bytes):
+        little = np.asarray(value).astype(value.dtype.newbyteorder("<"))
+        return {"scalar": [little.dtype.str, little.tobytes().hex()]}
+    if value is None or isinstance(value, int | float | str):
+        return value
+    if isinstance(value, list):
+        return each(value)
+    if isinstance(value, tuple):
+        return {"tuple": each(value)}
+    if isinstance(value, dict):
+        items = [_encode(value[key], f"{where}.{key}", arrays) for key in value]
+        return {"dict": list(zip(each(value), items, strict=True))}
+    if type(value) in _DESCRIPTIONS.values():
+        return {type(value).__name__: each(dataclasses.astuple(value))}
+    if isinstance(value, np.random.Generator | np.random.RandomState):
+        # A seed with which the next fit shuffles just as it would have.
+        return _options.random_key(copy.deepcopy(value))
+    for tag, (kind, spell, _) in _AS_TEXT.items():
+        if isinstance(value, kind):
+            return {tag: spell(value)}
+    if not hasattr(value, "__array__"):
+        raise ValueError(
+            f"Cannot save {where}, a {type(value).__name__}: a saved model holds only "
+            "plain data. Set that option to plain data, or use pickle."
+        )
+    array = np.asarray(value)
+    if array.dtype.hasobject:
+        return {"objects": [array.shape, each(array.ravel())]}
+    name = f"{where}.{len(arrays)}" if where in arrays else where
+    arrays[name] = array
+    return {"array": name}
+
+
+def _decode(value: Any, arrays: dict[str, Array]) -> Any:
+    if isinstance(value, list):
+        return [_decode(item, arrays) for item in value]
+    if not isinstance(value, dict):
+        return value
+    ((tag, content),) = value.items()
+    content = _decode(content, arrays)
+    if tag in _DESCRIPTIONS:
+        return _DESCRIPTIONS[tag](*content)
+    if tag in _AS_TEXT:
+        return _AS_TEXT[tag][2](content)
+    match tag:
+        case "array":
+            return arrays.pop(content)
+        case "scalar":
+            return np.frombuffer(bytes.fromhex(content[1]), content[0])[0]
+        case "objects":
+            return np.fromiter(content[1], object).reshape(content[0])
+        case "tuple":
+            return tuple(content)
+        case "dict":
+            return dict(content)
+    raise ValueError(f"it holds a value of the unknown kind {tag!r}")

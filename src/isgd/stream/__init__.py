@@ -1,0 +1,1 @@
+"""The estimators' untuned pass over a stream. It does not import scikit-learn."""

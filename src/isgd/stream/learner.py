@@ -1,0 +1,179 @@
+"""A model that learns rows as they come."""
+
+import copy
+import math
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from isgd import _options, _validation
+from isgd._kernels import scan, stream
+from isgd._types import Batch, Floats, Integers, LossCode, Rows
+from isgd.exceptions import DivergenceError
+from isgd.losses import Family
+from isgd.saving.checks import require_finite, saved_array
+from isgd.stream.state import Rule, State
+
+# Below these limits no sum of squares or products overflows.
+LARGEST_VALUE = 1e100
+LARGEST_WEIGHT_RATIO = 1e60
+
+
+class Seen(NamedTuple):
+    """What a stream made of each row of a batch. Rows of weight 0 have zeros.
+
+    `margins` are the reported model's just before the row was learned, offset
+    included, with a column for each output if there are many.
+
+    The reported model is a mean of the iterates, in which the one after row i has the
+    weight `influence[i]`. These weights grow about as the row count does, and share one
+    scale over all batches. To first order the estimate errs by
+    H⁻¹ Σ aᵢ sᵢ qᵢ xᵢ, with a the influence and H = Σ aᵢ sᵢ ℓ″ᵢ xᵢ xᵢ'.
+    """
+
+    margins: Floats
+    influence: Floats
+
+
+class Stream:
+    """With several outputs, y is a class index: softmax, or one-vs-rest for hinge."""
+
+    def __init__(self, rule: Rule, state: State) -> None:
+        self.rule, self.state = rule, state
+        self.n_columns, self.n_outputs = state.table.shape[:2]
+        # The kernel releases the GIL while the table holds its bookmarks.
+        self._lock = threading.Lock()
+        self._coef: Floats | None = None
+
+    def check(self, batch: Batch, names: Sequence[object] | None = None) -> None:
+        """Refuse what `learn` could not finish, as it keeps no copy to go back to."""
+        rows, y, weight, offset = batch
+        values = rows.values.reshape(-1)[0 if rows.starts is None else rows.starts[0] :]
+        too_large = "too large for partial_fit. Rescale it"
+        for name, array in (
+            ("X", values[: rows.n_stored]),
+            ("y", y),
+            ("offset", offset),
+        ):
+            if array is None:
+                continue
+            bad = scan.first_outside(array, -LARGEST_VALUE, LARGEST_VALUE)
+            if bad >= 0:
+                _validation.refuse_non_finite(rows, names)
+                if name == "X" and rows.starts is not None:
+                    row = (
+                        int(rows.starts.searchsorted(bad + rows.starts[0], "right")) - 1
+                    )
+                else:
+                    row = bad // (array.size // rows.n_rows)
+                raise ValueError(
+                    f"{name} has {array.flat[bad]:g} at row {row}, {too_large}."
+                )
+        if self.n_outputs > 1 and scan.first_outside(y, 0, self.n_outputs - 1) >= 0:
+            raise ValueError(f"y must be a class index below {self.n_outputs}.")
+        if weight is not None and len(weight):
+            first = self.state.totals["weight_unit"] or weight[(weight > 0).argmax()]
+            bad = scan.first_outside(weight, 0, float(first) * LARGEST_WEIGHT_RATIO)
+            if bad >= 0:
+                raise ValueError(
+                    f"sample_weight at row {bad} is over {LARGEST_WEIGHT_RATIO:g} "
+                    "times the first weight of the stream."
+                )
+
+    def learn(self, batch: Batch) -> Seen:
+        """Learn a batch that has passed `check`. Ctrl-C stops it between two rows."""
+        n_rows = batch.rows.n_rows
+        shape = (n_rows, self.n_outputs) if self.n_outputs > 1 else n_rows
+        seen = Seen(np.zeros(shape), np.zeros(n_rows))
+        with self._lock:
+            self._coef = None
+            stream.learn(self.rule, self.state, batch, *seen)
+        return seen
+
+    def coef(self, columns: Integers | None = None) -> Floats:
+        """Shape (outputs, columns). All of them cost O(columns) once after a batch."""
+        with self._lock:
+            if columns is None and self._coef is not None:
+                return self._coef
+            size = self.n_columns if columns is None else len(columns)
+            coef = np.empty((self.n_outputs, size))
+            stream.coefficients(self.rule, self.state, columns, coef)
+            _refuse_overflow(coef)
+            if columns is None:
+                self._coef = coef
+        return coef
+
+    def intercept(self) -> Floats:
+        intercept = np.empty(self.n_outputs)
+        with self._lock:
+            stream.intercepts(self.rule, self.state, intercept)
+        _refuse_overflow(intercept)
+        if self.n_outputs > 1 and self.rule.loss.family == Family.LOGISTIC:
+            intercept -= intercept.mean()
+        return intercept
+
+    def margins(
+        self, rows: Rows, offset: Floats | None, names: Sequence[object] | None
+    ) -> Floats:
+        """A few sparse rows cost their non-zeros, however wide the model."""
+        if rows.columns is None or rows.n_stored > rows.n_columns // 16:
+            coef = self.coef()
+        else:
+            _validation.refuse_non_finite(rows, names)
+            coef = self.coef(rows.columns.astype(np.int64))
+            rows = rows.with_own_columns()
+        return _validation.checked_margins(rows, coef, self.intercept(), offset, names)
+
+    @property
+    def n_rows(self) -> int:
+        """Of positive weight, those of a fit that it continues included."""
+        return int(self.state.totals["rows"])
+
+    @property
+    def progressive_loss(self) -> float:
+        totals = self.state.totals
+        return totals["loss"] / totals["scored"] if totals["scored"] else math.nan
+
+    def adopt(self, rule: Rule, coef: Floats, intercept: Floats) -> None:
+        """Go on from this model and rule, as if the rows so far had led here."""
+        with self._lock:
+            self.rule, self._coef = rule, None
+            stream.adopt(rule, self.state, coef, intercept)
+
+    def snapshot(self) -> dict[str, Any]:
+        """A copy, so that another thread may go on learning."""
+        rule = self.rule._asdict() | {"loss": [float(x) for x in self.rule.loss]}
+        with self._lock:
+            return {"rule": rule, **copy.deepcopy(self.state.snapshot())}
+
+    @classmethod
+    def restore(cls, snapshot: dict[str, Any]) -> Self:
+        state, given = State.restore(snapshot), snapshot["rule"]
+        family, *terms = given["loss"]
+        factors = given["factors"]
+        if factors is not None:
+            factors = saved_array("factors", factors, (len(state.table),)).copy()
+            require_finite("factors", factors)
+        rule = Rule(
+            LossCode(Family(family), *map(float, terms)),
+            _options.flag("fit_intercept", given["fit_intercept"]),
+            _options.number("l1", given["l1"]),
+            _options.number("l2", given["l2"]),
+            _options.flag("fading", given["fading"]),
+            _options.flag("scaled", given["scaled"]),
+            factors,
+        )
+        return cls(rule, state)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.restore, (self.snapshot(),)
+
+
+def _refuse_overflow(values: Floats) -> None:
+    if not np.isfinite(values).all():
+        raise DivergenceError(
+            "The stream's sums overflowed, as its values span too many orders of "
+            "magnitude. Rescale X, y or sample_weight and start again."
+        )

@@ -1,0 +1,85 @@
+"""What a stream is told and what it remembers; stream_state.pxd explains both."""
+
+import math
+from enum import IntEnum
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from isgd._kernels import stream
+from isgd._types import Floats, LossCode
+from isgd.saving.checks import require_finite, require_indices, saved_array
+
+_CACHE_LINE = 64
+
+
+class Rule(NamedTuple):
+    """The objective. `fading` is alpha="auto"; `scaled` is penalty_factor="scale"."""
+
+    loss: LossCode
+    fit_intercept: bool = True
+    l1: float = 0.0
+    l2: float = 0.0
+    fading: bool = False
+    scaled: bool = False
+    factors: Floats | None = None
+
+
+class Field(IntEnum):
+    """The last axis of `table`. `intercepts` has the first four."""
+
+    DUAL = 0
+    DUAL_LAG = 1
+    PRECISION = 2
+    PRECISION_LAG = 3
+    PRESENT = 4
+    TOTAL = 5
+    SQUARES = 6
+    CENTRE = 7
+
+
+class State:
+    def __init__(self, n_columns: int, n_outputs: int) -> None:
+        # The system hands over these zeros a page at a time, as rows first touch them.
+        size = n_columns * n_outputs * len(Field)
+        memory = np.zeros(size + len(Field))
+        start = -memory.ctypes.data % _CACHE_LINE // memory.itemsize
+        self.table = memory[start : start + size].reshape(n_columns, n_outputs, -1)
+        self.intercepts = np.zeros((n_outputs, 4))
+        self.centred = np.zeros(n_columns, np.int64)
+        self.n_centred = 0
+        self.totals = stream.empty_totals()
+
+    def snapshot(self) -> dict[str, Any]:
+        return {
+            "table": self.table,
+            "intercepts": self.intercepts,
+            "centred": self.centred[: self.n_centred],
+            "totals": self.totals,
+        }
+
+    @classmethod
+    def restore(cls, snapshot: dict[str, Any]) -> Self:
+        table = saved_array("table", snapshot["table"], (None, None, len(Field)))
+        require_finite("table", table)
+        if table[..., Field.PRESENT].min() < 0:
+            raise ValueError("table has a negative weight")
+        state = cls(*table.shape[:2])
+        state.table[:] = table
+        shape = state.intercepts.shape
+        state.intercepts[:] = saved_array("intercepts", snapshot["intercepts"], shape)
+        require_finite("intercepts", state.intercepts)
+
+        expected = np.flatnonzero(table[:, 0, Field.CENTRE])
+        centred = saved_array("centred", snapshot["centred"], expected.shape, np.int64)
+        if not np.array_equal(np.sort(centred), expected):
+            raise ValueError("centred does not list the centred columns")
+        state.n_centred = len(centred)
+        state.centred[: len(centred)] = centred
+
+        state.totals = {name: float(snapshot["totals"][name]) for name in state.totals}
+        require_indices("rows", np.array(state.totals["rows"]), 2**53)
+        for name, total in state.totals.items():
+            if name != "loss" and not math.isfinite(total):
+                raise ValueError(f"{name} is not finite")
+        return state

@@ -1,0 +1,130 @@
+"""Every class resumes exactly, from today's files and from those of version 1."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from samples import parameters
+from saved_models import FOLDER, HALF, MAKERS, X, Y, half_trained, margins
+
+import isgd
+from isgd._kernels import SUPPORTED
+from isgd.saving.models import Saveable
+
+each_class = pytest.mark.parametrize("name", MAKERS)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.npz"
+
+
+def finished(model):
+    return model.partial_fit(X[HALF:], Y[HALF:])
+
+
+def test_every_class_has_a_fixture():
+    public = {name: getattr(isgd, name) for name in isgd.__all__}
+    assert {file.stem for file in FOLDER.glob("*.npz")} == {
+        name
+        for name, kind in public.items()
+        if isinstance(kind, type) and issubclass(kind, Saveable)
+    }
+
+
+@each_class
+def test_a_loaded_model_goes_on_to_the_same_bits(name, path):
+    model = half_trained(name)
+    model.save(path)
+    loaded = isgd.load(path)
+    assert repr(loaded) == repr(model)
+    assert np.array_equal(loaded.history_, model.history_)
+    assert np.array_equal(parameters(finished(loaded)), parameters(finished(model)))
+
+
+@each_class
+def test_an_untrained_model_keeps_its_options(name, path):
+    MAKERS[name]().save(path)
+    assert repr(isgd.load(path)) == repr(MAKERS[name]())
+    assert not hasattr(isgd.load(path), "coef_")
+
+
+@each_class
+def test_column_names_are_kept(name, path):
+    frame = pd.DataFrame(X.toarray()).add_prefix("x")
+    MAKERS[name]().fit(frame, Y).save(path)
+    with pytest.raises(ValueError, match="same order"):
+        isgd.load(path).predict(frame.iloc[:, ::-1])
+
+
+@each_class
+def test_version_1_loads_and_resumes(name):
+    model = isgd.load(FOLDER / f"{name}.npz")
+    expected = json.loads((FOLDER / "margins.json").read_text())[name]
+    np.testing.assert_allclose(margins(model), expected, atol=1e-12)
+    # An estimator's fit is only as exact as its tolerance.
+    tolerance = 1e-2 if hasattr(model, "tol") else 1e-9
+    np.testing.assert_allclose(
+        margins(finished(model)), margins(finished(half_trained(name))), atol=tolerance
+    )
+
+
+@pytest.mark.parametrize("variant", SUPPORTED)
+def test_files_resume_on_any_cpu_variant(variant, tmp_path):
+    script = f"""
+import isgd
+from saved_models import FOLDER, HALF, X, Y
+for file in FOLDER.glob("*.npz"):
+    model = isgd.load(file).partial_fit(X[HALF:], Y[HALF:])
+    model.save({str(tmp_path)!r} + "/" + file.name)
+"""
+    environment = os.environ | {"ISGD_CPU": variant}
+    command = [sys.executable, "-c", script]
+    subprocess.run(command, env=environment, cwd=FOLDER.parents[1], check=True)
+    for name in MAKERS:
+        here = finished(isgd.load(FOLDER / f"{name}.npz"))
+        there = isgd.load(tmp_path / f"{name}.npz")
+        np.testing.assert_allclose(parameters(there), parameters(here), atol=1e-10)
+
+
+def stored(name):
+    with np.load(FOLDER / f"{name}.npz") as file:
+        return dict(file)
+
+
+@each_class
+def test_arrays_of_the_wrong_shape_or_type_are_refused(name, path):
+    arrays = stored(name)
+    for key in arrays.keys() - {"isgd_version", "model"}:
+        array = arrays[key]
+        for wrong in (array[None], np.zeros(array.shape, np.complex64)):
+            np.savez(path, **arrays | {key: wrong})
+            with pytest.raises(ValueError, match="damaged"):
+                isgd.load(path)
+
+
+@each_class
+def test_no_stored_number_can_crash_a_kernel(name, path):
+    arrays, n_refused = stored(name), 0
+    for key, array in arrays.items():
+        if array.dtype not in (np.float64, np.int64) or not array.ndim:
+            continue
+        wild = (-5, 3, 10**9) if array.dtype == np.int64 else (-5, 3, 1e9, np.nan)
+        for place in {*range(min(array.size, 17)), *range(0, array.size, 39)}:
+            for value in wild:
+                damaged = array.copy()
+                damaged.flat[place] = value
+                np.savez(path, **arrays | {key: damaged})
+                try:
+                    model = isgd.load(path)
+                except ValueError:
+                    n_refused += 1
+                    continue
+                with contextlib.suppress(ValueError, ArithmeticError):
+                    margins(finished(model).partial_fit(X.toarray(), Y))
+    assert n_refused > 0
