@@ -161,8 +161,8 @@ def _report_fits(
 ) -> None:
     warnings.simplefilter("ignore")
     # A small fit first, so that compiling a peer's code is not counted against it.
-    offset = None if problem.offset is None else problem.offset[:300]
-    solve(replace(problem, X=problem.X[:300], y=problem.y[:300], offset=offset), 0.1)
+    few = np.random.default_rng(0).permutation(len(problem.y))[:300]
+    solve(replace(problem, X=problem.X[few], y=problem.y[few], offset=None), 0.1)
     pipe.send("ready")
     for tol in TOLERANCES:
         seconds, fitted = timed(partial(solve, problem, tol))

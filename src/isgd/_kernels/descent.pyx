@@ -5,8 +5,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from .arrays cimport Array, describe, doubles, integers
-from .explicit cimport close_batch, explicit_step
-from .implicit cimport implicit_step
+from .fetching cimport dot_and_norm, fetch_of, fetch_rest
 from .losses cimport (
     HINGE,
     TWEEDIE,
@@ -29,18 +28,24 @@ from .rows cimport (
     offset_at,
     prefetch_columns,
     prefetch_extent,
+    prefetch_labels,
     prefetch_row,
     read_row,
     squared_norm,
     weight_at,
 )
-from .weights cimport Model, Scalars, report, settle_for
+
+include "weights.pxi"
+include "explicit.pxi"
+include "implicit.pxi"
 
 
 cdef enum:
     # Losses are tallied a block at a time, where they vectorise.
     BLOCK = 256
-    ROWS_AHEAD = 8
+    # Rows are fetched far enough ahead to hide the latency of memory.
+    BYTES_AHEAD = 12288
+    MOST_ROWS_AHEAD = 16
     AUDIT_ROWS = 64
     # A loss this many times the zero model's is worth a closer look.
     SUSPICIOUS = 100
@@ -56,12 +61,21 @@ cdef struct Job:
 
 
 cdef inline void prefetch_coming(
-    const Row* kind, const Job* job, const Model* model, Py_ssize_t step
+    const Row* kind, const Job* job, Model* model, Py_ssize_t step, Py_ssize_t ahead
 ) noexcept nogil:
     cdef Row row
-    if job.order and step + 2 * ROWS_AHEAD < job.size:
-        prefetch_extent(kind, &job.batch.X, job.order[step + 2 * ROWS_AHEAD])
-        prefetch_row(kind, &job.batch, job.order[step + ROWS_AHEAD])
+    cdef Py_ssize_t i
+    if job.order and step + 2 * ahead < job.size:
+        prefetch_extent(kind, &job.batch.X, job.order[step + 2 * ahead])
+    if Row in DenseRow:
+        fetch_rest(model.fetch)
+        if step + ahead < job.size:
+            i = row_at(job, step + ahead)
+            read_row(&row, &job.batch.X, i)
+            model.fetch = fetch_of(row.values, row.size * sizeof(row.values[0]))
+            prefetch_labels(&job.batch, i)
+    elif job.order and step + ahead < job.size:
+        prefetch_row(kind, &job.batch, job.order[step + ahead])
     if Row not in DenseRow and step + 1 < job.size:
         read_row(&row, &job.batch.X, row_at(job, step + 1))
         prefetch_columns(&row, model.weight, 1)
@@ -95,9 +109,13 @@ cdef Py_ssize_t learn(const Row* kind, const Job* shared_job) noexcept nogil:
     cdef Row row
     cdef double[BLOCK] labels, margins, row_weights
     cdef Py_ssize_t step, i, filled = 0
-    cdef double y, row_weight, offset, product, margin, xi, norm = 0
+    cdef double y, row_weight, offset, product, margin, xi, norm
+    cdef Py_ssize_t ahead = MOST_ROWS_AHEAD // 2
+    if Row in DenseRow:
+        ahead = BYTES_AHEAD // (model.n_columns * sizeof(row.values[0]))
+        ahead = min(ahead + 1, MOST_ROWS_AHEAD)
     for step in range(job.size):
-        prefetch_coming(kind, &job, &model, step)
+        prefetch_coming(kind, &job, &model, step, ahead)
         i = row_at(&job, step)
         read_row(&row, &job.batch.X, i)
         row_weight = weight_at(&job.batch, i)
@@ -109,10 +127,10 @@ cdef Py_ssize_t learn(const Row* kind, const Job* shared_job) noexcept nogil:
         # Within a batch, an eager rule has nothing new to settle.
         if not (model.now.batch_rows and model.rule.eager):
             settle_for(&row, &model)
-        product = model.now.scale * dot(&row, model.weight)
+        product, norm = dot_and_norm(&row, model.weight, &model.fetch)
+        product *= model.now.scale
         margin = product + (model.now.intercept + offset)
-        if model.rule.implicit:
-            norm = squared_norm(&row)
+        norm = norm if model.rule.implicit else 0.0
         if not isfinite(margin + norm):
             return i
         if model.rule.implicit:

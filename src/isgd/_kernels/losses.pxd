@@ -4,7 +4,7 @@
 # the hinge it is the residual over `width`, clamped to an interval; the kinked losses
 # have width 0.
 
-from libc.math cimport fabs, log, pow
+from libc.math cimport copysign, fabs, log, pow
 
 from .elementary cimport clamp, exp, log1p_unit
 
@@ -42,6 +42,10 @@ cdef struct Local:
     # For smooth losses pull = up - down, and the logs of both are nearly linear in u.
     double up
     double down
+    # pull and curvature as fractions, for a caller that divides anyway.
+    double pull_numerator
+    double curvature_numerator
+    double denominator
 
 
 cdef inline Loss loss_of(object code) except *:
@@ -63,9 +67,9 @@ cdef inline Ramp ramp_of(Loss loss, double y) noexcept nogil:
 
 
 cdef inline Local expand(Loss loss, double y, double u) noexcept nogil:
-    cdef Local at = Local(0, 0, 0, 0, 0, 0, 0, 0)
+    cdef Local at = Local(0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1)
     cdef Ramp ramp
-    cdef double free, tail, large, small, a, b
+    cdef double free, tail, large, above, for_up, for_down, a, b
     if is_ramp(loss):
         ramp = ramp_of(loss, y)
         free = (ramp.target - u) * loss.steepness
@@ -77,15 +81,21 @@ cdef inline Local expand(Loss loss, double y, double u) noexcept nogil:
         # Both probabilities come from the tail, so that neither is 1 minus the other.
         tail = exp(-fabs(u))
         large = 1 / (1 + tail)
-        small = tail * large
-        at.value = log1p_unit(tail) + u * ((1.0 if u > 0 else 0.0) - y)
-        at.up = y * (small if u > 0 else large)
-        at.down = (1 - y) * (large if u > 0 else small)
-        at.curvature = small * large
-        at.third = at.curvature * (small - large if u > 0 else large - small)
+        # 1 or 0 by arithmetic, since a branch on the sign is often mispredicted.
+        above = 0.5 + copysign(0.5, u)
+        for_up = y * (above * tail + (1 - above))
+        for_down = (1 - y) * ((1 - above) * tail + above)
+        at.value = log1p_unit(tail) + u * (above - y)
+        at.up, at.down = for_up * large, for_down * large
+        at.pull = (for_up - for_down) * large
+        at.curvature = (tail * large) * large
+        at.third = at.curvature * (copysign(1 - tail, -u) * large)
         at.fourth = at.curvature * (1 - 6 * at.curvature)
         at.fifth = at.third * (1 - 12 * at.curvature)
-    elif loss.family == POISSON:
+        at.pull_numerator = (for_up - for_down) * (1 + tail)
+        at.curvature_numerator, at.denominator = tail, (1 + tail) * (1 + tail)
+        return at
+    if loss.family == POISSON:
         at.up = y
         at.down = at.curvature = at.third = at.fourth = at.fifth = exp(u)
         at.value = at.down - y * u
@@ -104,7 +114,8 @@ cdef inline Local expand(Loss loss, double y, double u) noexcept nogil:
         at.third = b * b * at.down - a * a * at.up
         at.fourth = b * b * b * at.down - a * a * a * at.up
         at.fifth = b * b * b * b * at.down - a * a * a * a * at.up
-    at.pull = at.up - at.down
+    at.pull = at.pull_numerator = at.up - at.down
+    at.curvature_numerator = at.curvature
     return at
 
 

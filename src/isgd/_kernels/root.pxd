@@ -72,9 +72,10 @@ cdef inline Correction correct(Local at, double change, double reach) noexcept n
     The error bound holds because no derivative up to the sixth exceeds the
     curvature in size.
     """
-    cdef double damping = 1 / (1 + reach * at.curvature), gain = reach * damping
-    cdef double d = (reach * at.pull - change) * damping, d2 = d * d
-    cdef double c2 = gain * (0.5 * at.third)
+    cdef double damping = 1 / (at.denominator + reach * at.curvature_numerator)
+    cdef double gain = (reach * at.denominator) * damping
+    cdef double d = (reach * at.pull_numerator - change * at.denominator) * damping
+    cdef double d2 = d * d, c2 = gain * (0.5 * at.third)
     cdef double c3 = gain * (at.fourth * (1 / 6.0))
     cdef double c4 = gain * (at.fifth * (1 / 24.0))
     cdef double bend = gain * at.curvature

@@ -214,6 +214,14 @@ cdef inline void prefetch_extent(
         prefetch(<const char*>X.starts + i * sizeof(kind.columns[0]))
 
 
+cdef inline void prefetch_labels(const Batch* batch, Py_ssize_t i) noexcept nogil:
+    prefetch(batch.y + i)
+    if batch.weight:
+        prefetch(batch.weight + i)
+    if batch.offset:
+        prefetch(batch.offset + i)
+
+
 cdef inline void prefetch_row(
     const Row* kind, const Batch* batch, Py_ssize_t i
 ) noexcept nogil:
@@ -222,11 +230,7 @@ cdef inline void prefetch_row(
     prefetch_bytes(row.values, row.size * sizeof(row.values[0]))
     if Row not in DenseRow:
         prefetch_bytes(row.columns, row.size * sizeof(row.columns[0]))
-    prefetch(batch.y + i)
-    if batch.weight:
-        prefetch(batch.weight + i)
-    if batch.offset:
-        prefetch(batch.offset + i)
+    prefetch_labels(batch, i)
 
 
 cdef inline void prefetch_columns(

@@ -9,7 +9,7 @@ from isgd.truncation import SimpleTruncation, TruncatedGradient
 
 
 class Rule(NamedTuple):
-    """See `Rule` in weights.pxd."""
+    """See `Rule` in weights.pxi."""
 
     implicit: bool
     root_tolerance: float

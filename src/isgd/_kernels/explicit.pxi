@@ -4,15 +4,8 @@
 #     w <- w - v,   or with Nesterov   w <- w - (momentum * v + rate * g)
 
 from .elementary cimport sign
-from .rows cimport Dense64, DenseRow, LongCsr64, Row, axpy, column
-from .weights cimport (
-    Model,
-    finish_update,
-    move,
-    penalize,
-    settle_for,
-    start_update,
-)
+from .fetching cimport axpy_twice
+from .rows cimport Dense64, DenseRow, LongCsr64, Row, column
 
 
 cdef inline void explicit_step(
@@ -29,7 +22,7 @@ cdef inline void explicit_step(
             model.now.intercept += rate * pull
         finish_update(model)
         return
-    axpy(row, -pull, model.gradient)
+    axpy_twice(row, -pull, model.gradient, 0, NULL, &model.fetch)
     if model.rule.fit_intercept:
         model.now.intercept_gradient -= pull
     n_touched = <Py_ssize_t>model.now.n_touched
@@ -44,7 +37,7 @@ cdef inline void explicit_step(
         close_batch(model)
 
 
-cdef inline void close_batch(Model* model) noexcept nogil:
+cdef void close_batch(Model* model) noexcept nogil:
     cdef Dense64 everything = Dense64(NULL, model.n_columns)
     cdef LongCsr64 touched = LongCsr64(
         NULL, model.touched, <Py_ssize_t>model.now.n_touched

@@ -13,8 +13,9 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from .elementary cimport clamp, sign
+from .fetching cimport Fetch, axpy_twice, fetch_lines
 from .losses cimport Loss
-from .rows cimport Dense64, DenseRow, Row, axpy, column
+from .rows cimport Dense64, DenseRow, Row, column
 
 
 cdef enum:
@@ -78,6 +79,7 @@ cdef struct Model:
     Py_ssize_t max_eras
     int64_t* touched  # the columns of the open batch; all of them if it overflows
     Py_ssize_t max_touched
+    Fetch fetch
 
 
 cdef inline double start_update(Model* model) noexcept nogil:
@@ -131,27 +133,42 @@ cdef inline bint is_blank(const Model* model, Py_ssize_t j) noexcept nogil:
     )
 
 
-cdef inline void settle(const Row* row, Model* model) noexcept nogil:
+cdef void catch_up(Model* model, Py_ssize_t j) noexcept nogil:
+    cdef Py_ssize_t era
+    for era in range(<Py_ssize_t>model.era[j], <Py_ssize_t>model.now.era):
+        if is_blank(model, j):
+            break
+        rebase(model, j, model.ledger[2 * era], model.ledger[2 * era + 1])
+    model.era[j] = model.now.era
+
+
+cdef inline void pay_l1(double* weight, double* paid, double owed) noexcept nogil:
+    cdef double value = weight[0], so_far = paid[0]
+    cdef double cut = clamp(value, min(so_far - owed, 0.0), max(so_far + owed, 0.0))
+    weight[0], paid[0] = value - cut, so_far - cut
+
+
+cdef void settle(const Row* row, Model* model) noexcept nogil:
     """Bring the row's columns up to date."""
-    cdef Py_ssize_t k, j, era, size = row.size
+    cdef Py_ssize_t k, j, size = row.size
     cdef double* weight = model.weight
     cdef double* paid
     cdef double owed, cut, threshold
     if model.now.era:
         for k in range(size):
-            j = column(row, k)
-            for era in range(<Py_ssize_t>model.era[j], <Py_ssize_t>model.now.era):
-                if is_blank(model, j):
-                    break
-                rebase(model, j, model.ledger[2 * era], model.ledger[2 * era + 1])
-            model.era[j] = model.now.era
+            if model.era[column(row, k)] != model.now.era:
+                catch_up(model, column(row, k))
     if model.l1_paid:
         paid, owed = model.l1_paid, model.now.l1_total
-        for k in range(size):
-            j = column(row, k)
-            cut = clamp(weight[j], min(paid[j] - owed, 0.0), max(paid[j] + owed, 0.0))
-            weight[j] -= cut
-            paid[j] -= cut
+        k = 0
+        if Row in DenseRow:
+            while k + 32 <= size:
+                fetch_lines(&model.fetch, 2)
+                for j in range(32):
+                    pay_l1(weight + k + j, paid + k + j, owed)
+                k += 32
+        for k in range(k, size):
+            pay_l1(weight + column(row, k), paid + column(row, k), owed)
     if model.truncation_paid:
         paid, owed = model.truncation_paid, model.now.truncation_total
         threshold = model.rule.threshold / model.now.scale
@@ -162,7 +179,7 @@ cdef inline void settle(const Row* row, Model* model) noexcept nogil:
             paid[j] = owed
 
 
-cdef inline void settle_all(Model* model) noexcept nogil:
+cdef void settle_all(Model* model) noexcept nogil:
     cdef Dense64 everything = Dense64(NULL, model.n_columns)
     cdef Py_ssize_t j
     settle(&everything, model)
@@ -174,6 +191,8 @@ cdef inline void settle_all(Model* model) noexcept nogil:
 
 cdef inline void settle_for(const Row* row, Model* model) noexcept nogil:
     """What a row needs before its margin is taken."""
+    if not (model.now.era or model.l1_paid or model.truncation_paid):
+        return
     if Row in DenseRow or model.rule.eager:
         settle_all(model)
     else:
@@ -185,13 +204,17 @@ cdef inline bint shrink(Model* model, double factor, bint sweeping) noexcept nog
 
     With `sweeping`, the step visits every column anyway, and all are settled.
     """
-    cdef Scalars* now = &model.now
-    cdef Py_ssize_t j, era = <Py_ssize_t>now.era
-    cdef double scale = now.scale * factor
+    cdef double scale = model.now.scale * factor
     # The average is a difference of terms 1 / scale times its size.
     if scale > (1e-4 if model.rule.average else 1e-100):
-        now.scale = scale
+        model.now.scale = scale
         return False
+    return end_era(model, scale, sweeping)
+
+
+cdef bint end_era(Model* model, double scale, bint sweeping) noexcept nogil:
+    cdef Scalars* now = &model.now
+    cdef Py_ssize_t j, era = <Py_ssize_t>now.era
     if sweeping or scale <= 0 or era == model.max_eras:
         if not sweeping:
             settle_all(model)
@@ -222,9 +245,8 @@ cdef inline void penalize(const Row* row, Model* model, double factor) noexcept 
 
 cdef inline void move(const Row* row, Model* model, double step) noexcept nogil:
     """weight += step * x, in the units of `weight`."""
-    axpy(row, step, model.weight)
-    if model.sum:
-        axpy(row, -step * model.now.scale_sum, model.sum)
+    cdef double into_sum = -step * model.now.scale_sum
+    axpy_twice(row, step, model.weight, into_sum, model.sum, &model.fetch)
 
 
 cdef inline double* copy_of(
@@ -235,7 +257,7 @@ cdef inline double* copy_of(
     return <double*>memcpy(room, plane + start, size * sizeof(double))
 
 
-cdef inline void report(
+cdef void report(
     const Model* model, Py_ssize_t start, Py_ssize_t size, double* coef
 ) noexcept nogil:
     """Write out a range of coefficients. It settles copies: reading changes nothing."""

@@ -5,7 +5,6 @@
 
 from .root cimport implicit_move
 from .rows cimport Row
-from .weights cimport Model, finish_update, move, penalize, start_update
 
 
 cdef inline double implicit_step(
