@@ -8,11 +8,11 @@ from libc.string cimport memset
 import numpy as np
 
 from .arrays cimport doubles, integers
-from .elementary cimport sign
+from .elementary cimport clamp, exp, sign
 from .losses cimport RESIDUAL, Loss, loss_of
 from .rows cimport Batch, DenseRow, Row, batch_of, prefetch_row, read_row, weight_at
 from .stream_loss cimport BLOCK, block_losses
-from .stream_moves cimport residual_rate, solve
+from .stream_moves cimport felt_share, residual_rate, solve
 from .stream_panel cimport (
     LANES,
     Panel,
@@ -74,14 +74,25 @@ cdef inline double relative_weight(const Job* job, Py_ssize_t i) noexcept nogil:
     return max(weight_at(&job.batch, i) / job.totals.weight_unit, 1e-100)
 
 
-cdef inline void count_row(Job* job, double y, double weight) noexcept nogil:
+cdef inline double tamed(double offset) noexcept nogil:
+    return clamp(offset, -50, 50)
+
+
+cdef inline void count_row(
+    Job* job, double y, double weight, double offset
+) noexcept nogil:
     cdef Totals* totals = &job.totals
-    cdef double deviation = y - totals.label_mean
+    cdef double deviation
     totals.rows += 1
     totals.weight += weight
     totals.squared_weight += weight * weight
     if has_log_link(job.loss):
-        totals.label_mean += deviation * (weight / totals.weight)
+        if offset != 0:
+            y *= exp(-tamed(offset))
+            weight *= exp((2 - job.loss.power) * tamed(offset))
+        deviation = y - totals.label_mean
+        totals.label_weight += weight
+        totals.label_mean += deviation * (weight / totals.label_weight)
         totals.label_squares += weight * deviation * (y - totals.label_mean)
 
 
@@ -91,8 +102,8 @@ cdef void begin(Job* job, double y, double weight, double offset) noexcept nogil
     cdef double precision = 0.1 * weight, origin = 0
     if job.loss.family == RESIDUAL:
         origin = y - offset
-    elif has_log_link(job.loss) and y > 0:
-        origin = log(job.totals.label_mean) - offset
+    elif job.totals.label_mean > 0:
+        origin = log(job.totals.label_mean) + (tamed(offset) - offset)
         precision = max(precision * pow(y, 2 - job.loss.power), 1e-280)
     elif has_log_link(job.loss) and job.has_intercept:
         # Zeros alone say nothing of the units of y, only that it is rare.
@@ -135,7 +146,7 @@ cdef inline bint learn_row(
             centre_on_row(&job.panel)
     cdef double weight = relative_weight(job, i)
     cdef Moment before = moment(job, True)
-    count_row(job, y, weight)
+    count_row(job, y, weight, offsets[0] if offsets else 0.0)
     if job.intercepts.precision == 0:
         begin(job, y, weight, offsets[0] if offsets else 0.0)
     cdef bint reviewing = totals.rows >= totals.next_review
@@ -155,6 +166,7 @@ cdef inline bint learn_row(
         step = 1 / intercept.precision if job.has_intercept else 0.0
         reading.margin += intercept.dual * step + (totals.origin + share)
         reading.kappa += step
+        reading.haste += step * max(1 - totals.memory * step, 0.0)
     totals.entries += job.readings.entries
     totals.columns_seen += job.readings.new_columns
 
@@ -182,8 +194,11 @@ cdef inline bint learn_row(
             )
             advance_intercept(job.intercepts + k, reading, job)
 
-    totals.exposure += weight * rate
-    totals.exposure_lag += weight * rate * totals.averaged
+    share = weight * rate
+    if lasso != NO_LASSO and job.intercepts.precision > 0:
+        share *= felt_share(job.loss, job.readings, n_outputs)
+    totals.exposure += share
+    totals.exposure_lag += share * totals.averaged
     share = totals.averaged * ((1 + totals.lateness) / totals.rows)
     share = share if totals.rows > 1 else 1.0
     totals.averaged += share

@@ -75,6 +75,20 @@ cdef inline void solve_softmax(
         readings[k].curvature = weight * mean * (1 - mean)
 
 
+cdef inline double felt_share(
+    Loss loss, const Reading* readings, Py_ssize_t n_outputs
+) noexcept nogil:
+    """The share of a row's pull that is left when a long step has absorbed the rest.
+
+    The lasso must shrink by the same share, or it would act as a stronger one.
+    """
+    cdef Py_ssize_t k
+    cdef double absorbed = 0
+    for k in range(n_outputs):
+        absorbed += readings[k].curvature * readings[k].haste
+    return 1 / (1 + (absorbed / n_outputs if loss.family == HINGE else absorbed))
+
+
 cdef inline void solve(
     Loss loss, double y, double weight, double rate, Reading* readings,
     Py_ssize_t n_outputs,

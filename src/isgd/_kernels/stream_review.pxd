@@ -36,14 +36,14 @@ cdef inline void retune(Totals* totals, Loss loss, Penalty penalty) noexcept nog
     if has_log_link(loss) and mean > 0:
         # The dispersion, which carries the units of y. Skewed noise wants less haste.
         unit *= pow(mean, 2 - loss.power) * (
-            totals.label_squares / mean / mean / totals.weight + 1 / totals.rows
-        )
-        patience = 0.7
+            totals.label_squares / mean / mean + totals.label_weight / totals.rows
+        ) / totals.weight
+        patience = 0.5
     totals.damping = 0.15 * sqrt(width) * unit
     totals.memory = patience * width * unit
     # Row t is averaged with weight t^lateness. While new columns keep coming, old
     # iterates know too little to be worth much.
-    totals.lateness = min(16.0, 0.5 + 20 * totals.columns_seen / totals.rows)
+    totals.lateness = min(16.0, 0.7 + 20 * totals.columns_seen / totals.rows)
     totals.next_review = totals.rows + 1 + min(totals.rows / 8, 255.0)
 
 

@@ -41,6 +41,8 @@ cdef struct Totals:
     double scored  # the weight behind `loss`
     double entries  # non-zeros seen, but for those that the lasso held at 0
     double columns_seen
+    # For log links: moments of y / exp(offset), weighted by its information.
+    double label_weight
     double label_mean
     double label_squares
     double origin  # where the intercept started

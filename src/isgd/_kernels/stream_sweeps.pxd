@@ -20,6 +20,7 @@ cdef struct Reading:
     double reported  # the margin of the averaged model
     double margin  # of the iterate
     double kappa
+    double haste  # with a lasso: the part of kappa beyond a Newton step's
     double entries
     double new_columns
     double move  # the implicit step's xi
@@ -39,14 +40,14 @@ cdef inline Reading observe(
     The iterate already sees the new scales, so a value far larger than any before it
     shrinks its coefficient instead of blowing up the margin.
     """
-    cdef double[LANES] reported, margin, kappa, entries, new_columns
+    cdef double[LANES] reported, margin, kappa, haste, entries, new_columns
     cdef Py_ssize_t q, lane
     cdef Quad* quad
     cdef Column column
     cdef Coordinate at
     cdef double x, nonzero, gain, free
     for lane in range(LANES):
-        reported[lane] = margin[lane] = kappa[lane] = 0
+        reported[lane] = margin[lane] = kappa[lane] = haste[lane] = 0
         entries[lane] = new_columns[lane] = 0
     for q in range(n_quads):
         quad = quads + q
@@ -72,9 +73,11 @@ cdef inline Reading observe(
             kappa[lane] += free * x * x * at.step
             gain = memory * at.scaled_step
             quad.step[lane] = at.step
-            quad.gain[lane] = gain if gain < 1 else 1.0
+            quad.gain[lane] = gain = gain if gain < 1 else 1.0
+            if lasso != NO_LASSO:
+                haste[lane] += free * x * x * at.step * (1 - gain)
     return Reading(
-        lane_sum(reported), lane_sum(margin), lane_sum(kappa),
+        lane_sum(reported), lane_sum(margin), lane_sum(kappa), lane_sum(haste),
         lane_sum(entries), lane_sum(new_columns), 0, 0,
     )
 
