@@ -22,8 +22,10 @@ def sample(loss="squared_error", rows=40, columns=6, seed=0, density=0.5):
     """Rows of about unit norm whose values float32 holds exactly."""
     rng = np.random.default_rng(seed)
     X = rng.standard_normal((rows, columns)) / np.sqrt(1 + density * columns)
-    X = (X * (rng.random(X.shape) < density)).astype(np.float32).astype(float)
-    return X, targets(loss, X @ rng.uniform(-1, 1, columns) + 0.3, rng)
+    # Bounded values and margins keep explicit steps stable for the log links.
+    X = np.clip(X, -1, 1) * (rng.random(X.shape) < density)
+    X = X.astype(np.float32).astype(float)
+    return X, targets(loss, np.tanh(X @ rng.uniform(-1, 1, columns)) + 0.2, rng)
 
 
 def weights_and_offsets(rows, seed=0):

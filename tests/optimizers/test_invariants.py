@@ -88,6 +88,15 @@ def test_chunking_and_pickling_do_not_matter(problem, cuts, seed):
     assert_same_model(model, make().partial_fit(X, y, **rows))
 
 
+@given(streams, storages, st.integers(1, ROWS))
+def test_chunks_of_one_storage_change_no_bit(problem, store, chunks):
+    make, X, y = problem
+    model = make()
+    for rows in np.array_split(np.arange(ROWS), chunks):
+        model.partial_fit(store(X[rows]), y[rows])
+    assert_same_model(model, make().partial_fit(store(X), y), tolerance=0)
+
+
 @given(streams)
 def test_learn_one_is_partial_fit(problem):
     make, X, y = problem

@@ -76,6 +76,25 @@ def test_learn_one_that_blows_up_says_so():
             model.learn_one(X[row], y[row])
 
 
+@pytest.mark.parametrize("kind", [isgd.SGD, isgd.GradientDescent])
+@pytest.mark.parametrize("store", [np.array, sparse.csr_array])
+def test_a_last_step_that_overflows_is_not_kept(kind, store):
+    X = store(np.eye(1, 100))
+    model = kind("poisson", 0.1).fit(X, [2.0])
+    with pytest.raises(isgd.DivergenceError):
+        model.partial_fit(X, [2.0], offset=[1000.0])
+    assert_same_model(model, kind("poisson", 0.1).fit(X, [2.0]), 0)
+
+
+def test_an_implicit_penalty_that_overflows_is_refused():
+    options = {"alpha": 1e300, "l1_ratio": 1, "l1_method": "subgradient"}
+    model = isgd.ImplicitSGD("squared_error", 1e300, **options)
+    model.partial_fit([[1.0]], [1.0], sample_weight=[0])
+    with pytest.raises(ValueError, match="overflow"):
+        model.learn_one(np.ones(1), 1.0)
+    assert model.coef_.tolist() == [0]
+
+
 @pytest.mark.parametrize("loss", ["squared_error", "log_loss", "poisson", "hinge"])
 @pytest.mark.parametrize("chunk", [1, 7])
 def test_healthy_streams_are_not_called_divergent(loss, chunk):

@@ -124,8 +124,7 @@ cdef Py_ssize_t learn(const Row* kind, const Job* shared_job) noexcept nogil:
                 return i
             continue
         y, offset = job.batch.y[i], offset_at(&job.batch, i)
-        # Within a batch, an eager rule has nothing new to settle.
-        if not (model.now.batch_rows and model.rule.eager):
+        if not batch_is_settled(&model):
             settle_for(&row, &model)
         product, norm = dot_and_norm(&row, model.weight, &model.fetch)
         product *= model.now.scale
@@ -188,7 +187,7 @@ cdef bint looks_blown_up(const Row* kind, const Job* job) noexcept nogil:
     cdef double limit = least / n_rows + SUSPICIOUS * max(
         (null_loss - least) / n_rows, model.now.null_loss_sum / model.now.null_loss_rows
     )
-    return not (loss / n_rows <= limit and job.mean_loss <= limit)
+    return not (loss / n_rows <= limit < INFINITY and job.mean_loss <= limit)
 
 
 cdef Py_ssize_t run(const Row* kind, Job* job) noexcept nogil:
@@ -290,6 +289,10 @@ cdef class Stepper:
             if model.rule.batch_size == INFINITY:
                 close_batch(&model)
             learned = not looks_blown_up(<Dense64*>NULL, &job)
+        cdef Dense64 row = Dense64(<const double*>vector.data, vector.size)
+        cdef double totals = model.now.l1_total + model.now.truncation_total
+        if not isfinite(dot(&row, model.weight) + model.now.intercept + totals):
+            learned = False
         if learned:
             self.scalars[0] = model.now
         else:

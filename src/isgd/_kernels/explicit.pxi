@@ -8,6 +8,19 @@ from .fetching cimport axpy_twice
 from .rows cimport Dense64, DenseRow, LongCsr64, Row, column
 
 
+# How far `n_touched` lies past the end of the list, once a batch has left it behind.
+cdef enum:
+    OVERFLOWED = 1
+    ALL_SETTLED = 2
+
+
+cdef inline bint batch_is_settled(const Model* model) noexcept nogil:
+    """Whether a row of the open batch has already brought every column up to date."""
+    return model.now.batch_rows > 0 and (
+        model.rule.eager or model.now.n_touched == model.max_touched + ALL_SETTLED
+    )
+
+
 cdef inline void explicit_step(
     const Row* row, Model* model, double pull
 ) noexcept nogil:
@@ -26,8 +39,10 @@ cdef inline void explicit_step(
     if model.rule.fit_intercept:
         model.now.intercept_gradient -= pull
     n_touched = <Py_ssize_t>model.now.n_touched
-    if Row in DenseRow or n_touched + row.size > model.max_touched:
-        model.now.n_touched = model.max_touched + 1
+    if Row in DenseRow:
+        model.now.n_touched = model.max_touched + ALL_SETTLED
+    elif n_touched + row.size > model.max_touched:
+        model.now.n_touched = max(n_touched, model.max_touched + OVERFLOWED)
     else:
         for k in range(row.size):
             model.touched[n_touched + k] = column(row, k)

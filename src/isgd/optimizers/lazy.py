@@ -1,12 +1,13 @@
 """The state of the implicit and explicit rules; weights.pxi explains it."""
 
 import math
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from isgd._kernels import descent
+from isgd._kernels import descent, scan
 from isgd._types import Array, Batch, Floats, Integers, Rows
 from isgd.exceptions import DivergenceError
 from isgd.losses import Loss
@@ -126,14 +127,29 @@ class LazyLearner(Learner):
         return self._stepper.learn_one(x, y)
 
     def finish_pass(self, batch: Batch, *, ends_epoch: bool) -> None:
-        if self.rule.implicit:
-            return
         if ends_epoch or math.isinf(self.rule.batch_size):
             self._stepper.close_batch()
+        self._refuse_overflow(batch.rows)
+        if self.rule.implicit:
+            return
         n_rows = max(self._get("loss_rows") - self._tallied[1], 1)
         mean_loss = (self._get("loss_sum") - self._tallied[0]) / n_rows
         if self._stepper.looks_blown_up(batch, mean_loss):
             self._refuse_blow_up(batch)
+
+    def _refuse_overflow(self, rows: Rows) -> None:
+        """A column's last step of a pass shows in no later margin."""
+        changed = self.columns
+        if rows.columns is not None and self._stays_lazy(rows):
+            changed = changed.take(rows.columns, axis=1)
+        for values in (changed, self.scalars[: _AT["loss_sum"]]):
+            if scan.first_outside(values, -sys.float_info.max, sys.float_info.max) < 0:
+                continue
+            if self.rule.implicit:
+                raise ValueError(
+                    "The weights overflowed. Scale X and y, or lower learning_rate."
+                )
+            raise self._divergence("the weights overflowed")
 
     def _refuse_blow_up(self, batch: Batch) -> None:
         loss = mean_deviance(self.loss, batch, *self.read())
