@@ -126,7 +126,9 @@ def test_a_float32_value_whose_square_overflows_does_not_stop_learning():
     X[3, 0] = np.float32(2e19)
     single = isgd.ImplicitSGD("squared_error", 0.1).partial_fit(X.astype(np.float32), y)
     assert_same_model(single, isgd.ImplicitSGD("squared_error", 0.1).partial_fit(X, y))
-    assert single.objective(X[4:], y[4:]) < 0.8 * np.var(y) / 2
+    X, y = np.delete(X, 3, axis=0), np.delete(y, 3)
+    without = isgd.ImplicitSGD("squared_error", 0.1).partial_fit(X, y)
+    np.testing.assert_allclose(parameters(single), parameters(without), atol=0.02)
 
 
 def test_poisson_with_large_counts():
