@@ -12,7 +12,7 @@ from .elementary cimport clamp, exp, sign
 from .losses cimport RESIDUAL, Loss, loss_of
 from .rows cimport Batch, DenseRow, Row, batch_of, prefetch_row, read_row, weight_at
 from .stream_loss cimport BLOCK, block_losses
-from .stream_moves cimport felt_share, residual_rate, solve
+from .stream_moves cimport damping_slope, felt_share, residual_rate, solve
 from .stream_panel cimport (
     LANES,
     Panel,
@@ -25,7 +25,14 @@ from .stream_panel cimport (
     open_panel,
     quads_of,
 )
-from .stream_review cimport centre_on_row, has_log_link, recentre, retune
+from .stream_review cimport (
+    add_slope,
+    centre_on_row,
+    has_log_link,
+    is_young,
+    recentre,
+    retune,
+)
 from .stream_state cimport (
     NO_LASSO,
     PLAIN_LASSO,
@@ -169,6 +176,13 @@ cdef inline bint learn_row(
         reading.haste += step * max(1 - totals.memory * step, 0.0)
     totals.entries += job.readings.entries
     totals.columns_seen += job.readings.new_columns
+    if is_young(totals):
+        add_slope(
+            totals,
+            weight * before.damping * damping_slope(
+                job.loss, y, job.margins + i * n_outputs, job.readings, n_outputs
+            ),
+        )
 
     if job.intercepts.precision > 0:
         if job.loss.family == RESIDUAL and isfinite(job.loss.upper):

@@ -3,7 +3,7 @@
 from libc.math cimport fabs, log
 
 from .elementary cimport clamp, exp
-from .losses cimport GAMMA, HINGE, LOGISTIC, POISSON, RESIDUAL, Loss
+from .losses cimport GAMMA, HINGE, LOGISTIC, POISSON, RESIDUAL, Loss, expand
 from .root cimport implicit_move
 from .stream_sweeps cimport Reading
 
@@ -87,6 +87,28 @@ cdef inline double felt_share(
     for k in range(n_outputs):
         absorbed += readings[k].curvature * readings[k].haste
     return 1 / (1 + (absorbed / n_outputs if loss.family == HINGE else absorbed))
+
+
+cdef inline double damping_slope(
+    Loss loss, double y, const double* margins, const Reading* readings,
+    Py_ssize_t n_outputs,
+) noexcept nogil:
+    """The derivative in the damping of the reported model's loss on this row."""
+    cdef Py_ssize_t k
+    cdef double top = margins[0], slope = 0, odds, all_odds = 0
+    if n_outputs == 1:
+        return expand(loss, y, margins[0]).pull * readings.give
+    if loss.family == HINGE:
+        for k in range(n_outputs):
+            slope += expand(loss, k == y, margins[k]).pull * readings[k].give
+        return slope
+    for k in range(n_outputs):
+        top = max(top, margins[k])
+    for k in range(n_outputs):
+        odds = exp(margins[k] - top)
+        all_odds += odds
+        slope += odds * readings[k].give
+    return readings[<Py_ssize_t>y].give - slope / all_odds
 
 
 cdef inline void solve(

@@ -1,7 +1,8 @@
 # What a stream revises only now and then: its step sizes and its centres.
 
-from libc.math cimport pow, sqrt
+from libc.math cimport fabs, pow, sqrt
 
+from .elementary cimport clamp, exp
 from .losses cimport POISSON, Loss
 from .stream_panel cimport LANES, Panel, Quad, column_in, quads_of
 from .stream_state cimport (
@@ -19,6 +20,28 @@ from .stream_state cimport (
 
 cdef inline bint has_log_link(Loss loss) noexcept nogil:
     return loss.family >= POISSON
+
+
+cdef inline bint is_young(const Totals* totals) noexcept nogil:
+    """Whether there are so few rows a column that the damping still matters."""
+    return totals.rows < 500 * totals.columns_seen
+
+
+cdef inline void add_slope(Totals* totals, double slope) noexcept nogil:
+    # A row whose margin was wild would drown all the others.
+    cdef double limit = 10 * sqrt(totals.squared_slope / totals.rows)
+    if fabs(slope) < 1e140:
+        slope = clamp(slope, -limit, limit) if limit > 0 else slope
+        totals.slope += slope
+        totals.squared_slope += slope * slope
+
+
+cdef inline void adapt_caution(Totals* totals) noexcept nogil:
+    """An AdaGrad step. Many weak columns want far more damping than a few strong."""
+    cdef double noise = sqrt(totals.squared_slope * (1 + 100 / totals.rows))
+    if noise > 0:
+        totals.caution = clamp(totals.caution - 0.3 * totals.slope / noise, 0, 4)
+    totals.slope = 0
 
 
 cdef inline void retune(Totals* totals, Loss loss, Penalty penalty) noexcept nogil:
@@ -39,8 +62,10 @@ cdef inline void retune(Totals* totals, Loss loss, Penalty penalty) noexcept nog
             totals.label_squares / mean / mean + totals.label_weight / totals.rows
         ) / totals.weight
         patience = 0.5
-    totals.damping = 0.15 * sqrt(width) * unit
-    totals.memory = patience * width * unit
+    adapt_caution(totals)
+    cdef double boost = exp(totals.caution / 2)
+    totals.damping = 0.15 * sqrt(width) * unit * boost * boost
+    totals.memory = patience * width * unit * boost
     # Row t is averaged with weight t^lateness. While new columns keep coming, old
     # iterates know too little to be worth much.
     totals.lateness = min(16.0, 0.7 + 20 * totals.columns_seen / totals.rows)

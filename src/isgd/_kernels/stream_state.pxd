@@ -51,7 +51,12 @@ cdef struct Totals:
     double exposure_lag
     double averaged  # the sum of the averaging weights
     double next_review
+    # Slopes of the progressive loss in log(caution): their sum since the last review,
+    # and the sum of all their squares.
+    double slope
+    double squared_slope
     # Set at each review:
+    double caution  # its log
     double damping
     double memory
     double lateness
@@ -140,12 +145,18 @@ cdef inline Coordinate coordinate(
     return found
 
 
-cdef inline double averaged_coef(
+cdef inline Coordinate averaged_coordinate(
     Column column, double factor, const Moment* at, Lasso lasso
 ) noexcept nogil:
     column.dual -= column.dual_lag * at.per_averaged
     column.precision -= column.precision_lag * at.per_averaged
-    return coordinate(column, factor, at, lasso).coef
+    return coordinate(column, factor, at, lasso)
+
+
+cdef inline double averaged_coef(
+    Column column, double factor, const Moment* at, Lasso lasso
+) noexcept nogil:
+    return averaged_coordinate(column, factor, at, lasso).coef
 
 
 cdef inline double averaged_precision(

@@ -10,7 +10,7 @@ from .stream_state cimport (
     Coordinate,
     Lasso,
     Moment,
-    averaged_coef,
+    averaged_coordinate,
     coordinate,
 )
 
@@ -18,6 +18,7 @@ from .stream_state cimport (
 # One output's view of the current row.
 cdef struct Reading:
     double reported  # the margin of the averaged model
+    double give  # how far `reported` falls with each unit of damping
     double margin  # of the iterate
     double kappa
     double haste  # with a lasso: the part of kappa beyond a Newton step's
@@ -40,7 +41,7 @@ cdef inline Reading observe(
     The iterate already sees the new scales, so a value far larger than any before it
     shrinks its coefficient instead of blowing up the margin.
     """
-    cdef double[LANES] reported, margin, kappa, haste, entries, new_columns
+    cdef double[LANES] reported, give, margin, kappa, haste, entries, new_columns
     cdef Py_ssize_t q, lane
     cdef Quad* quad
     cdef Column column
@@ -48,15 +49,15 @@ cdef inline Reading observe(
     cdef double x, nonzero, gain, free
     for lane in range(LANES):
         reported[lane] = margin[lane] = kappa[lane] = haste[lane] = 0
-        entries[lane] = new_columns[lane] = 0
+        give[lane] = entries[lane] = new_columns[lane] = 0
     for q in range(n_quads):
         quad = quads + q
         for lane in range(LANES):
             column = column_in(quad, lane)
             x = quad.x[lane] - column.centre
-            reported[lane] += x * averaged_coef(
-                column, quad.factor[lane], &before, lasso
-            )
+            at = averaged_coordinate(column, quad.factor[lane], &before, lasso)
+            reported[lane] += x * at.coef
+            give[lane] += x * at.coef * at.scaled_step
             nonzero = 1.0 if quad.x[lane] != 0 else 0.0
             new_columns[lane] += nonzero if column.present == 0 else 0.0
             quad.present[lane] = column.present = column.present + weight * nonzero
@@ -77,8 +78,8 @@ cdef inline Reading observe(
             if lasso != NO_LASSO:
                 haste[lane] += free * x * x * at.step * (1 - gain)
     return Reading(
-        lane_sum(reported), lane_sum(margin), lane_sum(kappa), lane_sum(haste),
-        lane_sum(entries), lane_sum(new_columns), 0, 0,
+        lane_sum(reported), lane_sum(give), lane_sum(margin), lane_sum(kappa),
+        lane_sum(haste), lane_sum(entries), lane_sum(new_columns), 0, 0,
     )
 
 
