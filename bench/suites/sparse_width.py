@@ -33,7 +33,7 @@ OPTIMIZERS: dict[str, Any] = {
 
 def run(options: Options) -> Iterator[Row]:
     """Yield a row for each optimizer and lazy rule, with a column for each width."""
-    rows = 5000 if options.quick else 100_000
+    rows, seconds = (5000, 0) if options.quick else (100_000, 0.3)
     base = sparse_rows(rows, IN_USE, per_row=20)
     y = draw_targets(base, "log_loss")
     # Odd strides, because a power of two would map every column to the same cache set.
@@ -52,7 +52,7 @@ def run(options: Options) -> Iterator[Row]:
             fit = kind("log_loss", 0.05, **settings).fit
             for width, X in widths.items():
                 one, three = race(
-                    partial(fit, X, y), partial(fit, X, y, epochs=3), seconds=0
+                    partial(fit, X, y), partial(fit, X, y, epochs=3), seconds=seconds
                 )
                 row[width] = 1e9 * (three.seconds - one.seconds) / (2 * rows)
             yield row

@@ -46,6 +46,8 @@ cdef enum:
     # Rows are fetched far enough ahead to hide the latency of memory.
     BYTES_AHEAD = 12288
     MOST_ROWS_AHEAD = 16
+    # The weights of this many columns stay in cache without being fetched.
+    CACHED_COLUMNS = 32768
     AUDIT_ROWS = 64
     # A loss this many times the zero model's is worth a closer look.
     SUSPICIOUS = 100
@@ -76,8 +78,8 @@ cdef inline void prefetch_coming(
             prefetch_labels(&job.batch, i)
     elif job.order and step + ahead < job.size:
         prefetch_row(kind, &job.batch, job.order[step + ahead])
-    if Row not in DenseRow and step + 1 < job.size:
-        read_row(&row, &job.batch.X, row_at(job, step + 1))
+    if Row not in DenseRow and step + 2 < job.size and model.n_columns > CACHED_COLUMNS:
+        read_row(&row, &job.batch.X, row_at(job, step + 2))
         prefetch_columns(&row, model.weight, 1)
         if model.sum:
             prefetch_columns(&row, model.sum, 1)
@@ -109,19 +111,19 @@ cdef Py_ssize_t learn(const Row* kind, const Job* shared_job) noexcept nogil:
     cdef Row row
     cdef double[BLOCK] labels, margins, row_weights
     cdef Py_ssize_t step, i, filled = 0
-    cdef double y, row_weight, offset, product, margin, xi, norm
+    cdef double y, row_weight, offset, product, margin, norm, xi, c = 1
     cdef Py_ssize_t ahead = MOST_ROWS_AHEAD // 2
     if Row in DenseRow:
         ahead = BYTES_AHEAD // (model.n_columns * sizeof(row.values[0]))
         ahead = min(ahead + 1, MOST_ROWS_AHEAD)
     for step in range(job.size):
-        prefetch_coming(kind, &job, &model, step, ahead)
         i = row_at(&job, step)
         read_row(&row, &job.batch.X, i)
         row_weight = weight_at(&job.batch, i)
         if row_weight == 0:
             if not isfinite(squared_norm(&row)):
                 return i
+            prefetch_coming(kind, &job, &model, step, ahead)
             continue
         y, offset = job.batch.y[i], offset_at(&job.batch, i)
         if not batch_is_settled(&model):
@@ -133,11 +135,17 @@ cdef Py_ssize_t learn(const Row* kind, const Job* shared_job) noexcept nogil:
         if not isfinite(margin + norm):
             return i
         if model.rule.implicit:
-            xi = implicit_step(&row, &model, y, row_weight, offset, product, norm)
-            if not isfinite(xi):
-                return i
+            xi, c = solve_implicit(&model, y, row_weight, offset, product, norm)
         else:
-            explicit_step(&row, &model, row_weight * expand(model.loss, y, margin).pull)
+            xi = row_weight * expand(model.loss, y, margin).pull
+        # Here it runs in the shadow of the scalar work above, a long serial chain.
+        prefetch_coming(kind, &job, &model, step, ahead)
+        if not model.rule.implicit:
+            explicit_step(&row, &model, xi)
+        elif isfinite(xi):
+            implicit_step(&row, &model, xi, c)
+        else:
+            return i
         labels[filled], margins[filled], row_weights[filled] = y, margin, row_weight
         filled += 1
         if filled == BLOCK:

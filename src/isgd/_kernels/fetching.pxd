@@ -73,7 +73,8 @@ cdef inline void axpy_twice(
 ) noexcept nogil:
     """w += factor x and, unless it is NULL, other += other_factor x."""
     cdef Row part = row[0]
-    cdef Py_ssize_t k = 0, size = row.size
+    cdef Py_ssize_t j, k = 0, size = row.size
+    cdef double value
     cdef Fetch fetch
     if Row in DenseRow:
         if size >= 32:
@@ -86,6 +87,12 @@ cdef inline void axpy_twice(
                 part.values += 32
                 k += 32
             shared[0], part.size = fetch, size - k
+    elif other:
+        for k in range(size):
+            j, value = row.columns[k], row.values[k]
+            w[j] += factor * value
+            other[j] += other_factor * value
+        return
     axpy(&part, factor, w + k)
     if other:
         axpy(&part, other_factor, other + k)

@@ -141,7 +141,7 @@ cdef inline Py_ssize_t column(const Row* row, Py_ssize_t k) noexcept nogil:
 
 cdef inline double dot(const Row* row, const double* w) noexcept nogil:
     cdef Py_ssize_t k = 0, size = row.size
-    cdef double even = 0, odd = 0
+    cdef double even = 0, odd = 0, third = 0, fourth = 0
     cdef Lanes a = splat(0), b = a, c = a, d = a
     if Row in DenseRow:
         if size >= 16:
@@ -155,6 +155,14 @@ cdef inline double dot(const Row* row, const double* w) noexcept nogil:
         while k + 4 <= size:
             a += load(row.values + k) * load(w + k)
             k += 4
+    elif size >= 8:
+        while k + 4 <= size:
+            even += row.values[k] * w[row.columns[k]]
+            odd += row.values[k + 1] * w[row.columns[k + 1]]
+            third += row.values[k + 2] * w[row.columns[k + 2]]
+            fourth += row.values[k + 3] * w[row.columns[k + 3]]
+            k += 4
+        even, odd = even + third, odd + fourth
     while k + 2 <= size:
         even += row.values[k] * w[column(row, k)]
         odd += row.values[k + 1] * w[column(row, k + 1)]
