@@ -1,5 +1,8 @@
 """Generalized linear models by implicit stochastic gradient descent."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from isgd.exceptions import DivergenceError
 from isgd.losses import Huber, Quantile, Tweedie
 from isgd.optimizers.explicit import SGD, GradientDescent
@@ -9,12 +12,24 @@ from isgd.saving.models import load
 from isgd.schedules import InversePower, InverseTime
 from isgd.truncation import SimpleTruncation, TruncatedGradient
 
+if TYPE_CHECKING:
+    from isgd.estimators.classifier import ISGDClassifier
+    from isgd.estimators.regressor import ISGDRegressor
+
+# Imported on first use, so that the optimizers do not pay for scikit-learn.
+_LAZY = {
+    "ISGDClassifier": "isgd.estimators.classifier",
+    "ISGDRegressor": "isgd.estimators.regressor",
+}
+
 __all__ = [
     "FTRL",
     "SGD",
     "DivergenceError",
     "GradientDescent",
     "Huber",
+    "ISGDClassifier",
+    "ISGDRegressor",
     "ImplicitSGD",
     "InversePower",
     "InverseTime",
@@ -24,3 +39,14 @@ __all__ = [
     "Tweedie",
     "load",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'isgd' has no attribute {name!r}")
+    found = globals()[name] = getattr(import_module(_LAZY[name]), name)
+    return found
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})

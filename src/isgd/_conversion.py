@@ -1,5 +1,6 @@
 """From the containers that users hold to arrays of real numbers."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -27,6 +28,12 @@ def place(index: Sequence[int], names: Sequence[object] | None = None) -> str:
         return f"row {index[0]}"
     column = index[1] if names is None else repr(names[index[1]])
     return f"row {index[0]}, column {column}"
+
+
+def is_missing(entry: object) -> bool:
+    """None, NaN, or one of pandas' markers."""
+    marked = entry is None or type(entry).__name__ in ("NAType", "NaTType")
+    return marked or (isinstance(entry, float) and math.isnan(entry))
 
 
 def real_array(name: str, data: Data) -> Array:
@@ -84,7 +91,7 @@ def _from_objects(name: str, array: Array) -> Array:
     values = np.empty(array.shape)
     for index, entry in np.ndenumerate(array):
         where = f" at {place(index)}" if 0 < array.ndim < 3 and _is_odd(entry) else ""
-        if entry is None or type(entry).__name__ in ("NAType", "NaTType"):
+        if is_missing(entry):
             raise ValueError(f"{name} has a missing value{where}. {MISSING_REMEDY}")
         if isinstance(entry, str | bytes) or hasattr(entry, "isoformat"):
             raise ValueError(f"{name} has {str(entry)!r}{where}. {remedy}")

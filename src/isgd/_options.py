@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 
@@ -55,3 +56,9 @@ def random_key(random_state: object) -> int:
     if random_state is None or isinstance(random_state, np.random.Generator):
         return int(np.random.default_rng(random_state).integers(2**63))
     return whole("random_state", random_state, low=0)
+
+
+def given_options(arguments: dict[str, Any]) -> dict[str, Any]:
+    """A constructor's options besides the loss, from `locals()` on its first line."""
+    skipped = ("self", "loss", "__class__")
+    return {name: value for name, value in arguments.items() if name not in skipped}

@@ -3,7 +3,7 @@
 from libc.math cimport NAN, isfinite
 
 from .arrays cimport Array, describe, doubles
-from .losses cimport Loss, half_deviance, loss_of, loss_values
+from .losses cimport Loss, half_deviance, least_value, loss_of, loss_values
 from .rows cimport Dense64, Matrix, Row, dot, matrix_of, read_row
 
 
@@ -76,3 +76,14 @@ def half_deviances(code, const double[::1] y, const double[::1] margin, out):
     with nogil:
         for i in range(size):
             values[i] = half_deviance(loss, y[i], margin[i])
+
+
+def least_losses(code, y, out):
+    """The least loss that each label allows, as the solver's sweeps count it."""
+    cdef Loss loss = loss_of(code)
+    cdef Py_ssize_t i, size = len(y)
+    cdef const double* labels = doubles(y, size)
+    cdef double* values = doubles(out, size)
+    with nogil:
+        for i in range(size):
+            values[i] = least_value(loss, labels[i])

@@ -1,10 +1,16 @@
 kernels = [
+  'anchored',
+  'coordinates',
   'descent',
   'evaluate',
   'ftrl',
+  'gram',
+  'moments',
   'order',
   'scan',
   'stream',
+  'sweep',
+  'visits',
 ]
 
 variants = {'baseline': []}

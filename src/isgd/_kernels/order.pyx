@@ -4,19 +4,12 @@ from libc.math cimport sqrt
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from .arrays cimport integers
+from .hashing cimport scramble
 
 
 cdef enum:
     BLOCK = 256
     ROUNDS = 6
-
-
-cdef inline uint64_t scramble(uint64_t key, uint64_t counter) noexcept nogil:
-    """SplitMix64."""
-    cdef uint64_t z = key + (counter + 1) * 0x9E3779B97F4A7C15ULL
-    z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9ULL
-    z = (z ^ (z >> 27)) * 0x94D049BB133111EBULL
-    return z ^ (z >> 31)
 
 
 cdef inline void stir(

@@ -160,3 +160,19 @@ cdef inline double implicit_move(
     if tolerance == 0:
         return bisect_root(loss, y, u, reach) * per_margin
     return accelerated_root(loss, y, u, reach, tolerance) * per_margin
+
+
+cdef inline double anchored_move(
+    Loss loss, double y, double u, double rate, double kappa, double anchor_pull
+) noexcept nogil:
+    """The xi that solves xi = rate * (q(u + xi * kappa) - anchor_pull), to about 1%."""
+    cdef double reach = rate * kappa
+    cdef Local at
+    cdef double xi
+    if not is_ramp(loss):
+        at = expand(loss, y, u)
+        xi = (at.pull - anchor_pull) * rate / (1 + reach * at.curvature)
+        if fabs(xi * kappa) * reach * at.curvature < 0.02 and fabs(xi * kappa) < 0.5:
+            return xi
+    xi = implicit_move(loss, y, u - reach * anchor_pull, rate, kappa, 1e-3)
+    return xi - rate * anchor_pull

@@ -305,9 +305,3 @@ def _as_one_row(x: Data) -> tuple[Data, list[object] | None]:
     if row.ndim != 2 or row.shape[0] != 1:
         raise ValueError(f"x must be one row, but its shape is {row.shape}.")
     return row, names
-
-
-def given_options(arguments: dict[str, Any]) -> dict[str, Any]:
-    """A constructor's options besides the loss, from `locals()` on its first line."""
-    skipped = ("self", "loss", "__class__")
-    return {name: value for name, value in arguments.items() if name not in skipped}

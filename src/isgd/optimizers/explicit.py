@@ -3,8 +3,8 @@
 import math
 
 from isgd import _options
+from isgd._options import given_options
 from isgd.losses import Loss
-from isgd.optimizers.base import given_options
 from isgd.optimizers.descent import Descent
 from isgd.optimizers.rule import make_rule
 from isgd.schedules import LearningRate

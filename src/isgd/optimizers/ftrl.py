@@ -7,10 +7,11 @@ import numpy as np
 
 from isgd import _options
 from isgd._kernels import ftrl
+from isgd._options import given_options
 from isgd._types import Array, Batch, Floats, Integers, Rows
 from isgd.exceptions import DivergenceError
 from isgd.losses import Loss
-from isgd.optimizers.base import Optimizer, given_options
+from isgd.optimizers.base import Optimizer
 from isgd.optimizers.blow_up import BLOW_UP, mean_deviance
 from isgd.optimizers.learner import Learner
 

@@ -1,7 +1,7 @@
 """Stochastic gradient descent with the gradient taken at the new point."""
 
+from isgd._options import given_options
 from isgd.losses import Loss
-from isgd.optimizers.base import given_options
 from isgd.optimizers.descent import Descent
 from isgd.optimizers.rule import make_rule
 from isgd.schedules import LearningRate

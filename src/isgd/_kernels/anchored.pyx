@@ -1,0 +1,271 @@
+"""Implicit steps around an anchor, in a diagonal metric M.
+
+The pass builds a move d from the anchor. With a the row's pull at the anchor, a visit
+first lets the row's columns drift along the anchor's full gradient and then steps:
+
+    d <- keep * d - drift
+    xi = rate * (q(u_anchor + x.d + xi * x'x / M) - a),     d <- d + xi * x / M
+
+Near the optimum both parts vanish, so the steps need not shrink. A column drifts only
+when a row holds it, by its share of the whole pass: that keeps sparse rows sparse.
+
+The table has a record for each column in play, and last for the intercept: `keep`,
+1 / M, then d, drift and, under L1, the bounds on d that preserve signs. For softmax
+each of the latter is a padded vector. Whole dense rows and a scalar loss use its
+transpose.
+"""
+
+from libc.math cimport fabs
+from libc.stdint cimport int64_t
+
+from .arrays cimport doubles, integers
+from .centred cimport (
+    Entries,
+    Selection,
+    add_outer,
+    add_products,
+    entries_in,
+    gather,
+    selection_of,
+)
+from .elementary cimport clamp
+from .lanes cimport Lanes, load, prefetch, splat, store, total
+from .losses cimport Loss, expand, loss_of
+from .root cimport anchored_move
+from .rows cimport (
+    Batch,
+    DenseRow,
+    Row,
+    batch_of,
+    prefetch_extent,
+    prefetch_row,
+    read_row,
+)
+from .softmax cimport padded, softmax
+
+
+cdef enum:
+    KEEP = 0
+    INVERSE_METRIC = 1
+    MOVE = 2
+    DRIFT = 3  # this and the bounds are counted in class vectors after MOVE
+    LOW = 4
+    HIGH = 5
+    ROWS_AHEAD = 6
+
+cdef struct Job:
+    Batch batch
+    Loss loss
+    Py_ssize_t n_classes
+    Selection columns
+    const double* margins  # at the anchor
+    const int64_t* visits
+    const double* shares
+    Py_ssize_t size
+    double time  # a visit's rate is time * share
+    bint anchored  # if not, a = 0: plain implicit steps
+    bint bounded
+    double* table
+    Py_ssize_t stride
+    Py_ssize_t intercept_slot
+    double* counts  # not NULL: only count the visits to each column
+    Entries entries
+    double* class_room
+
+
+cdef inline double solve(
+    const Job* job, Py_ssize_t step, double change, double kappa
+) noexcept nogil:
+    cdef Py_ssize_t i = job.visits[step]
+    cdef double y = job.batch.y[i], u = job.margins[i]
+    return anchored_move(
+        job.loss, y, u + change, job.time * job.shares[step], kappa,
+        expand(job.loss, y, u).pull if job.anchored else 0.0,
+    )
+
+
+cdef inline void visit_dense(
+    const DenseRow* row, const Job* job, Py_ssize_t step
+) noexcept nogil:
+    cdef Py_ssize_t j, stride = job.stride
+    cdef const double* centre = job.columns.centre
+    cdef const double* keep = job.table + KEEP * stride
+    cdef const double* inverse_metric = job.table + INVERSE_METRIC * stride
+    cdef const double* drift = job.table + DRIFT * stride
+    cdef const double* low = job.table + LOW * stride
+    cdef const double* high = job.table + HIGH * stride
+    cdef double* move = job.table + MOVE * stride
+    cdef double* x = job.entries.values  # ends with the intercept's 1 and padding
+    cdef Lanes moved, scaled, change = splat(0), kappa = change
+    for j in range(row.size):
+        x[j] = row.values[j] - centre[j] if centre else row.values[j]
+    j = 0
+    while j < stride:
+        moved = load(keep + j) * load(move + j) - load(drift + j)
+        scaled = load(x + j) * load(inverse_metric + j)
+        store(move + j, moved)
+        change += load(x + j) * moved
+        kappa += load(x + j) * scaled
+        j += 4
+    cdef Lanes xi = splat(solve(job, step, total(change), total(kappa)))
+    j = 0
+    while j < stride:
+        store(move + j, load(move + j) + xi * (load(x + j) * load(inverse_metric + j)))
+        j += 4
+    if job.bounded:
+        for j in range(stride):
+            move[j] = clamp(move[j], low[j], high[j])
+
+
+cdef inline void visit_sparse(
+    Entries entries, const Job* job, Py_ssize_t step
+) noexcept nogil:
+    cdef Py_ssize_t k
+    cdef double* record
+    cdef double x, moved, change = 0, kappa = 0
+    for k in range(entries.size):
+        record, x = job.table + entries.slots[k] * job.stride, entries.values[k]
+        moved = record[KEEP] * record[MOVE] - record[DRIFT]
+        record[MOVE] = moved
+        change += x * moved
+        entries.values[k] = x * record[INVERSE_METRIC]
+        kappa += x * entries.values[k]
+    cdef double xi = solve(job, step, change, kappa)
+    for k in range(entries.size):
+        record = job.table + entries.slots[k] * job.stride
+        moved = record[MOVE] + xi * entries.values[k]
+        record[MOVE] = clamp(moved, record[LOW], record[HIGH]) if job.bounded else moved
+
+
+cdef inline void solve_classes(
+    const Job* job, Py_ssize_t step, const double* margins, double kappa, double* xi
+) noexcept nogil:
+    """One Newton step on the implicit equation, by Sherman and Morrison's formula.
+
+    It is damped to change no margin by more than 4, so it is stable at any rate.
+    """
+    cdef Py_ssize_t k, i = job.visits[step], n_classes = job.n_classes
+    cdef Py_ssize_t label = <Py_ssize_t>job.batch.y[i], width = padded(n_classes)
+    cdef double* shares = job.class_room + 2 * width
+    cdef double* anchor_pulls = shares + width
+    cdef double rate = job.time * job.shares[step], reach = rate * kappa
+    cdef double damping, along = 0, mass = 0, largest = 0
+    if job.anchored:
+        softmax(n_classes, label, job.margins + i * n_classes, shares, anchor_pulls)
+    softmax(n_classes, label, margins, shares, xi)
+    for k in range(n_classes):
+        damping = 1 / (1 + reach * shares[k])
+        xi[k] = (xi[k] - anchor_pulls[k]) * damping
+        along += shares[k] * xi[k]
+        shares[k] *= damping
+        mass += shares[k]
+    along *= reach / mass
+    for k in range(n_classes):
+        xi[k] += along * shares[k]
+        largest = max(largest, fabs(xi[k]))
+    rate /= 1 + 0.25 * reach * largest
+    for k in range(n_classes):
+        xi[k] *= rate
+
+
+cdef inline void visit_classes(
+    Entries entries, const Job* job, Py_ssize_t step
+) noexcept nogil:
+    cdef Py_ssize_t k, c, width = padded(job.n_classes), stride = job.stride
+    cdef double* margins = job.class_room
+    cdef double* xi = margins + width
+    cdef double* move
+    cdef double kappa = 0, x
+    cdef Lanes keep
+    for k in range(entries.size):
+        move = job.table + entries.slots[k] * stride + MOVE
+        keep, c = splat(move[KEEP - MOVE]), 0
+        while c < width:
+            store(move + c, keep * load(move + c) - load(move + width + c))
+            c += 4
+    for c in range(job.n_classes):
+        margins[c] = job.margins[job.visits[step] * job.n_classes + c]
+    add_products(entries, job.table + MOVE, stride, width, margins)
+    for k in range(entries.size):
+        x = entries.values[k]
+        entries.values[k] = x * job.table[entries.slots[k] * stride + INVERSE_METRIC]
+        kappa += x * entries.values[k]
+    solve_classes(job, step, margins, kappa, xi)
+    add_outer(entries, xi, job.table + MOVE, stride, width)
+    for k in range(entries.size if job.bounded else 0):
+        move = job.table + entries.slots[k] * stride + MOVE
+        for c in range(width):
+            move[c] = clamp(move[c], move[2 * width + c], move[3 * width + c])
+
+
+cdef Py_ssize_t run(const Row* kind, Job* shared_job) noexcept nogil:
+    cdef Job job = shared_job[0]
+    cdef Row row
+    cdef Entries entries = job.entries
+    cdef Py_ssize_t step, k
+    if Row in DenseRow and job.n_classes == 1 and not job.columns.slot:
+        for k in range(job.intercept_slot, job.stride):
+            entries.values[k] = k == job.intercept_slot
+    for step in range(job.size):
+        if step + 2 * ROWS_AHEAD < job.size:
+            prefetch_extent(kind, &job.batch.X, job.visits[step + 2 * ROWS_AHEAD])
+            prefetch_row(kind, &job.batch, job.visits[step + ROWS_AHEAD])
+            prefetch(job.margins + job.visits[step + ROWS_AHEAD] * job.n_classes)
+        read_row(&row, &job.batch.X, job.visits[step])
+        if Row in DenseRow:
+            if job.n_classes == 1 and not job.columns.slot:
+                visit_dense(&row, &job, step)
+                continue
+        gather(&row, job.columns, &entries)
+        entries.slots[entries.size] = job.intercept_slot
+        entries.values[entries.size] = 1
+        entries.size += 1
+        if job.counts:
+            for k in range(entries.size):
+                job.counts[entries.slots[k]] += 1
+        elif job.n_classes == 1:
+            visit_sparse(entries, &job, step)
+        else:
+            visit_classes(entries, &job, step)
+    return 0
+
+
+include "dispatch.pxi"
+
+
+cdef Job job_of(batch, frame, plan, margins, visits, scratch) except *:
+    cdef Job job
+    job.batch = batch_of(batch)
+    job.loss = loss_of(frame.code)
+    job.n_classes = frame.n_outputs
+    job.columns = selection_of(frame.centre, plan.slot, job.batch.X.n_columns)
+    job.margins = doubles(margins, job.batch.X.n_rows * job.n_classes)
+    job.size = len(visits)
+    job.visits = integers(visits, job.size)
+    job.intercept_slot = len(plan.metric) - 1
+    job.entries = entries_in(scratch, job.batch.X.n_columns)
+    job.counts = NULL
+    return job
+
+
+def count(batch, frame, plan, margins, visits, scratch, counts):
+    """Add up how often each column is visited. Not for the transposed table."""
+    cdef Job job = job_of(batch, frame, plan, margins, visits, scratch)
+    job.counts = doubles(counts, job.intercept_slot + 1)
+    with nogil:
+        dispatch(job.batch.X.storage, &job)
+
+
+def step(batch, frame, plan, margins, visits, scratch, shares, double time, table):
+    """Take the steps of `visits`."""
+    cdef Job job = job_of(batch, frame, plan, margins, visits, scratch)
+    job.shares = doubles(shares, job.size)
+    job.time = time
+    job.anchored = plan.anchored
+    job.bounded = plan.low is not None
+    job.table = doubles(table, 0)
+    job.stride = table.shape[1]
+    class_room = bytearray(4 * padded(job.n_classes) * sizeof(double))
+    job.class_room = <double*><char*>class_room
+    with nogil:
+        dispatch(job.batch.X.storage, &job)

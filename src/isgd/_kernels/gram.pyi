@@ -1,0 +1,12 @@
+from isgd._types import Array, Batch, Floats, Integers
+
+def collect(
+    batch: Batch,
+    centre: Floats | None,
+    slot: Array | None,
+    visits: Integers,
+    factors: Floats,
+    scratch: Floats,
+    out: Floats,
+    outer: bool,
+) -> None: ...

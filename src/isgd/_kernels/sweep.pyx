@@ -1,0 +1,274 @@
+"""One read of X for the loss and its gradient, and on request the curvature profile.
+
+The profile is the diagonal of the Hessian, and each row's squared norm in a given
+metric. Rows' margins and curvatures are kept for the pass that follows.
+"""
+
+from libc.math cimport INFINITY, fabs
+
+from .arrays cimport describe, doubles
+from .centred cimport (
+    Entries,
+    Selection,
+    add_outer,
+    add_products,
+    entries_in,
+    gather,
+    selection_of,
+)
+from .elementary cimport clamp
+from .lanes cimport Lanes, load, prefetch, splat, store, total
+from .losses cimport HINGE, Loss, Ramp, expand_many, loss_of, ramp_of
+from .rows cimport (
+    Batch,
+    DenseRow,
+    Row,
+    batch_of,
+    column,
+    dot,
+    offset_at,
+    read_row,
+    weight_at,
+)
+from .softmax cimport Softmax, padded, softmax, softmax_value
+
+
+cdef enum:
+    BLOCK = 128
+    # A block is read twice, so it should stay in the first-level cache.
+    BLOCK_VALUES = 2048
+
+cdef struct Job:
+    Batch batch
+    Loss loss
+    Py_ssize_t n_classes  # 1 for a scalar loss
+    double per_weight
+    const double* coef  # the intercept comes last
+    Selection columns
+    const double* inverse_metric  # NULL: no profile
+    double* gradient
+    double* diagonal
+    double* margins
+    double* curvatures
+    float* norms
+    Entries entries
+    double* class_room
+    double loss_sum
+    double curvature_sum
+
+
+cdef inline void add_entries(
+    const Row* row, Py_ssize_t start, const Job* job, double pull, double curvature,
+    double* norm,
+) noexcept nogil:
+    """Add the row's stored values from `start` on."""
+    cdef Py_ssize_t k, j
+    cdef const double* centre = job.columns.centre
+    cdef double z, squares = 0
+    for k in range(start, row.size):
+        j = column(row, k)
+        z = row.values[k] - centre[j] if centre else row.values[k]
+        job.gradient[j] -= pull * z
+        if job.inverse_metric:
+            job.diagonal[j] += curvature * (z * z)
+            squares += job.inverse_metric[j] * (z * z)
+    norm[0] += squares
+
+
+cdef inline Py_ssize_t add_four_rows(
+    const DenseRow* row, const Job* job, const double* pull, const double* curvature,
+    double* norm, Py_ssize_t ahead, bint profile,
+) noexcept nogil:
+    """Add `row` and the next three, in whole lanes. Returns the first column left."""
+    cdef Py_ssize_t j = 0, p = row.size
+    cdef const double* centre = job.columns.centre
+    cdef const double* inverse_metric = job.inverse_metric
+    cdef double* gradient = job.gradient
+    cdef double* diagonal = job.diagonal
+    cdef Lanes a, b, c, d, middle, scale
+    cdef Lanes qa = splat(pull[0]), qb = splat(pull[1])
+    cdef Lanes qc = splat(pull[2]), qd = splat(pull[3])
+    cdef Lanes na = splat(0), nb = na, nc = na, nd = na
+    cdef DenseRow x = row[0]
+    while j + 4 <= p:
+        # Keep memory busy with the next block while this one is summed.
+        prefetch(x.values + ahead + 4 * j)
+        prefetch(x.values + ahead + 4 * j + 8)
+        middle = load(centre + j) if centre else splat(0)
+        a, b = load(x.values + j) - middle, load(x.values + p + j) - middle
+        c, d = load(x.values + 2 * p + j) - middle, load(x.values + 3 * p + j) - middle
+        store(gradient + j, load(gradient + j) - (qa * a + qb * b + qc * c + qd * d))
+        if profile:
+            a, b, c, d = a * a, b * b, c * c, d * d
+            scale = load(inverse_metric + j)
+            na, nb = na + scale * a, nb + scale * b
+            nc, nd = nc + scale * c, nd + scale * d
+            store(
+                diagonal + j,
+                load(diagonal + j) + splat(curvature[0]) * a + splat(curvature[1]) * b
+                + splat(curvature[2]) * c + splat(curvature[3]) * d,
+            )
+        j += 4
+    if profile:
+        norm[0], norm[1], norm[2], norm[3] = total(na), total(nb), total(nc), total(nd)
+    return j
+
+
+cdef inline void soften_curvature(
+    Loss loss, Py_ssize_t size, const double* y, const double* u, double* curvature
+) noexcept nogil:
+    """Let a ramp's curvature fade outside its quadratic zone instead of ending.
+
+    A column with no row inside the zone then still gets a step of the right size.
+    """
+    cdef Py_ssize_t i
+    cdef Ramp ramp
+    cdef double free, fade
+    for i in range(size):
+        ramp = ramp_of(loss, y[i])
+        free = (ramp.target - u[i]) * loss.steepness
+        fade = fabs(free - clamp(free, ramp.lower, ramp.upper))
+        fade = 1 / (1 + 16 * fade / (ramp.upper - ramp.lower))
+        curvature[i] = loss.steepness * fade * fade
+
+
+cdef void sweep_scalar(const Row* kind, Job* shared_job) noexcept nogil:
+    cdef Job job = shared_job[0]
+    cdef Row row
+    cdef double[BLOCK] value, pull, curvature, norm
+    cdef Py_ssize_t start = 0, size, i, k, done, p = job.batch.X.n_columns
+    cdef Py_ssize_t block = BLOCK
+    cdef double weight, loss_sum, pull_sum, curvature_sum
+    cdef double* margins
+    cdef const double* y
+    if Row in DenseRow:
+        block = min(max(BLOCK_VALUES // (p + 1), 8), BLOCK) & ~3
+    while start < job.batch.X.n_rows:
+        size = min(block, job.batch.X.n_rows - start)
+        margins, y = job.margins + start, job.batch.y + start
+        for i in range(size):
+            margins[i] = job.coef[p] + offset_at(&job.batch, start + i)
+        for i in range(size if p else 0):
+            if weight_at(&job.batch, start + i):
+                read_row(&row, &job.batch.X, start + i)
+                margins[i] += dot(&row, job.coef)
+        expand_many(job.loss, size, y, margins, value, pull, curvature)
+        if job.loss.upper < INFINITY or job.loss.family == HINGE:
+            soften_curvature(job.loss, size, y, margins, curvature)
+        for i in range(size):
+            weight = weight_at(&job.batch, start + i) * job.per_weight
+            job.curvatures[start + i] = curvature[i] if weight else 0.0
+            value[i] = weight * value[i] if weight else 0.0
+            pull[i] = weight * pull[i] if weight else 0.0
+            curvature[i] = weight * curvature[i] if weight else 0.0
+            norm[i] = 0
+        loss_sum = pull_sum = curvature_sum = 0
+        for i in range(size):
+            loss_sum += value[i]
+            pull_sum += pull[i]
+            curvature_sum += curvature[i]
+        shared_job.loss_sum += loss_sum
+        shared_job.curvature_sum += curvature_sum
+        job.gradient[p] -= pull_sum
+        i = done = 0
+        if Row in DenseRow:
+            while p and i + 4 <= size:
+                read_row(&row, &job.batch.X, start + i)
+                if job.inverse_metric:
+                    done = add_four_rows(
+                        &row, &job, pull + i, curvature + i, norm + i, block * p, True
+                    )
+                else:
+                    done = add_four_rows(
+                        &row, &job, pull + i, curvature + i, norm + i, block * p, False
+                    )
+                i += 4
+        for k in range(i if done == p else 0, size if p else 0):
+            if pull[k] or curvature[k]:
+                read_row(&row, &job.batch.X, start + k)
+                add_entries(
+                    &row, done if k < i else 0, &job, pull[k], curvature[k], norm + k
+                )
+        if job.inverse_metric:
+            for i in range(size):
+                job.norms[start + i] = min(norm[i] + job.inverse_metric[p], 1e30)
+        start += size
+
+
+cdef void sweep_classes(const Row* kind, Job* job) noexcept nogil:
+    cdef Row row
+    cdef Entries entries = job.entries
+    cdef Py_ssize_t i, k, p = job.batch.X.n_columns
+    cdef Py_ssize_t n_classes = job.n_classes, width = padded(n_classes)
+    cdef double* margins = job.class_room
+    cdef double* shares = margins + width
+    cdef double* pulls = shares + width
+    cdef double weight, square, norm
+    cdef Softmax at
+    for i in range(job.batch.X.n_rows):
+        weight = weight_at(&job.batch, i) * job.per_weight
+        job.curvatures[i] = 0
+        if weight == 0:
+            continue
+        read_row(&row, &job.batch.X, i)
+        gather(&row, job.columns, &entries)
+        entries.slots[entries.size], entries.values[entries.size] = p, 1
+        entries.size += 1
+        for k in range(n_classes):
+            margins[k] = offset_at(&job.batch, i * n_classes + k)
+        add_products(entries, job.coef, width, width, margins)
+        at = softmax(n_classes, <Py_ssize_t>job.batch.y[i], margins, shares, pulls)
+        for k in range(n_classes):
+            job.margins[i * n_classes + k] = margins[k]
+            pulls[k] *= -weight
+        add_outer(entries, pulls, job.gradient, width, width)
+        job.curvatures[i] = at.curvature
+        job.loss_sum += weight * softmax_value(at)
+        job.curvature_sum += weight * at.curvature
+        if job.inverse_metric:
+            norm = job.inverse_metric[p]
+            for k in range(entries.size - 1):
+                square = entries.values[k] * entries.values[k]
+                job.diagonal[entries.slots[k]] += weight * at.curvature * square
+                norm += job.inverse_metric[entries.slots[k]] * square
+            job.norms[i] = min(norm, 1e30)
+
+
+cdef Py_ssize_t run(const Row* kind, Job* job) noexcept nogil:
+    if job.n_classes == 1:
+        sweep_scalar(kind, job)
+    else:
+        sweep_classes(kind, job)
+    return 0
+
+
+include "dispatch.pxi"
+
+
+def accumulate(batch, frame, coef, inverse_metric, gradient, diagonal, kept, scratch):
+    """Add the rows to `gradient` and `diagonal`; return their loss and curvature.
+
+    A scalar loss takes its intercept at x = 0, and softmax at the centre.
+    """
+    cdef Job job
+    job.batch = batch_of(batch)
+    job.loss = loss_of(frame.code)
+    job.n_classes = frame.n_outputs
+    job.per_weight = frame.per_weight
+    cdef Py_ssize_t n = job.batch.X.n_rows, p = job.batch.X.n_columns
+    cdef Py_ssize_t width = padded(job.n_classes) if job.n_classes > 1 else 1
+    job.columns = selection_of(frame.centre, None, p)
+    job.coef = doubles(coef, (p + 1) * width)
+    job.gradient = doubles(gradient, (p + 1) * width)
+    job.inverse_metric = doubles(inverse_metric, p + 1)
+    job.diagonal = doubles(diagonal, p)
+    job.margins = doubles(kept.margins, n * job.n_classes)
+    job.curvatures = doubles(kept.curvatures, n)
+    job.norms = <float*>describe(kept.norms).data
+    job.entries = entries_in(scratch, p)
+    class_room = bytearray(3 * width * sizeof(double))
+    job.class_room = <double*><char*>class_room
+    job.loss_sum = job.curvature_sum = 0
+    with nogil:
+        dispatch(job.batch.X.storage, &job)
+    return job.loss_sum, job.curvature_sum

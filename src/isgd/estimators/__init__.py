@@ -1,0 +1,1 @@
+"""scikit-learn estimators: raw data in, the optimum out."""

@@ -1,0 +1,137 @@
+"""Classification: logistic, softmax and linear support vector machines."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import expit, log_expit, log_softmax, softmax
+from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
+from sklearn.utils.metaestimators import available_if
+
+from isgd import _validation
+from isgd._options import given_options
+from isgd._types import Batch, Data, Floats
+from isgd.estimators.base import LinearModel
+from isgd.estimators.labels import encode_labels, weigh_classes
+from isgd.losses import Hinge, LogLoss, Loss, as_loss
+
+
+def _gives_probabilities(model: "ISGDClassifier") -> bool:
+    return not (isinstance(model.loss, Hinge) or str(model.loss) == "hinge")
+
+
+class ISGDClassifier(ClassifierMixin, LinearModel):
+    """A linear classifier, fitted to its exact optimum from raw columns.
+
+    With u = x·w + b + offset and row weights s, it minimises
+
+        Σ sᵢ ℓ(yᵢ, uᵢ) / Σ sᵢ + alpha (l1_ratio ‖w‖₁ + (1 − l1_ratio) ‖w‖² / 2)
+
+    More than two classes make one softmax model, or for hinge one model a class.
+
+    Parameters
+    ----------
+    loss : "log_loss" or "hinge".
+    alpha : the strength of the penalty. "auto" is a weak ridge that does not depend on
+        units, keeps separable classes finite and fades as rows grow: column j gets
+        varⱼ / (dⱼ N), with dⱼ its share of non-zeros and N the number of rows or
+        their total weight, whichever is larger.
+    class_weight : "balanced", or a dict of factors on the rows' weights by label.
+
+    The other parameters and the attributes are those of `ISGDRegressor`, with
+    `classes_`, and `coef_` of shape (1, columns) or (classes, columns).
+
+    Examples
+    --------
+    >>> model = ISGDClassifier().fit([[1e6], [2e6], [8e6], [9e6]], list("aabb"))
+    >>> model.predict([[0.0], [1e7]]).tolist()
+    ['a', 'b']
+    """
+
+    _takes_auto_alpha = True
+
+    def __init__(
+        self,
+        loss: str | Loss = "log_loss",
+        *,
+        alpha: float | str = "auto",
+        class_weight: Any = None,
+        l1_ratio: float = 0.0,
+        penalty_factor: Data = None,
+        fit_intercept: bool = True,
+        tol: float | str = "auto",
+        max_iter: int = 1000,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        progress: bool = False,
+    ) -> None:
+        options = given_options(locals())
+        self.class_weight = options.pop("class_weight")
+        super().__init__(loss, **options)
+
+    def _checked_loss(self) -> Loss:
+        if isinstance(self.loss, Hinge | LogLoss) or str(self.loss) in (
+            "log_loss",
+            "hinge",
+        ):
+            return as_loss(self.loss)
+        raise ValueError(f'loss must be "log_loss" or "hinge", got {self.loss!r}.')
+
+    def fit(
+        self, X: Data, y: Data, sample_weight: Data = None, offset: Data = None
+    ) -> Self:
+        """Find the optimum. With more than two classes, `offset` is (rows, classes)."""
+        loss, rows = self._checked_loss(), _validation.as_rows(X)
+        classes, indices = encode_labels(y, rows.n_rows)
+        n_outputs = len(classes) if len(classes) > 2 else 1
+        weight = _validation.as_weights(sample_weight, rows.n_rows)
+        batch = Batch(
+            rows,
+            indices,
+            weigh_classes(self.class_weight, classes, indices, weight),
+            _validation.as_offsets(offset, rows.n_rows, n_outputs),
+        )
+        self._fit_batch(X, batch, loss, n_outputs, classes_=classes)
+        return self
+
+    def _set_model(self, coef: Floats, intercept: Floats) -> None:
+        self.coef_, self.intercept_ = coef, intercept
+
+    def decision_function(self, X: Data, offset: Data = None) -> Floats:
+        """The margins: of the second class if there are two, or else of each class."""
+        return self._margins(X, offset)
+
+    def predict(self, X: Data, offset: Data = None) -> Data:
+        """The class with the highest margin."""
+        margins = self._margins(X, offset)
+        best = (
+            (margins > 0).view(np.int8) if margins.ndim == 1 else margins.argmax(axis=1)
+        )
+        return self.classes_.take(best)
+
+    @available_if(_gives_probabilities)
+    def predict_proba(self, X: Data, offset: Data = None) -> Floats:
+        """Each class's probability, in the order of `classes_`."""
+        margins = self._margins(X, offset)
+        return expit(_both(margins)) if margins.ndim == 1 else softmax(margins, axis=1)
+
+    @available_if(_gives_probabilities)
+    def predict_log_proba(self, X: Data, offset: Data = None) -> Floats:
+        """The log of `predict_proba`, finite even where that underflows."""
+        margins = self._margins(X, offset)
+        if margins.ndim == 1:
+            return log_expit(_both(margins))
+        return log_softmax(margins, axis=1)
+
+    def score(
+        self, X: Data, y: Data, sample_weight: Data = None, offset: Data = None
+    ) -> float:
+        """The weighted share of rows that are classified correctly."""
+        predicted = self.predict(X, offset)
+        weight = _validation.as_weights(sample_weight, len(predicted))
+        return float(accuracy_score(y, predicted, sample_weight=weight))
+
+
+def _both(margins: Floats) -> Floats:
+    return np.stack([-margins, margins], axis=1)

@@ -1,0 +1,125 @@
+"""Class labels of any type, and their weights."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from sklearn.utils import column_or_1d
+
+from isgd import _options
+from isgd._conversion import MISSING_REMEDY, is_missing
+from isgd._types import Array, Data, Floats
+
+MAX_CLASSES = 10_000
+
+
+def label_vector(y: Data, n_rows: int) -> Array:
+    if y is None:
+        raise ValueError("This call requires y to be passed, but the target y is None.")
+    if isinstance(y, np.ma.MaskedArray) and np.ma.is_masked(y):
+        raise ValueError(f"y is masked at row {y.mask.argmax()}. {MISSING_REMEDY}")
+    labels = np.asarray(y)
+    if labels.shape == (n_rows, 1):
+        labels = column_or_1d(labels, warn=True)
+    if labels.shape != (n_rows,):
+        raise ValueError(
+            f"y must have one label for each of X's {n_rows} rows, "
+            f"but its shape is {labels.shape}."
+        )
+    if labels.dtype.kind == "c":
+        raise ValueError("Complex data not supported: y must hold class labels.")
+    return labels
+
+
+def encode_labels(y: Data, n_rows: int) -> tuple[Array, Floats]:
+    """The sorted classes, and each row's position among them."""
+    labels = label_vector(y, n_rows)
+    classes, indices = _two_classes(labels) or _any_classes(labels)
+    if classes.dtype.kind == "f":
+        if not np.isfinite(classes).all():
+            row = int(np.isfinite(labels).argmin())
+            raise ValueError(f"y has NaN or infinity at row {row}. {MISSING_REMEDY}")
+        if (classes != np.floor(classes)).any():
+            raise ValueError(
+                "Unknown label type: y is continuous, but a classifier needs classes. "
+                'For proportions use ISGDRegressor(loss="log_loss").'
+            )
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(f"y has {len(classes)} classes; the limit is {MAX_CLASSES}.")
+    return classes, indices
+
+
+def _two_classes(labels: Array) -> tuple[Array, Floats] | None:
+    """The usual case, without a sort."""
+    if labels.dtype.kind not in "biuf":
+        return None
+    classes = np.array([labels.min(), labels.max()])
+    second = labels == classes[1]
+    if np.count_nonzero(second) + np.count_nonzero(labels == classes[0]) != len(labels):
+        return None
+    return classes, second.astype(np.float64)
+
+
+def _any_classes(labels: Array) -> tuple[Array, Floats]:
+    if labels.dtype.kind != "O":
+        classes = np.unique(labels)
+        return classes, classes.searchsorted(labels).astype(np.float64)
+    distinct = set(labels)
+    if missing := {id(label) for label in distinct if is_missing(label)}:
+        row = next(i for i, label in enumerate(labels) if id(label) in missing)
+        raise ValueError(f"y has a missing label at row {row}. {MISSING_REMEDY}")
+    try:
+        ordered = sorted(distinct)
+    except TypeError as error:
+        raise ValueError(f"y mixes labels of different types: {error}.") from error
+    position = {label: k for k, label in enumerate(ordered)}
+    indices = np.fromiter(map(position.get, labels), np.float64, len(labels))
+    return np.array(ordered, object if isinstance(ordered[0], str) else None), indices
+
+
+def weigh_classes(
+    class_weight: object, classes: Array, indices: Floats, weight: Floats | None
+) -> Floats | None:
+    """The rows' weights times their classes'. At least two classes must have some."""
+    n_weighted = len(classes)
+    if class_weight is not None or weight is not None:
+        positions = indices.astype(np.intp)
+        totals = np.bincount(positions, weight, len(classes)).astype(np.float64)
+        if not totals.any():
+            raise ValueError("sample_weight is zero for every row.")
+        if class_weight is not None:
+            factors = class_factors(class_weight, classes, totals)
+            weight = (
+                factors[positions] if weight is None else factors[positions] * weight
+            )
+            totals *= factors
+        n_weighted = int(np.count_nonzero(totals))
+    if n_weighted < 2:
+        raise ValueError(
+            "A classifier needs rows of at least two classes, but y has only one class"
+            + ("." if len(classes) < 2 else " of positive weight.")
+        )
+    return weight
+
+
+def class_factors(class_weight: object, classes: Array, totals: Floats) -> Floats:
+    """Each class's factor, given the total weight of its rows."""
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        even = totals.sum() / np.count_nonzero(totals)
+        return np.divide(even, totals, out=np.ones(len(totals)), where=totals > 0)
+    if not isinstance(class_weight, Mapping):
+        raise ValueError(
+            f'class_weight must be None, "balanced" or a dict, got {class_weight!r}.'
+        )
+    labels = classes.tolist()
+    # A fold may lack a class, so stray keys are an error only beside unweighted labels.
+    unnamed = [label for label in labels if label not in class_weight]
+    if unnamed and len(labels) - len(unnamed) < len(class_weight):
+        raise ValueError(
+            f"class_weight names labels that y lacks, and leaves out {unnamed}."
+        )
+    return np.array(
+        [
+            _options.number("class_weight", class_weight.get(label, 1))
+            for label in labels
+        ]
+    )

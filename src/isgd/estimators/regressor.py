@@ -1,0 +1,140 @@
+"""Regression: least squares, counts, amounts and quantiles."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.utils import Tags, column_or_1d
+
+from isgd import _validation
+from isgd._options import given_options
+from isgd._types import Batch, Data, Floats, Rows
+from isgd.estimators.base import LinearModel
+from isgd.losses import Hinge, LogLinkLoss, Loss, as_loss
+from isgd.solver.null_model import null_model
+from isgd.solver.partition import Partition, Partitions
+from isgd.solver.problem import Problem
+
+
+class ISGDRegressor(RegressorMixin, LinearModel):
+    """A generalized linear model, fitted to its exact optimum from raw columns.
+
+    With u = x·w + b + offset and row weights s, it minimises
+
+        Σ sᵢ ℓ(yᵢ, uᵢ) / Σ sᵢ + alpha (l1_ratio ‖w‖₁ + (1 − l1_ratio) ‖w‖² / 2)
+
+    Parameters
+    ----------
+    loss : "squared_error", "poisson", "gamma", "log_loss" (for proportions), or a
+        `Tweedie`, `Huber` or `Quantile`.
+    alpha : the strength of the penalty, on coefficients in their own units.
+    l1_ratio : the L1 share of the penalty; it gives exact zeros.
+    penalty_factor : a factor on each column's penalty, or "scale" to make the penalty
+        independent of the columns' units.
+    fit_intercept : whether to fit b, which is never penalised.
+    tol : the gap (F − F*) / (F₀ − F*) to reach, where F₀ is the best constant model.
+        "auto" is 1e-6; 1e-5 with L1 or softmax; 1e-3 for hinge and quantile.
+    max_iter : the most rounds to run.
+    warm_start : whether `fit` starts from the present coefficients.
+    n_jobs : the number of threads; -1 for all cores.
+    random_state : seeds the order of visits, which changes the result only within tol.
+    progress : whether to show a progress bar.
+
+    Attributes
+    ----------
+    coef_, intercept_ : w and b.
+    converged_ : whether the gap is within `tol`. If not, `fit` has warned.
+    n_iter_, history_ : the rounds run, and each one's objective, gap, nonzeros, metric.
+
+    Examples
+    --------
+    >>> model = ISGDRegressor().fit([[0.0], [500.0], [1000.0]], [1.0, 1001.0, 2001.0])
+    >>> model.coef_.round(6), round(model.intercept_, 6)
+    (array([2.]), 1.0)
+    """
+
+    def __init__(
+        self,
+        loss: str | Loss = "squared_error",
+        *,
+        alpha: float = 0.0,
+        l1_ratio: float = 0.0,
+        penalty_factor: Data = None,
+        fit_intercept: bool = True,
+        tol: float | str = "auto",
+        max_iter: int = 1000,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        progress: bool = False,
+    ) -> None:
+        super().__init__(loss, **given_options(locals()))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        counts = isinstance(self.loss, str) and self.loss in ("poisson", "gamma")
+        tags.target_tags.positive_only = counts or isinstance(self.loss, LogLinkLoss)
+        return tags
+
+    def _checked_loss(self) -> Loss:
+        if isinstance(loss := as_loss(self.loss), Hinge):
+            raise ValueError('loss="hinge" is for ISGDClassifier.')
+        return loss
+
+    def fit(
+        self, X: Data, y: Data, sample_weight: Data = None, offset: Data = None
+    ) -> Self:
+        """Find the optimum. For counts over an exposure, pass its log as `offset`."""
+        loss = self._checked_loss()
+        batch = _validation.as_batch(X, _one_target(y), sample_weight, offset, loss)
+        self._fit_batch(X, batch, loss, 1)
+        return self
+
+    def _set_model(self, coef: Floats, intercept: Floats) -> None:
+        self.coef_, self.intercept_ = coef[0], float(intercept[0])
+
+    def predict(self, X: Data, offset: Data = None) -> Floats:
+        """The mean of y that the loss implies; for `Quantile`, that quantile."""
+        margins = self._margins(X, offset)
+        return self._loss.predict(margins)
+
+    def score(
+        self, X: Data, y: Data, sample_weight: Data = None, offset: Data = None
+    ) -> float:
+        """D² = 1 − deviance / the best constant's deviance; R² for least squares.
+
+        The constant model gets the same `offset`.
+        """
+        margins, loss = self._margins(X, offset), self._loss
+        n_rows = len(margins)
+        no_columns = Rows(np.zeros((n_rows, 1), np.float32), None, None, n_rows, 1)
+        batch = Batch(
+            no_columns,
+            _validation.as_labels(y, n_rows, loss),
+            _validation.as_weights(sample_weight, n_rows),
+            _validation.as_offsets(offset, n_rows),
+        )
+        counted = slice(None) if batch.weight is None else batch.weight > 0
+        weight = None if batch.weight is None else batch.weight[counted]
+
+        def deviance(at: Floats) -> float:
+            values = loss.half_deviance(batch.y, at)[counted]
+            return float(np.average(values, weights=weight))
+
+        constant = 0.0
+        if np.ptp(batch.y[counted]) > 0 or (
+            offset is not None and batch.y[counted].any()
+        ):
+            rows = Partition(batch, 1)
+            null_model(Problem(Partitions([rows]), loss, 1, fit_intercept=True))
+            constant = deviance(rows.kept.margins)
+        own = deviance(margins)
+        # As scikit-learn's R² treats a constant y.
+        return 1 - own / constant if constant > 0 else float(own <= 0)
+
+
+def _one_target(y: Data) -> Data:
+    """Warn of a column vector, as scikit-learn's estimators do."""
+    if y is not None and getattr(y, "shape", ())[1:] == (1,):
+        return column_or_1d(y, warn=True)
+    return y

@@ -1,0 +1,156 @@
+"""Moves in the metric of the curvature matrix, which also measures the gap."""
+
+import math
+
+import numpy as np
+
+from isgd._types import Floats, Integers
+from isgd.solver.costs import Costs
+from isgd.solver.factor import Factor
+from isgd.solver.hessian import hessian
+from isgd.solver.lasso import minimize_lasso
+from isgd.solver.objective import CURVATURE_FLOOR, EPSILON, Move, Objective, Point
+from isgd.solver.problem import Problem
+from isgd.solver.secants import Secants
+
+
+def row_size(problem: Problem, columns: Integers | None) -> float:
+    """The mean number of non-zeros that a row has in these columns."""
+    in_x, density = problem.in_x(columns), problem.summary.density
+    return float((density if in_x is None else density[in_x]).sum())
+
+
+class Curvature:
+    """The matrix at `point`, where the rows must have been left.
+
+    `columns` are the rows of θ that it covers besides the intercept; None is all.
+    """
+
+    def __init__(
+        self,
+        objective: Objective,
+        point: Point,
+        columns: Integers | None,
+        n_rows: float,
+        costs: Costs,
+        key: int,
+    ) -> None:
+        self._problem = problem = objective.problem
+        self.columns, self.built_at, self.age = columns, point, 0
+        self.exact = 1.5 * n_rows >= problem.summary.n_counted
+        n_outputs, n_own = problem.n_outputs, len(problem.spread)
+        own = np.arange(n_own) if columns is None else np.append(columns, n_own - 1)
+        self._own = own if problem.fit_intercept else own[:-1]
+        self._size = len(self._own) * n_outputs
+        self._frame = problem.with_code(objective.code)
+        floor = max(CURVATURE_FLOOR * point.curvature, 1e-100)
+        self._sample = problem.sample(floor, math.inf if self.exact else n_rows, key)
+        parts = problem.data.map(
+            hessian,
+            self._frame,
+            self._sample,
+            problem.in_x(columns),
+            add_products=costs.adds_products(len(own), row_size(problem, columns)),
+        )
+        self._loss_matrix = sum(parts[1:], parts[0])[: self._size, : self._size]
+        self.use(objective)
+
+    def use(self, objective: Objective) -> None:
+        """Add this objective's penalty, and scale the matrix to a unit diagonal."""
+        problem, penalty, own = self._problem, objective.penalty, self._own
+        n_outputs = problem.n_outputs
+        self._l2 = penalty.l2[own].repeat(n_outputs)
+        diagonal = self._loss_matrix.diagonal() + self._l2
+        if not diagonal.all():
+            diagonal = np.where(
+                diagonal, diagonal, objective.metric[own].repeat(n_outputs)
+            )
+        self._scale = scale = 1 / np.sqrt(diagonal)
+        matrix = self._loss_matrix * scale
+        matrix *= scale[:, None]
+        matrix.flat[:: self._size + 1] += self._l2 * scale * scale
+        self._anchors = np.zeros((self._size, 0))
+        if n_outputs > 1:
+            # Softmax ignores a shift of all classes; pin it where no penalty does.
+            free = np.flatnonzero(penalty.free[own])
+            anchors = np.zeros((len(own), n_outputs, len(free)))
+            anchors[free, :, np.arange(len(free))] = (
+                1 / scale.reshape(-1, n_outputs)[free]
+            )
+            self._anchors = anchors.reshape(self._size, -1)
+            self._anchors /= np.linalg.norm(self._anchors, axis=0)
+            matrix += self._anchors @ self._anchors.T
+        self._l1 = self._factor = None
+        if penalty.l1 is None:
+            level = np.abs(problem.centre[own]) / np.sqrt(problem.spread[own])
+            blur = 8 * EPSILON * (1 + level).repeat(n_outputs)
+            self._factor = Factor(matrix, self._remeasure, blur)
+        else:
+            self._l1 = penalty.l1[own].repeat(n_outputs) * scale
+            matrix.flat[:: self._size + 1] = np.maximum(matrix.diagonal(), 1)
+            self._matrix = matrix
+
+    def _remeasure(self, basis: Floats) -> Floats:
+        problem = self._problem
+        unscaled = basis * self._scale[:, None]
+        n_missing = 0 if problem.fit_intercept else problem.n_outputs
+        parts = problem.data.map(
+            hessian,
+            self._frame,
+            self._sample._replace(size=math.inf),
+            problem.in_x(self.columns),
+            basis=np.vstack([unscaled, np.zeros((n_missing, basis.shape[1]))]),
+        )
+        pinned = self._anchors.T @ basis
+        return sum(
+            parts, unscaled.T @ (self._l2[:, None] * unscaled) + pinned.T @ pinned
+        )
+
+    def move(self, point: Point, secants: Secants, enough: float) -> Move:
+        """Its `gain` is the gap of the quadratic model."""
+        shape, own, scale = point.theta.shape, self._own, self._scale
+
+        def spread(values: Floats) -> Floats:
+            step = np.zeros(shape)
+            step[own] = values.reshape(-1, shape[1])
+            return step
+
+        if self._factor is None:
+            assert self._l1 is not None
+            start = point.theta[own].ravel()
+            scaled_start, gradient = start / scale, point.gradient[own].ravel() * scale
+            end, gain = minimize_lasso(
+                self._matrix, self._l1, scaled_start, gradient, enough
+            )
+            return Move(
+                spread(np.where(end, (end - scaled_start) * scale, -start)), gain
+            )
+
+        def respond(gradient: Floats, factor: Factor = self._factor) -> Floats:
+            return spread(-scale * factor.solve(gradient[own].ravel() * scale))
+
+        step = respond(point.slope)
+        gain = -0.5 * float(np.vdot(point.slope, step))
+        if self.age or not self.exact:
+            step = secants.correct(point.slope, respond)
+            gain = max(gain, -0.5 * float(np.vdot(point.slope, step)))
+        return Move(step, gain)
+
+    def untie(self, theta: Floats) -> Floats:
+        """Among equally good points, the least on standardised columns."""
+        if self._factor is None or not self._factor.ties.shape[1]:
+            return theta
+        problem, own = self._problem, self._own
+        ties = self._factor.ties * self._scale[:, None]
+        squares = problem.spread
+        if problem.fit_intercept:
+            squares = problem.own(problem.summary.variance, 0)
+        sizes = np.sqrt(squares[own]).repeat(problem.n_outputs)
+        measured = ties * sizes[:, None]
+        lengths = np.linalg.norm(measured, axis=0)
+        amounts = np.linalg.lstsq(measured / lengths, theta[own].ravel() * sizes, None)[
+            0
+        ]
+        theta = theta.copy()
+        theta[own] -= (ties @ (amounts / lengths)).reshape(len(own), -1)
+        return theta

@@ -1,0 +1,120 @@
+"""Moves from implicit passes in the diagonal metric."""
+
+import numpy as np
+
+from isgd._types import Array, Floats, Integers
+from isgd.solver.costs import Costs
+from isgd.solver.local_pass import local_pass
+from isgd.solver.messages import PassPlan, slots_of
+from isgd.solver.objective import CURVATURE_FLOOR, Move, Objective, Point
+from isgd.solver.secants import Secants
+
+# Under L1, at most this many zeros, or as many as are non-zero, start to move at once.
+_NEWCOMERS = 100
+
+
+def plain_step(
+    objective: Objective, curvature: float, costs: Costs, key: int
+) -> Floats:
+    """Averaged implicit steps from the null model, where the rows must be."""
+    gradient = np.zeros((len(objective.metric), objective.problem.n_outputs))
+    return _run_pass(objective, gradient, curvature, costs, key, anchored=False)
+
+
+def anchored_move(
+    objective: Objective, point: Point, secants: Secants, costs: Costs, key: int
+) -> Move:
+    """Variance-reduced implicit steps around `point`."""
+    theta, slope, l1 = point.theta, point.slope, objective.penalty.l1
+    signs = entries = columns = bounds = None
+    if l1 is not None:
+        # On fixed signs the L1 term is linear, so the pass only has to keep them.
+        moving = movable(objective, point)
+        signs = np.where(theta, np.sign(theta), -np.sign(slope)) * (l1 > 0)
+        entries, columns = (
+            np.flatnonzero(moving),
+            np.flatnonzero(moving[:-1].any(axis=1)),
+        )
+        bounds = (
+            np.where(moving & (signs <= 0), -np.inf, -theta),
+            np.where(moving & (signs >= 0), np.inf, -theta),
+        )
+
+    def respond(gradient: Floats) -> Floats:
+        if costs.needs_row_space:
+            return diagonal_step(objective, gradient)
+        return _run_pass(
+            objective, gradient, point.curvature, costs, key, columns, bounds
+        )
+
+    step = secants.correct(slope, respond, entries)
+    if signs is not None:
+        # An average never lands exactly on zero.
+        doomed = objective.metric[:-1, None] * np.abs(theta[:-1]) < (slope * signs)[:-1]
+        doomed &= step[:-1] * signs[:-1] < -0.5 * np.abs(theta[:-1])
+        step[:-1][doomed] = -theta[:-1][doomed]
+    return Move(step, -0.5 * float(np.vdot(slope, step)), signs)
+
+
+def movable(objective: Objective, point: Point, nearly: float = 1.0) -> Array:
+    """The non-zeros, and the zeros whose gradient most exceeds nearly * l1."""
+    l1 = objective.penalty.l1
+    assert l1 is not None
+    moving = (point.theta != 0) | (l1 == 0)
+    urge = (np.abs(point.gradient) - nearly * l1) / np.sqrt(objective.metric)[:, None]
+    urge[moving] = 0
+    waiting = urge[urge > 0]
+    room = max(_NEWCOMERS, int(np.count_nonzero(moving)))
+    least = np.partition(waiting, -room - 1)[-room - 1] if len(waiting) > room else 0
+    chosen: Array = moving | (urge >= least if least else urge > 0)
+    return chosen
+
+
+def diagonal_step(objective: Objective, gradient: Floats) -> Floats:
+    """Steepest descent on fully centred, standardised columns."""
+    problem = objective.problem
+    metric = objective.metric[:, None]
+    if not problem.fit_intercept:
+        return -gradient / metric
+    shift = (problem.own(problem.summary.mean, 0) - problem.centre)[:, None]
+    shrink = np.maximum(1 - shift * shift / problem.spread[:, None], 1e-12)
+    if not objective.penalty.is_zero:
+        shift, shrink = 0 * shift, 1 + 0 * shrink
+    step: Floats = (shift * gradient[-1] - gradient) / (metric * shrink)
+    step[-1] -= (shift * step).sum(axis=0)
+    return step
+
+
+def _run_pass(
+    objective: Objective,
+    gradient: Floats,
+    curvature: float,
+    costs: Costs,
+    key: int,
+    columns: Integers | None = None,
+    bounds: tuple[Floats, Floats] | None = None,
+    *,
+    anchored: bool = True,
+) -> Floats:
+    problem = objective.problem
+    step = np.zeros(gradient.shape)
+    metric, diagonal, l2 = objective.metric, objective.diagonal, objective.penalty.l2
+    rows = slice(None) if columns is None else np.append(columns, len(metric) - 1)
+    in_x = problem.in_x(columns)
+    low, high = (None, None) if bounds is None else (bounds[0][rows], bounds[1][rows])
+    plan = PassPlan(
+        in_x,
+        slots_of(in_x, problem.n_columns),
+        metric[rows],
+        diagonal[rows],
+        l2[rows, 0],
+        gradient[rows],
+        low,
+        high,
+        anchored,
+    )
+    floor = max(CURVATURE_FLOOR * curvature, 1e-100)
+    sample = problem.sample(floor, costs.visits(len(plan.metric)), key)
+    frame = problem.with_code(objective.code)
+    step[rows] = sum(problem.data.map(local_pass, frame, plan, sample))
+    return step

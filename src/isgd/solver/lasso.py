@@ -1,0 +1,69 @@
+"""The exact minimum of a quadratic plus an L1 term, for a unit-diagonal matrix.
+
+Coordinate descent finds the support and signs. It crawls on correlated columns, so
+it alternates with exact solves on that support.
+"""
+
+import numpy as np
+from scipy.linalg import lapack
+
+from isgd._kernels import coordinates
+from isgd._types import Floats
+
+# Keeps tied columns solvable; the outer rounds remove its bias.
+_DAMPING = 1e-12
+
+
+def minimize_lasso(
+    matrix: Floats, l1: Floats, start: Floats, gradient: Floats, enough: float
+) -> tuple[Floats, float]:
+    """The minimum and its gain over `start`, to about `enough`."""
+    point, moved_gradient = start.copy(), gradient.copy()
+    n_sweeps = 4 + len(point) // 16
+    solved = False
+    for _ in range(100):
+        signs = np.sign(point)
+        coordinates.descend(matrix, l1, point, moved_gradient, n_sweeps, enough)
+        if solved and (np.sign(point) == signs).all():
+            break
+        solved = _solve_on_support(matrix, l1, point, moved_gradient)
+    return point, -_change(l1, start, point, gradient, moved_gradient)
+
+
+def _solve_on_support(
+    matrix: Floats, l1: Floats, point: Floats, gradient: Floats
+) -> bool:
+    """Move `point` and `gradient` in place. True if no coefficient was stopped at 0."""
+    support = np.flatnonzero((point != 0) | (l1 == 0))
+    if not len(support):
+        return True
+    lines, l1, start = matrix[support], l1[support], point[support]
+    inner = lines[:, support]
+    damped = inner + _DAMPING * np.eye(len(support))
+    slope = gradient[support] + l1 * np.sign(start)
+    _, step, failed = lapack.dposv(damped.T, -slope, overwrite_a=True)
+    if failed:
+        return False
+    moved = start + step
+    crossing = (moved * start < 0) & (l1 > 0)
+    if crossing.any():
+        # Try stopping many at zero; stopping only the first always gains.
+        reach = np.full(len(support), np.inf)
+        reach[crossing] = -start[crossing] / step[crossing]
+        before, best = gradient[support], np.inf
+        for length in np.geomspace(1, max(reach.min(), 1e-300), 5):
+            trial = np.where(reach <= length * (1 + 1e-12), 0, start + length * step)
+            change = _change(l1, start, trial, before, before + inner @ (trial - start))
+            if change < best:
+                moved, best = trial, change
+    point[support] = moved
+    gradient += (moved - start) @ lines
+    return not crossing.any()
+
+
+def _change(
+    l1: Floats, start: Floats, end: Floats, first: Floats, last: Floats
+) -> float:
+    return float(
+        (first + last) @ (end - start) / 2 + l1 @ (np.abs(end) - np.abs(start))
+    )

@@ -1,0 +1,87 @@
+"""One partition's implicit pass; anchored.pyx has the step and the table's layout."""
+
+import math
+
+import numpy as np
+
+from isgd._kernels import anchored, visits
+from isgd._types import Floats
+from isgd.solver.messages import Frame, PassPlan, Sample, lane_width
+from isgd.solver.partition import Partition
+
+_KEEP, _INVERSE_METRIC, _MOVE = range(3)
+_MOST_SNAPSHOTS = 24
+
+
+def local_pass(part: Partition, frame: Frame, plan: PassPlan, sample: Sample) -> Floats:
+    """This partition's term of the round's move."""
+    load = part.load(frame, sample.floor)
+    rows, shares = part.visits(frame, sample, load, split=True)
+    n_visits, (size, n_outputs) = len(rows), plan.gradient.shape
+    if n_visits == 0:
+        return np.zeros(plan.gradient.shape)
+    visits.shuffle(rows, shares, sample.key + 1)
+    fraction = load / sample.load
+    stake = _stake(part, plan, fraction)
+    # Longer steps would add more noise than the average removes.
+    time = min(n_visits, 10 * math.sqrt(n_visits * sample.load)) / sample.load
+    common = (part.batch, frame, plan, part.kept.margins)
+
+    width = lane_width(n_outputs)
+    n_fields = _MOVE + (2 if plan.low is None else 4) * width
+    transposed = part.batch.rows.columns is plan.slot is None and n_outputs == 1
+    if transposed:
+        table = np.zeros((n_fields, lane_width(size + 1)))
+        records, counts = table.T[:size], np.full(size, float(n_visits))
+    else:
+        table = records = _aligned_zeros(size, n_fields)
+        counts = np.zeros(size)
+        for start in range(0, n_visits, part.rows_a_call):
+            block = rows[start : start + part.rows_a_call]
+            anchored.count(*common, block, part.scratch, counts)
+    move, drift, low, high = (
+        records[:, _MOVE + k * width :][:, :n_outputs] for k in range(4)
+    )
+    records[:, _INVERSE_METRIC] = inverse_metric = 1 / plan.metric
+    pace = (time * stake / fraction) * inverse_metric / np.maximum(counts, 1)
+    records[:, _KEEP] = keep = 1 / (1 + pace * plan.l2)
+    drift[:] = (keep * pace)[:, None] * plan.gradient
+    if plan.low is not None:
+        low[:], high[:] = plan.low, plan.high
+
+    # The average favours late iterates; a few snapshots of them are enough.
+    n_snapshots = min(n_visits // 200, n_visits * part.row_size // (12 * size))
+    n_snapshots = max(
+        min(n_snapshots, _MOST_SNAPSHOTS), n_visits // part.rows_a_call, 1
+    )
+    average, total = np.zeros(plan.gradient.shape), 0.0
+    for k in range(1, n_snapshots + 1):
+        chosen = slice((k - 1) * n_visits // n_snapshots, k * n_visits // n_snapshots)
+        anchored.step(
+            *common, rows[chosen], part.scratch, shares[chosen], time / fraction, table
+        )
+        if 3 * k > n_snapshots:
+            average += k * k * move
+            total += k * k
+    average /= total
+    if not transposed and len(missed := np.flatnonzero(counts == 0)):
+        average[missed] = -plan.gradient[missed] * inverse_metric[missed, None]
+    return average * np.reshape(stake, (-1, 1))
+
+
+def _stake(part: Partition, plan: PassPlan, fraction: float) -> Floats | float:
+    """The partition's share of each column's curvature, which weighs its move."""
+    if fraction == 1 or part.diagonal is None:
+        return fraction
+    own = part.diagonal
+    if plan.columns is not None:
+        own = np.append(own[plan.columns], own[-1])
+    stake = np.full(len(own), fraction)
+    return np.divide(own, plan.diagonal, out=stake, where=plan.diagonal > 0).clip(0, 1)
+
+
+def _aligned_zeros(n_records: int, n_fields: int) -> Floats:
+    """So that a record of 32 bytes never straddles two cache lines."""
+    room = np.zeros(n_records * n_fields + 8)
+    start = -room.ctypes.data % 64 // 8
+    return room[start : start + n_records * n_fields].reshape(n_records, n_fields)

@@ -1,0 +1,96 @@
+"""The best model with no coefficients, against which the gap is measured."""
+
+import math
+
+import numpy as np
+
+from isgd._types import Floats
+from isgd.losses import Family
+from isgd.solver.messages import Sums
+from isgd.solver.problem import Problem
+from isgd.solver.smoothing import has_ramps
+
+# A class without weight would have an intercept of minus infinity.
+_LEAST_SHARE = 1e-15
+
+
+def null_model(problem: Problem) -> tuple[Floats, Sums]:
+    """Its intercept, and the sums there, which is where the rows are left."""
+    code = problem.loss.code
+    if not problem.fit_intercept:
+        intercept = np.zeros(problem.n_outputs)
+    elif has_ramps(code):
+        intercept = np.array([_ramp_intercept(problem)])
+    else:
+        return _by_scaling(problem)
+    return intercept, problem.sweep_intercept(intercept, code)
+
+
+def _by_scaling(problem: Problem) -> tuple[Floats, Sums]:
+    """Rescale the predictions until they match the labels in total."""
+    code, summary = problem.loss.code, problem.summary
+    mean = summary.label_mean
+    if code.family == Family.RESIDUAL:
+        intercept = mean - summary.offset_mean
+        return intercept, problem.sweep_intercept(intercept, code)
+    if code.family == Family.LOGISTIC:
+        intercept = _logits(mean) - summary.offset_mean
+    elif mean[0] > 0:
+        intercept = np.log(mean) - summary.offset_max
+    else:
+        raise ValueError(
+            "y is 0 in every row that has weight, so no mean above 0 fits."
+        )
+    sums = problem.sweep_intercept(intercept, code)
+    for _ in range(100):
+        excess = sums.gradient[0]
+        if code.family == Family.LOGISTIC:
+            step = _logits(mean) - _logits(mean + excess)
+        else:
+            # pull = up - down, and up / down is proportional to exp(-intercept).
+            down = sums.curvature + (code.power - 1) * excess
+            step = np.log(np.maximum(1 - excess / np.maximum(down, 1e-300), 1e-12))
+        if not np.abs(step).max() > 1e-9:
+            break
+        intercept = intercept + step
+        sums = problem.sweep_intercept(intercept, code)
+    return intercept, sums
+
+
+def _logits(shares: Floats) -> Floats:
+    logs: Floats = np.log(np.maximum(shares, _LEAST_SHARE))
+    if len(shares) > 1:
+        return logs - logs.mean()
+    return logs - math.log(max(1 - shares[0], _LEAST_SHARE))
+
+
+def _ramp_intercept(problem: Problem) -> float:
+    """Cut a bracket where the tangents at its ends meet, until they are level."""
+    code, summary = problem.loss.code, problem.summary
+
+    def tangent(at: float) -> tuple[float, float, float]:
+        sums = problem.sweep_intercept(np.array([at]), code)
+        return at, sums.loss, float(sums.gradient[0, 0])
+
+    low = high = tangent(float(summary.label_mean[0]) - summary.offset_mean)
+    stride = low[1] / min(-code.lower, code.upper) if math.isfinite(code.upper) else 1.0
+    while low[2] > 0 or high[2] < 0:
+        if low[2] > 0:
+            low, high = tangent(low[0] - stride), low
+        else:
+            low, high = high, tangent(high[0] + stride)
+        stride = 4 * stride + math.ulp(low[0])
+    for _ in range(200):
+        (left, left_loss, fall), (right, right_loss, rise) = low, high
+        if fall == 0 or rise == 0:
+            break
+        cut = left + (left_loss - right_loss + rise * (right - left)) / (rise - fall)
+        best = min(left_loss, right_loss)
+        if (
+            not left < cut < right
+            or best - left_loss - fall * (cut - left) < 1e-14 * best
+        ):
+            break
+        middle = tangent(cut)
+        low, high = (middle, high) if middle[2] < 0 else (low, middle)
+    return low[0] if low[1] <= high[1] else high[0]

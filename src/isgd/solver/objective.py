@@ -1,0 +1,111 @@
+"""The penalised objective, and the search along a move."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from isgd._types import Floats, LossCode
+from isgd.losses import Family
+from isgd.solver.penalty import Penalty
+from isgd.solver.problem import Problem
+
+EPSILON = np.finfo(np.float64).eps
+# Steps also reach rows that are flat now, so each gets this share of the mean.
+CURVATURE_FLOOR = 0.05
+
+
+class Point(NamedTuple):
+    theta: Floats
+    value: float
+    gradient: Floats  # of the loss and the L2 term
+    slope: Floats  # the least subgradient, L1 included
+    curvature: float  # the mean over rows
+
+
+class Move(NamedTuple):
+    step: Floats
+    gain: float  # the fall of the objective that it predicts
+    signs: Floats | None = None  # where not 0, a coefficient may not cross zero
+
+
+class Objective:
+    """It also tracks the diagonal metric, as of the last sweep that took a profile."""
+
+    def __init__(
+        self, problem: Problem, penalty: Penalty, code: LossCode, curvature: float
+    ) -> None:
+        self.problem, self.penalty, self.code = problem, penalty, code
+        self._sizes = np.sqrt(problem.spread) + np.abs(problem.centre)
+        self._set_metric(curvature * problem.spread, curvature)
+
+    def _set_metric(self, diagonal: Floats, curvature: float) -> None:
+        self.diagonal = diagonal
+        metric = (
+            diagonal + max(CURVATURE_FLOOR * curvature, 1e-100) * self.problem.spread
+        )
+        if self.problem.n_outputs > 1:
+            metric /= self.problem.n_outputs - 1
+        self.metric = metric + self.penalty.l2[:, 0]
+        if not self.problem.fit_intercept:
+            self.metric[-1] = math.inf
+
+    def at(self, theta: Floats, *, profile: bool, ceiling: float = math.inf) -> Point:
+        """Sweep the rows. Only a point below `ceiling` may change the metric."""
+        sums = self.problem.sweep(theta, self.code, self.metric if profile else None)
+        value, gradient = sums.loss, sums.gradient
+        if not self.penalty.is_zero:
+            pull = self.penalty.l2 * theta
+            gradient += pull
+            value += 0.5 * float(np.vdot(pull, theta)) + self.penalty.l1_value(theta)
+        if sums.diagonal is not None and value < ceiling:
+            self._set_metric(sums.diagonal, sums.curvature)
+        slope = self.penalty.slope(theta, gradient)
+        return Point(theta, value, gradient, slope, sums.curvature)
+
+    def rounding(self, point: Point) -> float:
+        """The gap that rounding of the margins and the pulls alone accounts for."""
+        margin = float((self._sizes @ np.abs(point.theta)).max())
+        if self.code.family != Family.RESIDUAL:
+            margin += 1
+        return 16 * EPSILON**2 * (point.curvature * margin * margin + abs(point.value))
+
+    def search(self, start: Point, move: Move, *, profile: bool) -> Point | None:
+        """A lower point along the move, or None. The rows are left at the result."""
+        noise = 1e-10 * abs(start.value) + 1e6 * self.rounding(start)
+        length, best, best_length = 1.0, start, 0.0
+        for _ in range(40):
+            theta = start.theta + length * move.step
+            if move.signs is not None:
+                theta[theta * move.signs < 0] = 0
+            step = theta - start.theta
+            kink = self.penalty.l1_change(start.theta, theta)
+            first = float(np.vdot(start.gradient, step)) + kink
+            if not first < 0:
+                if best_length or move.signs is None:
+                    break
+                length *= 0.25  # zeroing some coefficients spoilt the move
+                continue
+            point = self.at(theta, profile=profile, ceiling=best.value + noise)
+            last = float(np.vdot(point.gradient, step)) + kink
+            change = point.value - start.value
+            if abs(change) < noise:
+                change = (first + last) / 2  # gradients resolve what values cannot
+            if best_length and not point.value < best.value:
+                break
+            if change <= 1e-4 * first:
+                if (
+                    last > 0.7 * first
+                    or length > 1e6
+                    or (length < 1 and not best_length)
+                ):
+                    return point
+                best, best_length = point, length
+                length *= min(first / min(first - last, 0.1 * first), 10)
+            elif best_length:
+                break
+            else:
+                shrink = first / (2 * (first - change)) if math.isfinite(change) else 0
+                length *= min(max(shrink, 0.1), 0.5)
+        point = self.at(best.theta, profile=profile)
+        return point if best_length else None

@@ -1,0 +1,134 @@
+"""The mean loss as a function of the solver's own coordinates.
+
+A point θ has a row for each column that can matter and a last row for the intercept,
+with a column for each output. Coefficients are in the user's units; the intercept is
+the margin at `centre`.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from isgd._types import Floats, Integers, LossCode
+from isgd.losses import LogLinkLoss, Loss
+from isgd.solver.messages import Frame, Sample, Sums, lane_width
+from isgd.solver.partition import Partition, Partitions
+from isgd.solver.summary import summarize
+
+
+class Problem:
+    """With several outputs, y is a class index and the loss is softmax."""
+
+    def __init__(
+        self, data: Partitions, loss: Loss, n_outputs: int, fit_intercept: bool
+    ) -> None:
+        self.data, self.loss = data, loss
+        self.n_outputs, self.fit_intercept = n_outputs, fit_intercept
+        self.summary = summary = summarize(data)
+        self.n_columns = len(summary.mean)
+        self.n_sweeps = 0
+        centre, spread = None, summary.variance
+        if not (fit_intercept and summary.all_dense and n_outputs == 1):
+            # Centring a sparse column would fill it in. Softmax skips dense zeros too.
+            least_density = 0.5 if summary.all_dense else 1.0
+            centred = (summary.density >= least_density) & fit_intercept
+            spread = spread + np.where(centred, 0, summary.mean) ** 2
+            if centred.any():
+                centre = np.where(centred, summary.mean, 0)
+        else:
+            centre = summary.mean
+        self.live: Integers | None = None if spread.all() else np.flatnonzero(spread)
+        self.frame = Frame(loss.code, n_outputs, 1 / summary.total_weight, centre)
+        # Each column's mean square about its centre.
+        self.spread = self.own(spread, 1.0)
+        self.centre = self.own(
+            np.zeros(self.n_columns) if centre is None else centre, 0
+        )
+
+    def own(self, values: Floats, for_intercept: float) -> Floats:
+        """From a value for each of X's columns to one for each row of θ."""
+        own = np.empty(self.n_columns + 1 if self.live is None else len(self.live) + 1)
+        own[:-1] = values if self.live is None else values[self.live]
+        own[-1] = for_intercept
+        return own
+
+    def in_x(self, columns: Integers | None) -> Integers | None:
+        """Where in X these rows of θ are. None stands for all, on both sides."""
+        if columns is None or self.live is None:
+            return self.live if columns is None else columns
+        return self.live[columns]
+
+    @cached_property
+    def _with_intercept(self) -> Integers | None:
+        return None if self.live is None else np.append(self.live, self.n_columns)
+
+    def _for_kernel(self, values: Floats) -> Floats:
+        if self._with_intercept is None:
+            return values.copy()
+        full = np.zeros((self.n_columns + 1, *values.shape[1:]))
+        full[self._with_intercept] = values
+        return full
+
+    def to_user(self, theta: Floats) -> tuple[Floats, Floats]:
+        """Coefficients of shape (outputs, columns), and intercepts."""
+        coef = np.ascontiguousarray(self._for_kernel(theta)[:-1].T)
+        return coef, theta[-1] - self.centre @ theta
+
+    def from_user(self, coef: Floats, intercept: Floats) -> Floats:
+        theta = np.zeros((len(self.spread), self.n_outputs))
+        theta[:-1] = coef.T if self.live is None else coef.T[self.live]
+        if self.fit_intercept:
+            centre = self.frame.centre
+            theta[-1] = intercept if centre is None else intercept + coef @ centre
+        return theta
+
+    def with_code(self, code: LossCode) -> Frame:
+        return Frame(code, *self.frame[1:])
+
+    def sweep(self, theta: Floats, code: LossCode, metric: Floats | None) -> Sums:
+        """The mean loss and its derivatives. A `metric` asks for the profile too."""
+        self.n_sweeps += 1
+        coef = self._for_kernel(theta)
+        if self.n_outputs == 1:
+            coef[-1] -= self.centre @ theta
+        inverse_metric = None if metric is None else self._for_kernel(1 / metric)
+        sums = self._sweep(self.with_code(code), coef, inverse_metric)
+        gradient, diagonal = sums.gradient, sums.diagonal
+        if self._with_intercept is not None:
+            gradient = gradient[self._with_intercept]
+            diagonal = None if diagonal is None else diagonal[self._with_intercept]
+        if not self.fit_intercept:
+            gradient[-1] = 0
+        return Sums(sums.loss, sums.curvature, gradient, diagonal)
+
+    def sweep_intercept(self, intercept: Floats, code: LossCode) -> Sums:
+        """The same for w = 0, without reading X."""
+        frame = Frame(code, self.n_outputs, self.frame.per_weight, None)
+        return self._sweep(frame, intercept[None], None)
+
+    def _sweep(self, frame: Frame, coef: Floats, inverse_metric: Floats | None) -> Sums:
+        n_outputs = self.n_outputs
+        if padding := lane_width(n_outputs) - n_outputs:
+            coef = np.hstack([coef, np.zeros((len(coef), padding))])
+        first, *others = self.data.map(Partition.sweep, frame, coef, inverse_metric)
+        loss, curvature, gradient, diagonal = first
+        for other in others:
+            loss, curvature = loss + other.loss, curvature + other.curvature
+            gradient = gradient + other.gradient
+            if diagonal is not None and other.diagonal is not None:
+                diagonal = diagonal + other.diagonal
+        if padding:
+            gradient = np.ascontiguousarray(gradient[:, :n_outputs])
+        return Sums(loss, curvature, gradient, diagonal)
+
+    @cached_property
+    def least_loss(self) -> float:
+        """No model's mean loss is lower."""
+        if not isinstance(self.loss, LogLinkLoss):
+            return 0.0
+        return sum(self.data.map(Partition.least_loss, self.frame))
+
+    def sample(self, floor: float, size: float, key: int) -> Sample:
+        """A plan for `size` visits, by importance at the last sweep."""
+        load = sum(self.data.map(Partition.load, self.frame, floor))
+        return Sample(floor, load, size, key)

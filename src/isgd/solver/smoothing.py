@@ -1,0 +1,59 @@
+"""Hinge, quantile and Huber losses are solved through ever narrower smooth versions.
+
+Each has the pull q = clamp(r / width, lower, upper) for a residual r. A wider loss's
+pulls are valid dual values for the true one, so the smooth solution carries its own
+bound: beyond the smooth problem's gap, it is off by at most its *slack*, the mean of
+ℓ(r) − (q r − width q² / 2) at the true width.
+"""
+
+import math
+
+import numpy as np
+
+from isgd._kernels import evaluate
+from isgd._types import LossCode
+from isgd.losses import Family
+from isgd.solver.messages import Frame
+from isgd.solver.partition import Partition
+from isgd.solver.problem import Problem
+
+
+def has_ramps(code: LossCode) -> bool:
+    return code.family == Family.HINGE or math.isfinite(code.upper)
+
+
+def widest(code: LossCode, null_loss: float) -> LossCode:
+    """The first version, whose quadratic zone holds about a typical residual."""
+    if not has_ramps(code):
+        return code
+    if code.family == Family.HINGE:
+        return code._replace(width=1.0)
+    return narrowed(code, null_loss / (-2 * code.lower * code.upper))
+
+
+def narrowed(code: LossCode, width: float) -> LossCode:
+    return code if width < 2 * code.width else code._replace(width=max(width, 1e-290))
+
+
+def true_loss_and_slack(problem: Problem, smooth: LossCode) -> tuple[float, float]:
+    """At the point of the last sweep."""
+    parts = problem.data.map(_true_loss_and_slack, problem.frame, smooth)
+    return sum(part[0] for part in parts), sum(part[1] for part in parts)
+
+
+def _true_loss_and_slack(
+    part: Partition, frame: Frame, smooth: LossCode
+) -> tuple[float, float]:
+    true, totals = frame.code, np.zeros(2)
+    for (_, y, weight, _), kept in part.blocks():
+        values = np.empty((2, len(y)))
+        evaluate.losses(true, y, kept.margins, values[0])
+        if true.family == Family.HINGE:
+            residual = 2 * y - 1 - kept.margins
+            pull = np.clip(residual / smooth.width, y - 1, y)
+        else:
+            residual = y - kept.margins
+            pull = np.clip(residual / smooth.width, true.lower, true.upper)
+        values[1] = values[0] - pull * (residual - true.width / 2 * pull)
+        totals += values.sum(axis=1) if weight is None else values @ weight
+    return totals[0] * frame.per_weight, totals[1] * frame.per_weight
