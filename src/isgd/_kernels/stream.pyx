@@ -116,7 +116,7 @@ cdef void begin(Job* job, double y, double weight, double offset) noexcept nogil
         # Zeros alone say nothing of the units of y, only that it is rare.
         origin, precision = -log(1 + job.totals.rows) - offset, 0
     job.totals.origin = origin if job.has_intercept else 0.0
-    job.totals.next_review = 0
+    job.totals.next_review = job.totals.damping = job.totals.damping_lag = 0
     for k in range(job.panel.n_outputs):
         job.intercepts[k].precision = precision
         job.intercepts[k].precision_lag = 0
@@ -415,7 +415,7 @@ def adopt(rule, state, coef, intercept):
                 column.dual = w / found.step + sign(w) * found.threshold
         job.intercepts[k].dual = level * job.intercepts[k].precision
         job.intercepts[k].dual_lag = job.intercepts[k].precision_lag = 0
-    job.totals.exposure_lag = 0
+    job.totals.exposure_lag = job.totals.damping_lag = 0
     state.totals = job.totals
 
 

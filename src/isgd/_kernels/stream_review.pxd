@@ -64,7 +64,9 @@ cdef inline void retune(Totals* totals, Loss loss, Penalty penalty) noexcept nog
         patience = 0.5
     adapt_caution(totals)
     cdef double boost = exp(totals.caution / 2)
-    totals.damping = 0.15 * sqrt(width) * unit * boost * boost
+    cdef double damping = 0.15 * sqrt(width) * unit * boost * boost
+    totals.damping_lag += (damping - totals.damping) * totals.averaged
+    totals.damping = damping
     totals.memory = patience * width * unit * boost
     # Row t is averaged with weight t^lateness. While new columns keep coming, old
     # iterates know too little to be worth much.

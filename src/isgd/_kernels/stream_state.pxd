@@ -58,6 +58,7 @@ cdef struct Totals:
     # Set at each review:
     double caution  # its log
     double damping
+    double damping_lag
     double memory
     double lateness
 
@@ -70,7 +71,8 @@ cdef struct Penalty:
 # The terms of the formula that all columns share at one moment. A column's squared
 # scale is its variance over its share of non-zeros.
 cdef struct Moment:
-    double per_weight  # 0 takes second moments about 0 instead of variances
+    double per_weight
+    double uncentred  # 1 without an intercept, where a column's level needs damping too
     double per_averaged
     double damping  # times the squared scale
     double scaled_ridge  # times the squared scale and the penalty factor
@@ -99,14 +101,14 @@ cdef inline Lasso lasso_of(Penalty penalty) noexcept nogil:
 cdef inline Moment moment_of(
     const Totals* totals, Penalty penalty, bint has_intercept, bint averaged
 ) noexcept nogil:
-    cdef Moment at = Moment(0, 0, totals.damping, 0, 0, 0)
+    cdef Moment at = Moment(0, not has_intercept, 0, totals.damping, 0, 0, 0)
     cdef double exposure = totals.exposure
     if totals.rows == 0:
         return at
-    if has_intercept:
-        at.per_weight = 1 / totals.weight
+    at.per_weight = 1 / totals.weight
     if averaged:
         at.per_averaged = 1 / totals.averaged
+        at.damping -= totals.damping_lag * at.per_averaged
         exposure -= totals.exposure_lag * at.per_averaged
     if penalty.fading:
         at.scaled_ridge = totals.weight / max(
@@ -125,16 +127,18 @@ cdef inline Coordinate coordinate(
 ) noexcept nogil:
     """The formula, multiplied through by `present` so that it divides only once."""
     cdef Coordinate found
-    cdef double scatter = column.squares - column.total * (column.total * at.per_weight)
+    cdef double level = column.total * (column.total * at.per_weight)
+    cdef double scatter = column.squares - level
     scatter = scatter if scatter > 0 else 0.0
+    cdef double reach = scatter + level * at.uncentred
     cdef double stiffness = (
         column.present * (column.precision + factor * at.ridge)
-        + scatter * (at.damping + factor * at.scaled_ridge)
+        + (reach * at.damping + scatter * (factor * at.scaled_ridge))
     )
     # A column that has never varied takes no step.
     cdef double inverse = 1 / stiffness if stiffness > 1e-280 else 0.0
     found.step = column.present * inverse
-    found.scaled_step = scatter * inverse
+    found.scaled_step = reach * inverse
     found.threshold = 0
     if lasso != NO_LASSO:
         found.threshold = factor * at.lasso

@@ -1,0 +1,116 @@
+"""A stream that goes on from a fit, as if the fit's rows had been its first."""
+
+import math
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from isgd import _options
+from isgd._kernels import stream
+from isgd._types import Floats, LossCode
+from isgd.losses import Family
+from isgd.saving.checks import require_finite, saved_array
+from isgd.stream.learner import Stream
+from isgd.stream.state import Field, Rule, State
+
+
+class Past(NamedTuple):
+    """What a fit leaves of its rows. All means are weighted."""
+
+    n_rows: int
+    total_weight: float
+    objective: float
+    offset_mean: float
+    label_mean: Floats  # with several outputs, each class's share
+    mean: Floats
+    variance: Floats
+    density: Floats
+
+    @classmethod
+    def restore(cls, saved: dict[str, Any], n_columns: int, n_outputs: int) -> Self:
+        past = cls(**saved)
+        _options.whole("n_rows", past.n_rows)
+        _options.positive("total_weight", past.total_weight)
+        require_finite("the objective", np.array([past.objective, past.offset_mean]))
+        for name in ("label_mean", "mean", "variance", "density"):
+            size = n_outputs if name == "label_mean" else n_columns
+            require_finite(name, saved_array(name, saved[name], (size,)))
+        if past.density.min() < 0:
+            raise ValueError("a column's density is negative")
+        return past
+
+
+def sequel(rule: Rule, past: Past, coef: Floats, intercept: Floats) -> Stream:
+    """`coef` has shape (outputs, columns)."""
+    state, n_rows = State(*coef.shape[::-1]), float(past.n_rows)
+    state.totals |= _label_totals(rule.loss, past) | {
+        "rows": n_rows,
+        "weight_unit": past.total_weight / n_rows,
+        "weight": n_rows,
+        "squared_weight": n_rows,
+        "entries": n_rows * float(past.density.sum()),
+        "columns_seen": float(np.count_nonzero(past.density)),
+        "averaged": 1.0,
+    }
+    stream.retune_totals(rule, state)
+    memory = state.totals["memory"]
+
+    def precision(information: Floats) -> Floats:
+        """What the kernel's falling share of the curvature adds up to."""
+        kept = np.minimum(information, memory)
+        return np.sqrt(kept) * np.sqrt(2 * information - kept)
+
+    seen = np.flatnonzero(past.density)
+    mean, variance, density = (part[seen, None] for part in past[-3:])
+    centre = np.where((density >= 0.2) & rule.fit_intercept, mean, 0.0)
+    spread = variance + (mean - centre) ** 2
+    information = n_rows * _curvature(rule.loss, past.label_mean)
+    for field, values in {
+        Field.PRECISION: spread / density * precision(information * density),
+        Field.PRESENT: n_rows * density,
+        Field.TOTAL: n_rows * (mean - centre),
+        Field.SQUARES: n_rows * spread,
+        Field.CENTRE: centre,
+    }.items():
+        state.table[seen, :, field] = values
+    state.intercepts[:, Field.PRECISION] = precision(information)
+    centred = seen[centre[:, 0] != 0]
+    state.centred[: len(centred)], state.n_centred = centred, len(centred)
+    result = Stream(rule, state)
+    result.adopt(rule, coef, intercept)
+    return result
+
+
+def _curvature(loss: LossCode, mean: Floats) -> Floats:
+    """A row's, for each output, judged from the mean label alone."""
+    if loss.family == Family.RESIDUAL:
+        return np.ones(1)
+    if loss.family in (Family.HINGE, Family.LOGISTIC):
+        return np.maximum(mean * (1 - mean), 1e-6)
+    return _level(mean) ** (2 - loss.power) * np.ones(1)
+
+
+def _level(mean: Floats) -> float:
+    return max(float(mean[0]), 1e-100)
+
+
+def _label_totals(loss: LossCode, past: Past) -> dict[str, float]:
+    """Rough values will do: they set the size of the steps, not where they lead."""
+    if loss.family == Family.RESIDUAL and math.isfinite(loss.upper):
+        spread = max(past.objective, 0.0) / min(-loss.lower, loss.upper)
+        rate = max(loss.width, 3 * spread / (loss.upper - loss.lower))
+        return {"spread": spread, "exposure": past.n_rows * rate}
+    totals = {"exposure": float(past.n_rows)}
+    if loss.family >= Family.POISSON:
+        mean, scale = (
+            _level(past.label_mean),
+            np.exp(np.clip(past.offset_mean, -50, 50)),
+        )
+        # The squared coefficient of variation.
+        variation = 1 / mean if loss.family == Family.POISSON else 1.0
+        if loss.family == Family.TWEEDIE:
+            variation = 2 * past.objective / mean ** (2 - loss.power)
+        weight = past.n_rows * float(scale) ** (2 - loss.power)
+        totals["label_weight"], totals["label_mean"] = weight, mean / float(scale)
+        totals["label_squares"] = weight * max(variation, 1) * totals["label_mean"] ** 2
+    return totals
