@@ -34,6 +34,10 @@ MAKERS = {
         truncation=isgd.TruncatedGradient(0.01),
     ),
     "FTRL": partial(isgd.FTRL, "hinge", 0.5, l1=0.5),
+    "ISGDRegressor": partial(
+        isgd.ISGDRegressor, "poisson", alpha=0.1, penalty_factor=np.linspace(1, 2, 40)
+    ),
+    "ISGDClassifier": partial(isgd.ISGDClassifier, class_weight={1: 2.0}),
 }
 
 

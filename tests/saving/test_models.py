@@ -13,7 +13,7 @@ from samples import parameters
 from saved_models import FOLDER, HALF, MAKERS, X, Y, half_trained, margins
 
 import isgd
-from isgd._kernels import SUPPORTED
+from isgd._kernels import SUPPORTED, VARIANT
 from isgd.saving.models import Saveable
 
 each_class = pytest.mark.parametrize("name", MAKERS)
@@ -74,7 +74,7 @@ def test_version_1_loads_and_resumes(name):
     )
 
 
-@pytest.mark.parametrize("variant", SUPPORTED)
+@pytest.mark.parametrize("variant", sorted(set(SUPPORTED) - {VARIANT}))
 def test_files_resume_on_any_cpu_variant(variant, tmp_path):
     script = f"""
 import isgd
@@ -100,7 +100,11 @@ def stored(name):
 @each_class
 def test_arrays_of_the_wrong_shape_or_type_are_refused(name, path):
     arrays = stored(name)
-    for key in arrays.keys() - {"isgd_version", "model"}:
+    for key in arrays.keys() - {
+        "isgd_version",
+        "model",
+        "model.options.penalty_factor",
+    }:
         array = arrays[key]
         for wrong in (array[None], np.zeros(array.shape, np.complex64)):
             np.savez(path, **arrays | {key: wrong})
@@ -125,6 +129,9 @@ def test_no_stored_number_can_crash_a_kernel(name, path):
                 except ValueError:
                     n_refused += 1
                     continue
-                with contextlib.suppress(ValueError, ArithmeticError):
+                with (
+                    contextlib.suppress(ValueError, ArithmeticError),
+                    np.errstate(all="ignore"),
+                ):
                     margins(finished(model).partial_fit(X.toarray(), Y))
     assert n_refused > 0

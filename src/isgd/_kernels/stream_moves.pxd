@@ -18,7 +18,7 @@ cdef inline double residual_rate(
     """
     cdef double size = fabs(residual), rate = spread[0] if spread[0] > 0 else size
     if size > 0:
-        spread[0] = rate + (min(size, 3 * rate) - rate) * max(1 / (rows + 1), 1 / 256.0)
+        spread[0] = rate + (min(size, 3 * rate) - rate) * max(2 / (rows + 3), 1 / 32.0)
     return max(loss.width, 3 * rate / (loss.upper - loss.lower))
 
 

@@ -53,8 +53,11 @@ cdef inline void retune(Totals* totals, Loss loss, Penalty penalty) noexcept nog
     """
     cdef double width = 1 + totals.entries / totals.rows
     cdef double unit = totals.squared_weight / totals.weight
-    # The lasso filters noise by itself, and what passes it has far to go.
-    cdef double patience = 0.03 if penalty.l1 else 0.1
+    cdef double patience = 0.1
+    if penalty.l1:
+        # At first, what passes the lasso has far to go. Later, the noise of long steps
+        # would hold small coefficients at 0.
+        patience = min(0.03 + 0.003 * totals.rows / (1 + totals.columns_seen), 0.5)
     cdef double mean = totals.label_mean
     if has_log_link(loss) and mean > 0:
         # The dispersion, which carries the units of y. Skewed noise wants less haste.

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
@@ -14,11 +13,13 @@ from sklearn.utils.validation import validate_data
 from isgd import _options, _validation
 from isgd._conversion import column_names
 from isgd._types import Batch, Data, Floats
+from isgd.estimators.saving import SaveableEstimator
 from isgd.losses import Hinge, Loss
 from isgd.solver.fit import Solution, Solver
 from isgd.solver.partition import Partition, Partitions
 from isgd.solver.penalty import penalty_for
 from isgd.solver.problem import Problem
+from isgd.stream.sequel import Past
 
 
 class Options(NamedTuple):
@@ -33,7 +34,7 @@ class Options(NamedTuple):
     progress: bool
 
 
-class LinearModel(BaseEstimator):
+class LinearModel(SaveableEstimator):
     """Fits margins u = X w + b + offset, for one output or several."""
 
     _takes_auto_alpha: ClassVar[bool] = False
@@ -113,13 +114,15 @@ class LinearModel(BaseEstimator):
         names, key = column_names(X), _options.random_key(self.random_state)
         start = self._warm_start_point(batch.rows.n_columns, n_outputs)
         if isinstance(loss, Hinge) and n_outputs > 1:
-            solution = _one_against_rest(batch, names, n_outputs, options, key, start)
+            solved = _one_against_rest(batch, names, n_outputs, options, key, start)
         else:
-            solution = _solve(batch, names, loss, n_outputs, options, key, start)
+            solved = _solve(batch, names, loss, n_outputs, options, key, start)
         self._note_columns(X, batch.rows.n_columns, names, reset=True)
         self.__dict__.update(fitted)
         self._loss = loss
-        self._set_model(solution.coef, solution.intercept)
+        self.__dict__.pop("_stream", None)
+        solution, self._past = solved
+        self.coef_, self.intercept_ = self._public_model(*solution[:2])
         self.history_ = solution.history
         self.n_iter_ = len(solution.history)
         self.converged_ = solution.failure is None
@@ -128,12 +131,12 @@ class LinearModel(BaseEstimator):
         if solution.failure is not None:
             warnings.warn(solution.failure, ConvergenceWarning, stacklevel=3)
 
-    def _set_model(self, coef: Floats, intercept: Floats) -> None:
-        """From shapes (outputs, columns) and (outputs,)."""
+    def _public_model(self, coef: Floats, intercept: Floats) -> tuple[Floats, Any]:
+        """`coef_` and `intercept_`, from shapes (outputs, columns) and (outputs,)."""
         raise NotImplementedError
 
     def _model(self) -> tuple[Floats, Floats]:
-        """The reverse of `_set_model`."""
+        """The reverse of `_public_model`."""
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(
                 f"This {type(self).__name__} is not fitted yet. Call 'fit' first."
@@ -180,19 +183,20 @@ def _solve(
     options: Options,
     key: int,
     start: tuple[Floats, Floats] | None,
-) -> Solution:
+) -> tuple[Solution, Past]:
     data = Partitions([Partition(batch, n_outputs, names)])
     problem = Problem(data, loss, n_outputs, options.fit_intercept)
     penalty = penalty_for(
         problem, options.alpha, options.l1_ratio, options.penalty_factor
     )
-    return Solver(problem, key).solve(
+    solution = Solver(problem, key).solve(
         penalty,
         tol=options.tol,
         max_iter=options.max_iter,
         start=start,
         progress=options.progress,
     )
+    return solution, Past.of(problem.summary, solution.history["objective"])
 
 
 def _one_against_rest(
@@ -202,19 +206,21 @@ def _one_against_rest(
     options: Options,
     key: int,
     start: tuple[Floats, Floats] | None,
-) -> Solution:
-    solutions = []
+) -> tuple[Solution, Past]:
+    solutions, pasts = [], []
     for k in range(n_classes):
         offset = None if batch.offset is None else batch.offset[:, k].copy()
         binary = Batch(batch.rows, (batch.y == k) * 1.0, batch.weight, offset)
         begin = None if start is None else (start[0][k : k + 1], start[1][k : k + 1])
-        solutions.append(_solve(binary, names, Hinge(), 1, options, key, begin))
-        if solutions[-1].interrupted:
+        solution, past = _solve(binary, names, Hinge(), 1, options, key, begin)
+        if solution.interrupted:
             raise KeyboardInterrupt
+        solutions.append(solution)
+        pasts.append(past)
     coefs, intercepts, histories, failures, _ = zip(*solutions, strict=True)
     return Solution(
         np.vstack(coefs),
         np.concatenate(intercepts),
         np.concatenate(histories),
         next(filter(None, failures), None),
-    )
+    ), past._replace(label_mean=np.concatenate([past.label_mean for past in pasts]))

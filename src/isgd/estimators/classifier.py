@@ -11,8 +11,13 @@ from sklearn.utils.metaestimators import available_if
 from isgd import _validation
 from isgd._options import given_options
 from isgd._types import Batch, Data, Floats
-from isgd.estimators.base import LinearModel
 from isgd.estimators.labels import encode_labels, weigh_classes
+from isgd.estimators.streaming import (
+    StreamingModel,
+    class_indices,
+    declared_classes,
+    streamed_weights,
+)
 from isgd.losses import Hinge, LogLoss, Loss, as_loss
 
 
@@ -20,7 +25,7 @@ def _gives_probabilities(model: "ISGDClassifier") -> bool:
     return not (isinstance(model.loss, Hinge) or str(model.loss) == "hinge")
 
 
-class ISGDClassifier(ClassifierMixin, LinearModel):
+class ISGDClassifier(ClassifierMixin, StreamingModel):
     """A linear classifier, fitted to its exact optimum from raw columns.
 
     With u = x·w + b + offset and row weights s, it minimises
@@ -95,8 +100,36 @@ class ISGDClassifier(ClassifierMixin, LinearModel):
         self._fit_batch(X, batch, loss, n_outputs, classes_=classes)
         return self
 
-    def _set_model(self, coef: Floats, intercept: Floats) -> None:
-        self.coef_, self.intercept_ = coef, intercept
+    def partial_fit(
+        self,
+        X: Data,
+        y: Data,
+        sample_weight: Data = None,
+        offset: Data = None,
+        *,
+        classes: Data = None,
+    ) -> Self:
+        """Learn these rows once, in order, as `ISGDRegressor.partial_fit` does.
+
+        The first call needs `classes`, every label that the stream may hold.
+
+        >>> model = ISGDClassifier().partial_fit([[1e6]], ["a"], classes=["a", "b"])
+        >>> model.partial_fit([[9e6], [2e6]], ["b", "a"]).predict([[1e7]]).tolist()
+        ['b']
+        """
+        loss, rows = self._checked_loss(), _validation.as_rows(X, allow_empty=True)
+        classes = declared_classes(classes, vars(self).get("classes_"))
+        indices = class_indices(y, rows.n_rows, classes)
+        n_outputs = len(classes) if len(classes) > 2 else 1
+        weight = _validation.as_weights(sample_weight, rows.n_rows)
+        weight = streamed_weights(self.class_weight, classes, indices, weight)
+        offsets = _validation.as_offsets(offset, rows.n_rows, n_outputs)
+        batch = Batch(rows, indices, weight, offsets)
+        self._stream_batch(X, batch, loss, n_outputs, classes_=classes)
+        return self
+
+    def _public_model(self, coef: Floats, intercept: Floats) -> tuple[Floats, Floats]:
+        return coef, intercept
 
     def decision_function(self, X: Data, offset: Data = None) -> Floats:
         """The margins: of the second class if there are two, or else of each class."""

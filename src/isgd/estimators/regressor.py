@@ -9,14 +9,14 @@ from sklearn.utils import Tags, column_or_1d
 from isgd import _validation
 from isgd._options import given_options
 from isgd._types import Batch, Data, Floats, Rows
-from isgd.estimators.base import LinearModel
+from isgd.estimators.streaming import StreamingModel
 from isgd.losses import Hinge, LogLinkLoss, Loss, as_loss
 from isgd.solver.null_model import null_model
 from isgd.solver.partition import Partition, Partitions
 from isgd.solver.problem import Problem
 
 
-class ISGDRegressor(RegressorMixin, LinearModel):
+class ISGDRegressor(RegressorMixin, StreamingModel):
     """A generalized linear model, fitted to its exact optimum from raw columns.
 
     With u = x·w + b + offset and row weights s, it minimises
@@ -45,6 +45,7 @@ class ISGDRegressor(RegressorMixin, LinearModel):
     coef_, intercept_ : w and b.
     converged_ : whether the gap is within `tol`. If not, `fit` has warned.
     n_iter_, history_ : the rounds run, and each one's objective, gap, nonzeros, metric.
+    progressive_loss_ : after `partial_fit`, each row's mean loss before it was learned.
 
     Examples
     --------
@@ -90,8 +91,30 @@ class ISGDRegressor(RegressorMixin, LinearModel):
         self._fit_batch(X, batch, loss, 1)
         return self
 
-    def _set_model(self, coef: Floats, intercept: Floats) -> None:
-        self.coef_, self.intercept_ = coef[0], float(intercept[0])
+    def partial_fit(
+        self, X: Data, y: Data, sample_weight: Data = None, offset: Data = None
+    ) -> Self:
+        """Learn these rows once, in order, and go on from earlier calls or from `fit`.
+
+        Each row takes an implicit step, with column scales and step sizes learned on
+        the way. Any chunking gives the same model. Shuffle sorted rows first.
+
+        >>> x = np.random.default_rng(0).uniform(0, 1000, (5000, 1))
+        >>> model = ISGDRegressor()
+        >>> for chunk in np.split(x, 5):
+        ...     _ = model.partial_fit(chunk, 2 * chunk[:, 0] + 1)
+        >>> model.coef_.round(3), round(model.intercept_, 1)
+        (array([2.]), 1.0)
+        """
+        loss, y = self._checked_loss(), _one_target(y)
+        batch = _validation.as_batch(
+            X, y, sample_weight, offset, loss, allow_empty=True
+        )
+        self._stream_batch(X, batch, loss, 1)
+        return self
+
+    def _public_model(self, coef: Floats, intercept: Floats) -> tuple[Floats, float]:
+        return coef[0], float(intercept[0])
 
     def predict(self, X: Data, offset: Data = None) -> Floats:
         """The mean of y that the loss implies; for `Quantile`, that quantile."""

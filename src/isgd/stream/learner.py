@@ -102,6 +102,7 @@ class Stream:
             stream.coefficients(self.rule, self.state, columns, coef)
             _refuse_overflow(coef)
             if columns is None:
+                coef.flags.writeable = False  # a write would not reach the state
                 self._coef = coef
         return coef
 
@@ -110,8 +111,6 @@ class Stream:
         with self._lock:
             stream.intercepts(self.rule, self.state, intercept)
         _refuse_overflow(intercept)
-        if self.n_outputs > 1 and self.rule.loss.family == Family.LOGISTIC:
-            intercept -= intercept.mean()
         return intercept
 
     def margins(
@@ -140,7 +139,7 @@ class Stream:
         """Go on from this model and rule, as if the rows so far had led here."""
         with self._lock:
             self.rule, self._coef = rule, None
-            stream.adopt(rule, self.state, coef, intercept)
+            stream.adopt(rule, self.state, coef, intercept * rule.fit_intercept)
 
     def snapshot(self) -> dict[str, Any]:
         """A copy, so that another thread may go on learning."""

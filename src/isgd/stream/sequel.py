@@ -27,6 +27,16 @@ class Past(NamedTuple):
     density: Floats
 
     @classmethod
+    def of(cls, summary: Any, objectives: Floats) -> Self:
+        """From the solver's summary of the rows, and its objective after each round."""
+        return cls(
+            int(summary.n_counted),
+            summary.total_weight,
+            float(objectives[-1]) if len(objectives) else 0.0,
+            *(getattr(summary, name) for name in cls._fields[3:]),
+        )
+
+    @classmethod
     def restore(cls, saved: dict[str, Any], n_columns: int, n_outputs: int) -> Self:
         past = cls(**saved)
         _options.whole("n_rows", past.n_rows)

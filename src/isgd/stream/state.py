@@ -24,6 +24,11 @@ class Rule(NamedTuple):
     scaled: bool = False
     factors: Floats | None = None
 
+    def is_same(self, other: "Rule") -> bool:
+        if self.factors is None or other.factors is None or self is other:
+            return self[:-1] == other[:-1] and self.factors is other.factors
+        return self[:-1] == other[:-1] and np.array_equal(self.factors, other.factors)
+
 
 class Field(IntEnum):
     """The last axis of `table`. `intercepts` has the first four."""
