@@ -1,10 +1,10 @@
-from isgd._types import Batch, Floats, Integers
+from isgd._types import Array, Batch, Floats, Integers
 from isgd.solver.messages import Frame, PassPlan
 
 def count(
     batch: Batch,
     frame: Frame,
-    plan: PassPlan,
+    index: Array | None,
     margins: Floats,
     visits: Integers,
     scratch: Floats,
@@ -13,10 +13,11 @@ def count(
 def step(
     batch: Batch,
     frame: Frame,
-    plan: PassPlan,
+    index: Array | None,
     margins: Floats,
     visits: Integers,
     scratch: Floats,
+    plan: PassPlan,
     shares: Floats,
     time: float,
     table: Floats,

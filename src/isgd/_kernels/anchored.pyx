@@ -11,8 +11,8 @@ when a row holds it, by its share of the whole pass: that keeps sparse rows spar
 
 The table has a record for each column in play, and last for the intercept: `keep`,
 1 / M, then d, drift and, under L1, the bounds on d that preserve signs. For softmax
-each of the latter is a padded vector. Whole dense rows and a scalar loss use its
-transpose.
+each of the latter is a vector, padded to whole lanes. For dense rows the table is
+transposed, and the columns are padded instead.
 """
 
 from libc.math cimport fabs
@@ -26,6 +26,7 @@ from .centred cimport (
     add_products,
     entries_in,
     gather,
+    pick,
     selection_of,
 )
 from .elementary cimport clamp
@@ -34,8 +35,10 @@ from .losses cimport Loss, expand, loss_of
 from .root cimport anchored_move
 from .rows cimport (
     Batch,
+    Dense64,
     DenseRow,
     Row,
+    axpy,
     batch_of,
     prefetch_extent,
     prefetch_row,
@@ -67,7 +70,6 @@ cdef struct Job:
     bint bounded
     double* table
     Py_ssize_t stride
-    Py_ssize_t intercept_slot
     double* counts  # not NULL: only count the visits to each column
     Entries entries
     double* class_room
@@ -82,39 +84,6 @@ cdef inline double solve(
         job.loss, y, u + change, job.time * job.shares[step], kappa,
         expand(job.loss, y, u).pull if job.anchored else 0.0,
     )
-
-
-cdef inline void visit_dense(
-    const DenseRow* row, const Job* job, Py_ssize_t step
-) noexcept nogil:
-    cdef Py_ssize_t j, stride = job.stride
-    cdef const double* centre = job.columns.centre
-    cdef const double* keep = job.table + KEEP * stride
-    cdef const double* inverse_metric = job.table + INVERSE_METRIC * stride
-    cdef const double* drift = job.table + DRIFT * stride
-    cdef const double* low = job.table + LOW * stride
-    cdef const double* high = job.table + HIGH * stride
-    cdef double* move = job.table + MOVE * stride
-    cdef double* x = job.entries.values  # ends with the intercept's 1 and padding
-    cdef Lanes moved, scaled, change = splat(0), kappa = change
-    for j in range(row.size):
-        x[j] = row.values[j] - centre[j] if centre else row.values[j]
-    j = 0
-    while j < stride:
-        moved = load(keep + j) * load(move + j) - load(drift + j)
-        scaled = load(x + j) * load(inverse_metric + j)
-        store(move + j, moved)
-        change += load(x + j) * moved
-        kappa += load(x + j) * scaled
-        j += 4
-    cdef Lanes xi = splat(solve(job, step, total(change), total(kappa)))
-    j = 0
-    while j < stride:
-        store(move + j, load(move + j) + xi * (load(x + j) * load(inverse_metric + j)))
-        j += 4
-    if job.bounded:
-        for j in range(stride):
-            move[j] = clamp(move[j], low[j], high[j])
 
 
 cdef inline void visit_sparse(
@@ -138,11 +107,12 @@ cdef inline void visit_sparse(
 
 
 cdef inline void solve_classes(
-    const Job* job, Py_ssize_t step, const double* margins, double kappa, double* xi
+    const Job* job, Py_ssize_t step, double* margins, double kappa, double* xi
 ) noexcept nogil:
     """One Newton step on the implicit equation, by Sherman and Morrison's formula.
 
     It is damped to change no margin by more than 4, so it is stable at any rate.
+    `margins` come in as changes from the anchor's.
     """
     cdef Py_ssize_t k, i = job.visits[step], n_classes = job.n_classes
     cdef Py_ssize_t label = <Py_ssize_t>job.batch.y[i], width = padded(n_classes)
@@ -150,6 +120,8 @@ cdef inline void solve_classes(
     cdef double* anchor_pulls = shares + width
     cdef double rate = job.time * job.shares[step], reach = rate * kappa
     cdef double damping, along = 0, mass = 0, largest = 0
+    for k in range(n_classes):
+        margins[k] += job.margins[i * n_classes + k]
     if job.anchored:
         softmax(n_classes, label, job.margins + i * n_classes, shares, anchor_pulls)
     softmax(n_classes, label, margins, shares, xi)
@@ -168,6 +140,46 @@ cdef inline void solve_classes(
         xi[k] *= rate
 
 
+cdef inline void visit_dense(
+    const DenseRow* row, const Job* job, Py_ssize_t step, Py_ssize_t n_classes
+) noexcept nogil:
+    cdef Py_ssize_t j = 0, c, stride = job.stride, plane = n_classes * stride
+    cdef const double* keep = job.table + KEEP * stride
+    cdef const double* inverse_metric = job.table + INVERSE_METRIC * stride
+    cdef double* x = job.entries.values  # with zeros up to the stride
+    cdef double* margins = job.class_room
+    cdef double* xi = margins + padded(n_classes)
+    cdef double* move
+    cdef Lanes moved, even, odd, kappa = splat(0)
+    pick(row, job.columns, 1, x)
+    for c in range(n_classes):
+        move, j = job.table + (MOVE + c) * stride, 0
+        even = odd = splat(0)
+        while j < stride:
+            moved = load(keep + j) * load(move + j) - load(move + plane + j)
+            store(move + j, moved)
+            even, odd = odd, even + load(x + j) * moved
+            j += 4
+        margins[c] = total(even + odd)
+    j = 0
+    while j < stride:
+        moved = load(x + j) * load(inverse_metric + j)
+        kappa += load(x + j) * moved
+        store(x + j, moved)
+        j += 4
+    if n_classes == 1:
+        xi[0] = solve(job, step, margins[0], total(kappa))
+    else:
+        solve_classes(job, step, margins, total(kappa), xi)
+    cdef Dense64 direction = Dense64(x, stride)
+    for c in range(n_classes):
+        axpy(&direction, xi[c], job.table + (MOVE + c) * stride)
+    if job.bounded:
+        move = job.table + MOVE * stride
+        for j in range(plane):
+            move[j] = clamp(move[j], move[2 * plane + j], move[3 * plane + j])
+
+
 cdef inline void visit_classes(
     Entries entries, const Job* job, Py_ssize_t step
 ) noexcept nogil:
@@ -183,8 +195,8 @@ cdef inline void visit_classes(
         while c < width:
             store(move + c, keep * load(move + c) - load(move + width + c))
             c += 4
-    for c in range(job.n_classes):
-        margins[c] = job.margins[job.visits[step] * job.n_classes + c]
+    for c in range(width):
+        margins[c] = 0
     add_products(entries, job.table + MOVE, stride, width, margins)
     for k in range(entries.size):
         x = entries.values[k]
@@ -203,9 +215,9 @@ cdef Py_ssize_t run(const Row* kind, Job* shared_job) noexcept nogil:
     cdef Row row
     cdef Entries entries = job.entries
     cdef Py_ssize_t step, k
-    if Row in DenseRow and job.n_classes == 1 and not job.columns.slot:
-        for k in range(job.intercept_slot, job.stride):
-            entries.values[k] = k == job.intercept_slot
+    if Row in DenseRow:
+        for k in range(job.columns.size, job.stride):
+            entries.values[k] = 0
     for step in range(job.size):
         if step + 2 * ROWS_AHEAD < job.size:
             prefetch_extent(kind, &job.batch.X, job.visits[step + 2 * ROWS_AHEAD])
@@ -213,52 +225,54 @@ cdef Py_ssize_t run(const Row* kind, Job* shared_job) noexcept nogil:
             prefetch(job.margins + job.visits[step + ROWS_AHEAD] * job.n_classes)
         read_row(&row, &job.batch.X, job.visits[step])
         if Row in DenseRow:
-            if job.n_classes == 1 and not job.columns.slot:
-                visit_dense(&row, &job, step)
-                continue
-        gather(&row, job.columns, &entries)
-        entries.slots[entries.size] = job.intercept_slot
-        entries.values[entries.size] = 1
-        entries.size += 1
-        if job.counts:
-            for k in range(entries.size):
-                job.counts[entries.slots[k]] += 1
-        elif job.n_classes == 1:
-            visit_sparse(entries, &job, step)
+            if job.n_classes == 1:
+                visit_dense(&row, &job, step, 1)
+            else:
+                visit_dense(&row, &job, step, job.n_classes)
         else:
-            visit_classes(entries, &job, step)
+            gather(&row, job.columns, &entries)
+            if job.counts:
+                for k in range(entries.size):
+                    job.counts[entries.slots[k]] += 1
+            elif job.n_classes == 1:
+                visit_sparse(entries, &job, step)
+            else:
+                visit_classes(entries, &job, step)
     return 0
 
 
 include "dispatch.pxi"
 
 
-cdef Job job_of(batch, frame, plan, margins, visits, scratch) except *:
+cdef Job job_of(batch, frame, index, size, margins, visits, scratch) except *:
     cdef Job job
     job.batch = batch_of(batch)
     job.loss = loss_of(frame.code)
     job.n_classes = frame.n_outputs
-    job.columns = selection_of(frame.centre, plan.slot, job.batch.X.n_columns)
+    job.columns = selection_of(frame.centre, index, size, &job.batch.X)
     job.margins = doubles(margins, job.batch.X.n_rows * job.n_classes)
     job.size = len(visits)
     job.visits = integers(visits, job.size)
-    job.intercept_slot = len(plan.metric) - 1
     job.entries = entries_in(scratch, job.batch.X.n_columns)
     job.counts = NULL
     return job
 
 
-def count(batch, frame, plan, margins, visits, scratch, counts):
-    """Add up how often each column is visited. Not for the transposed table."""
-    cdef Job job = job_of(batch, frame, plan, margins, visits, scratch)
-    job.counts = doubles(counts, job.intercept_slot + 1)
+def count(batch, frame, index, margins, visits, scratch, counts):
+    """Add up how often each column is visited."""
+    cdef Py_ssize_t size = len(counts) - 1
+    cdef Job job = job_of(batch, frame, index, size, margins, visits, scratch)
+    if not job.batch.X.columns:
+        raise ValueError("Only sparse rows need counting.")
+    job.counts = doubles(counts, 0)
     with nogil:
         dispatch(job.batch.X.storage, &job)
 
 
-def step(batch, frame, plan, margins, visits, scratch, shares, double time, table):
+def step(batch, frame, index, margins, visits, scratch, plan, shares, time, table):
     """Take the steps of `visits`."""
-    cdef Job job = job_of(batch, frame, plan, margins, visits, scratch)
+    cdef Py_ssize_t size = len(plan.metric) - 1
+    cdef Job job = job_of(batch, frame, index, size, margins, visits, scratch)
     job.shares = doubles(shares, job.size)
     job.time = time
     job.anchored = plan.anchored

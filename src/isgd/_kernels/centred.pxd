@@ -7,14 +7,17 @@ from libc.stdint cimport int32_t
 
 from .arrays cimport Array, describe, doubles
 from .lanes cimport Lanes, load, splat, store
-from .rows cimport Row, column
+from .rows cimport DenseRow, Matrix, SparseRow
 
 
 cdef struct Selection:
     const double* centre  # NULL: all 0
-    const int32_t* slot  # a column's place among the chosen, or -1; NULL: all in order
+    # NULL: all columns. Dense rows: the chosen ones, in order. Sparse rows: each
+    # column's place among the chosen, or -1.
+    const int32_t* index
+    Py_ssize_t size
 
-# The non-zero entries of one row. Both arrays have room for n_columns + 4 items.
+# The entries of one sparse row. Both arrays have room for n_columns + 4 items.
 cdef struct Entries:
     int32_t* slots
     double* values
@@ -22,14 +25,15 @@ cdef struct Entries:
 
 
 cdef inline Selection selection_of(
-    object centre, object slot, Py_ssize_t n_columns
+    object centre, object index, Py_ssize_t size, const Matrix* X
 ) except *:
-    cdef Array slots = Array(NULL, n_columns, 4, 1, b"i")
-    if slot is not None:
-        slots = describe(slot)
-    if slots.itemsize != 4 or slots.size < n_columns:
-        raise ValueError("Expected an int32 slot for each column.")
-    return Selection(doubles(centre, n_columns), <const int32_t*>slots.data)
+    cdef Py_ssize_t length = X.n_columns if X.columns else size
+    cdef Array found = Array(NULL, length, 4, 1, b"i")
+    if index is not None:
+        found = describe(index)
+    if found.itemsize != 4 or found.size != length:
+        raise ValueError(f"Expected an int32 array of {length} values.")
+    return Selection(doubles(centre, X.n_columns), <const int32_t*>found.data, size)
 
 
 cdef inline Entries entries_in(object scratch, Py_ssize_t n_columns) except *:
@@ -37,21 +41,37 @@ cdef inline Entries entries_in(object scratch, Py_ssize_t n_columns) except *:
     return Entries(<int32_t*>(room + n_columns + 4), room, 0)
 
 
-cdef inline void gather(
-    const Row* row, Selection chosen, Entries* entries
+cdef inline void pick(
+    const DenseRow* row, Selection chosen, double factor, double* values
 ) noexcept nogil:
+    """Write factor * (x, 1)."""
+    cdef Py_ssize_t k, j
+    for k in range(chosen.size):
+        j = chosen.index[k] if chosen.index else k
+        values[k] = factor * (
+            row.values[j] - chosen.centre[j] if chosen.centre else row.values[j]
+        )
+    values[chosen.size] = factor
+
+
+cdef inline void gather(
+    const SparseRow* row, Selection chosen, Entries* entries
+) noexcept nogil:
+    """List the entries of (x, 1)."""
     cdef Py_ssize_t k, j, size = 0
     cdef int32_t slot
-    cdef double value
     cdef int32_t* slots = entries.slots
     cdef double* values = entries.values
     for k in range(row.size):
-        j = column(row, k)
-        value = row.values[k] - chosen.centre[j] if chosen.centre else row.values[k]
-        slot = chosen.slot[j] if chosen.slot else <int32_t>j
-        slots[size], values[size] = slot, value
-        size += (slot >= 0) & (value != 0)
-    entries.size = size
+        j = row.columns[k]
+        slot = chosen.index[j] if chosen.index else <int32_t>j
+        slots[size] = slot
+        values[size] = (
+            row.values[k] - chosen.centre[j] if chosen.centre else row.values[k]
+        )
+        size += slot >= 0
+    slots[size], values[size] = chosen.size, 1
+    entries.size = size + 1
 
 
 cdef inline void add_products(

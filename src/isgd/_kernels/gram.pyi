@@ -3,7 +3,7 @@ from isgd._types import Array, Batch, Floats, Integers
 def collect(
     batch: Batch,
     centre: Floats | None,
-    slot: Array | None,
+    index: Array | None,
     visits: Integers,
     factors: Floats,
     scratch: Floats,

@@ -2,6 +2,7 @@ kernels = [
   'anchored',
   'coordinates',
   'descent',
+  'dual',
   'evaluate',
   'ftrl',
   'gram',

@@ -60,6 +60,12 @@ ctypedef fused DenseRow:
     Dense64
     Dense32
 
+ctypedef fused SparseRow:
+    Csr64
+    Csr32
+    LongCsr64
+    LongCsr32
+
 ctypedef fused Row:
     Dense64
     Dense32

@@ -23,6 +23,7 @@ from .rows cimport (
     Batch,
     DenseRow,
     Row,
+    SparseRow,
     batch_of,
     column,
     dot,
@@ -58,32 +59,32 @@ cdef struct Job:
 
 
 cdef inline void add_entries(
-    const Row* row, Py_ssize_t start, const Job* job, double pull, double curvature,
-    double* norm,
+    const Row* row, Py_ssize_t start, const Job* job, double* gradient, double pull,
+    double curvature, double* norm,
 ) noexcept nogil:
-    """Add the row's stored values from `start` on."""
+    """Add the row's stored values from `start` on. No `norm`, no profile."""
     cdef Py_ssize_t k, j
     cdef const double* centre = job.columns.centre
     cdef double z, squares = 0
     for k in range(start, row.size):
         j = column(row, k)
         z = row.values[k] - centre[j] if centre else row.values[k]
-        job.gradient[j] -= pull * z
-        if job.inverse_metric:
+        gradient[j] -= pull * z
+        if norm:
             job.diagonal[j] += curvature * (z * z)
             squares += job.inverse_metric[j] * (z * z)
-    norm[0] += squares
+    if norm:
+        norm[0] += squares
 
 
-cdef inline Py_ssize_t add_four_rows(
-    const DenseRow* row, const Job* job, const double* pull, const double* curvature,
-    double* norm, Py_ssize_t ahead, bint profile,
+cdef inline void add_four_rows(
+    const DenseRow* row, const Job* job, double* gradient, const double* pull,
+    const double* curvature, double* norm, Py_ssize_t ahead,
 ) noexcept nogil:
-    """Add `row` and the next three, in whole lanes. Returns the first column left."""
-    cdef Py_ssize_t j = 0, p = row.size
+    """`add_entries` for `row` and the next three."""
+    cdef Py_ssize_t j = 0, k, p = row.size
     cdef const double* centre = job.columns.centre
     cdef const double* inverse_metric = job.inverse_metric
-    cdef double* gradient = job.gradient
     cdef double* diagonal = job.diagonal
     cdef Lanes a, b, c, d, middle, scale
     cdef Lanes qa = splat(pull[0]), qb = splat(pull[1])
@@ -91,14 +92,15 @@ cdef inline Py_ssize_t add_four_rows(
     cdef Lanes na = splat(0), nb = na, nc = na, nd = na
     cdef DenseRow x = row[0]
     while j + 4 <= p:
-        # Keep memory busy with the next block while this one is summed.
-        prefetch(x.values + ahead + 4 * j)
-        prefetch(x.values + ahead + 4 * j + 8)
+        if ahead:
+            # Keep memory busy with the next block while this one is summed.
+            prefetch(x.values + ahead + 4 * j)
+            prefetch(x.values + ahead + 4 * j + 8)
         middle = load(centre + j) if centre else splat(0)
         a, b = load(x.values + j) - middle, load(x.values + p + j) - middle
         c, d = load(x.values + 2 * p + j) - middle, load(x.values + 3 * p + j) - middle
-        store(gradient + j, load(gradient + j) - (qa * a + qb * b + qc * c + qd * d))
-        if profile:
+        store(gradient + j, load(gradient + j) - qa * a - qb * b - qc * c - qd * d)
+        if norm:
             a, b, c, d = a * a, b * b, c * c, d * d
             scale = load(inverse_metric + j)
             na, nb = na + scale * a, nb + scale * b
@@ -109,9 +111,42 @@ cdef inline Py_ssize_t add_four_rows(
                 + splat(curvature[2]) * c + splat(curvature[3]) * d,
             )
         j += 4
-    if profile:
+    if norm:
         norm[0], norm[1], norm[2], norm[3] = total(na), total(nb), total(nc), total(nd)
-    return j
+    for k in range(4 if j < p else 0):
+        add_entries(
+            &x, j, job, gradient, pull[k], curvature[k], norm + k if norm else NULL
+        )
+        x.values += p
+
+
+cdef inline void add_block(
+    const Row* kind, const Job* job, Py_ssize_t start, Py_ssize_t size,
+    double* gradient, const double* pull, const double* curvature, double* norm,
+    Py_ssize_t ahead,
+) noexcept nogil:
+    cdef Row row
+    cdef Py_ssize_t i = 0, p = job.batch.X.n_columns
+    cdef double pull_sum = 0
+    if Row in DenseRow:
+        while p and i + 4 <= size:
+            read_row(&row, &job.batch.X, start + i)
+            add_four_rows(
+                &row, job, gradient, pull + i, curvature + i,
+                norm + i if norm else NULL, ahead,
+            )
+            i += 4
+    while p and i < size:
+        if pull[i] or curvature[i]:
+            read_row(&row, &job.batch.X, start + i)
+            add_entries(
+                &row, 0, job, gradient, pull[i], curvature[i],
+                norm + i if norm else NULL,
+            )
+        i += 1
+    for i in range(size):
+        pull_sum += pull[i]
+    gradient[p] -= pull_sum
 
 
 cdef inline void soften_curvature(
@@ -132,71 +167,93 @@ cdef inline void soften_curvature(
         curvature[i] = loss.steepness * fade * fade
 
 
-cdef void sweep_scalar(const Row* kind, Job* shared_job) noexcept nogil:
+cdef inline void expand_classes(
+    const Job* job, Py_ssize_t start, Py_ssize_t size, double* value, double* pull,
+    double* curvature,
+) noexcept nogil:
+    """`expand_many` for softmax, with a line of BLOCK pulls for each class."""
+    cdef Py_ssize_t i, c, n_classes = job.n_classes
+    cdef double* pulls = job.class_room + n_classes
+    cdef Softmax at
+    for i in range(size):
+        at = softmax(
+            n_classes, <Py_ssize_t>job.batch.y[start + i],
+            job.margins + (start + i) * n_classes, job.class_room, pulls,
+        )
+        value[i], curvature[i] = softmax_value(at), at.curvature
+        for c in range(n_classes):
+            pull[c * BLOCK + i] = pulls[c]
+
+
+cdef inline void sweep_blocks(
+    const Row* kind, Job* shared_job, Py_ssize_t n_classes
+) noexcept nogil:
+    """`coef` and `gradient` have a line for each class."""
     cdef Job job = shared_job[0]
     cdef Row row
-    cdef double[BLOCK] value, pull, curvature, norm
-    cdef Py_ssize_t start = 0, size, i, k, done, p = job.batch.X.n_columns
-    cdef Py_ssize_t block = BLOCK
-    cdef double weight, loss_sum, pull_sum, curvature_sum
+    cdef double[BLOCK] value, curvature, norm, weight
+    cdef double* pull = job.class_room + 2 * n_classes
+    cdef Py_ssize_t start = 0, size, i, c, p = job.batch.X.n_columns, block = BLOCK
+    cdef double loss_sum, curvature_sum
     cdef double* margins
     cdef const double* y
     if Row in DenseRow:
         block = min(max(BLOCK_VALUES // (p + 1), 8), BLOCK) & ~3
     while start < job.batch.X.n_rows:
         size = min(block, job.batch.X.n_rows - start)
-        margins, y = job.margins + start, job.batch.y + start
+        margins, y = job.margins + start * n_classes, job.batch.y + start
         for i in range(size):
-            margins[i] = job.coef[p] + offset_at(&job.batch, start + i)
+            weight[i] = weight_at(&job.batch, start + i) * job.per_weight
+            for c in range(n_classes):
+                margins[i * n_classes + c] = job.coef[c * (p + 1) + p] + offset_at(
+                    &job.batch, (start + i) * n_classes + c
+                )
         for i in range(size if p else 0):
-            if weight_at(&job.batch, start + i):
+            if weight[i]:
                 read_row(&row, &job.batch.X, start + i)
-                margins[i] += dot(&row, job.coef)
-        expand_many(job.loss, size, y, margins, value, pull, curvature)
-        if job.loss.upper < INFINITY or job.loss.family == HINGE:
-            soften_curvature(job.loss, size, y, margins, curvature)
+                for c in range(n_classes):
+                    margins[i * n_classes + c] += dot(&row, job.coef + c * (p + 1))
+        if n_classes > 1:
+            expand_classes(&job, start, size, value, pull, curvature)
+        else:
+            expand_many(job.loss, size, y, margins, value, pull, curvature)
+            if job.loss.upper < INFINITY or job.loss.family == HINGE:
+                soften_curvature(job.loss, size, y, margins, curvature)
+        # A row of weight 0 may have overflowed, so it is masked and not multiplied.
         for i in range(size):
-            weight = weight_at(&job.batch, start + i) * job.per_weight
-            job.curvatures[start + i] = curvature[i] if weight else 0.0
-            value[i] = weight * value[i] if weight else 0.0
-            pull[i] = weight * pull[i] if weight else 0.0
-            curvature[i] = weight * curvature[i] if weight else 0.0
+            curvature[i] = curvature[i] if weight[i] else 0.0
+            job.curvatures[start + i] = curvature[i]
+            value[i] = weight[i] * value[i] if weight[i] else 0.0
+            curvature[i] *= weight[i]
             norm[i] = 0
-        loss_sum = pull_sum = curvature_sum = 0
+        for c in range(n_classes):
+            for i in range(size):
+                pull[c * BLOCK + i] = (
+                    weight[i] * pull[c * BLOCK + i] if weight[i] else 0.0
+                )
+        loss_sum = curvature_sum = 0
         for i in range(size):
             loss_sum += value[i]
-            pull_sum += pull[i]
             curvature_sum += curvature[i]
         shared_job.loss_sum += loss_sum
         shared_job.curvature_sum += curvature_sum
-        job.gradient[p] -= pull_sum
-        i = done = 0
-        if Row in DenseRow:
-            while p and i + 4 <= size:
-                read_row(&row, &job.batch.X, start + i)
-                if job.inverse_metric:
-                    done = add_four_rows(
-                        &row, &job, pull + i, curvature + i, norm + i, block * p, True
-                    )
-                else:
-                    done = add_four_rows(
-                        &row, &job, pull + i, curvature + i, norm + i, block * p, False
-                    )
-                i += 4
-        for k in range(i if done == p else 0, size if p else 0):
-            if pull[k] or curvature[k]:
-                read_row(&row, &job.batch.X, start + k)
-                add_entries(
-                    &row, done if k < i else 0, &job, pull[k], curvature[k], norm + k
-                )
         if job.inverse_metric:
+            add_block(
+                kind, &job, start, size, job.gradient, pull, curvature, norm, block * p
+            )
             for i in range(size):
                 job.norms[start + i] = min(norm[i] + job.inverse_metric[p], 1e30)
+        for c in range(job.inverse_metric != NULL, n_classes):
+            add_block(
+                kind, &job, start, size, job.gradient + c * (p + 1), pull + c * BLOCK,
+                curvature, NULL, 0 if c else block * p,
+            )
         start += size
 
 
-cdef void sweep_classes(const Row* kind, Job* job) noexcept nogil:
-    cdef Row row
+cdef void sweep_sparse_classes(const SparseRow* kind, Job* job) noexcept nogil:
+    """`coef` and `gradient` have a padded line for each column."""
+    cdef SparseRow row
     cdef Entries entries = job.entries
     cdef Py_ssize_t i, k, p = job.batch.X.n_columns
     cdef Py_ssize_t n_classes = job.n_classes, width = padded(n_classes)
@@ -212,8 +269,6 @@ cdef void sweep_classes(const Row* kind, Job* job) noexcept nogil:
             continue
         read_row(&row, &job.batch.X, i)
         gather(&row, job.columns, &entries)
-        entries.slots[entries.size], entries.values[entries.size] = p, 1
-        entries.size += 1
         for k in range(n_classes):
             margins[k] = offset_at(&job.batch, i * n_classes + k)
         add_products(entries, job.coef, width, width, margins)
@@ -236,9 +291,11 @@ cdef void sweep_classes(const Row* kind, Job* job) noexcept nogil:
 
 cdef Py_ssize_t run(const Row* kind, Job* job) noexcept nogil:
     if job.n_classes == 1:
-        sweep_scalar(kind, job)
+        sweep_blocks(kind, job, 1)
+    elif Row in DenseRow:
+        sweep_blocks(kind, job, job.n_classes)
     else:
-        sweep_classes(kind, job)
+        sweep_sparse_classes(kind, job)
     return 0
 
 
@@ -248,7 +305,7 @@ include "dispatch.pxi"
 def accumulate(batch, frame, coef, inverse_metric, gradient, diagonal, kept, scratch):
     """Add the rows to `gradient` and `diagonal`; return their loss and curvature.
 
-    A scalar loss takes its intercept at x = 0, and softmax at the centre.
+    Softmax on sparse rows takes its intercept at the centre, and all else at x = 0.
     """
     cdef Job job
     job.batch = batch_of(batch)
@@ -256,8 +313,10 @@ def accumulate(batch, frame, coef, inverse_metric, gradient, diagonal, kept, scr
     job.n_classes = frame.n_outputs
     job.per_weight = frame.per_weight
     cdef Py_ssize_t n = job.batch.X.n_rows, p = job.batch.X.n_columns
-    cdef Py_ssize_t width = padded(job.n_classes) if job.n_classes > 1 else 1
-    job.columns = selection_of(frame.centre, None, p)
+    cdef Py_ssize_t width = job.n_classes
+    if width > 1 and job.batch.X.columns:
+        width = padded(width)
+    job.columns = selection_of(frame.centre, None, p, &job.batch.X)
     job.coef = doubles(coef, (p + 1) * width)
     job.gradient = doubles(gradient, (p + 1) * width)
     job.inverse_metric = doubles(inverse_metric, p + 1)
@@ -266,7 +325,7 @@ def accumulate(batch, frame, coef, inverse_metric, gradient, diagonal, kept, scr
     job.curvatures = doubles(kept.curvatures, n)
     job.norms = <float*>describe(kept.norms).data
     job.entries = entries_in(scratch, p)
-    class_room = bytearray(3 * width * sizeof(double))
+    class_room = bytearray((BLOCK + 3) * width * sizeof(double))
     job.class_room = <double*><char*>class_room
     job.loss_sum = job.curvature_sum = 0
     with nogil:

@@ -11,7 +11,7 @@ from isgd._options import given_options
 from isgd._types import Batch, Data, Floats, Rows
 from isgd.estimators.streaming import StreamingModel
 from isgd.losses import Hinge, LogLinkLoss, Loss, as_loss
-from isgd.solver.null_model import null_model
+from isgd.solver.null_model import NullModel
 from isgd.solver.partition import Partition, Partitions
 from isgd.solver.problem import Problem
 
@@ -149,7 +149,7 @@ class ISGDRegressor(RegressorMixin, StreamingModel):
             offset is not None and batch.y[counted].any()
         ):
             rows = Partition(batch, 1)
-            null_model(Problem(Partitions([rows]), loss, 1, fit_intercept=True))
+            NullModel(Problem(Partitions([rows]), loss, 1, fit_intercept=True))
             constant = deviance(rows.kept.margins)
         own = deviance(margins)
         # As scikit-learn's R² treats a constant y.

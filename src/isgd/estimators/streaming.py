@@ -10,7 +10,7 @@ from isgd._types import Array, Batch, Data, Floats
 from isgd.estimators.base import LinearModel
 from isgd.estimators.labels import class_factors, encode_labels
 from isgd.losses import Loss
-from isgd.solver.fit import HISTORY
+from isgd.solver.history import HISTORY
 from isgd.stream.learner import Seen, Stream
 from isgd.stream.sequel import sequel
 from isgd.stream.state import Rule, State

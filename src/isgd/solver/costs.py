@@ -18,14 +18,21 @@ _PYTHON = 100e3
 
 
 class Costs:
+    # What a few implicit rounds spend in Python alone.
+    SETUP = 4 * _PYTHON
+
     def __init__(self, problem: Problem, penalty: Penalty) -> None:
         summary = problem.summary
         self._n_rows, self._n_outputs = summary.n_counted, problem.n_outputs
         self._dense = summary.all_dense
+        # A lasso takes several solves with the matrix.
+        self._n_solves = 1 if penalty.l1 is None else 6
         self._row_size = summary.n_stored / summary.n_counted
         per_entry = 0.35 if self._dense else 1.3
         if self._n_outputs > 1:
-            per_entry = 0.5 + 0.15 * lane_width(self._n_outputs)
+            per_entry = (0.1 if self._dense else 0.2) * (
+                lane_width(self._n_outputs) + 4
+            )
         self._per_row = 4 * self._n_outputs + per_entry * self._row_size
         self._vectors = 40 * len(problem.spread) * self._n_outputs
         self.sweep = self._n_rows * self._per_row + _PYTHON
@@ -40,12 +47,12 @@ class Costs:
 
     def visits(self, n_columns: int) -> float:
         """With many rows to a column, a pass over a sample does a round's work."""
-        enough = max(self._n_rows / 8, 300 * n_columns * self._n_outputs)
+        enough = max(self._n_rows / 8, 50 * n_columns * self._n_outputs, 5000)
         return max(min(self._n_rows, enough), 1000)
 
-    def implicit_round(self, n_columns: int) -> float:
+    def implicit_pass(self, n_columns: int) -> float:
         per_visit = 40 + 2.5 * self._per_row
-        return self.sweep + self.visits(n_columns) * per_visit + self._vectors + _PYTHON
+        return self.visits(n_columns) * per_visit + self._vectors + 2 * _PYTHON
 
     def _per_matrix_row(self, n_columns: int, row_size: float) -> float:
         products = (n_columns * self._n_outputs) ** 2 / 50
@@ -57,13 +64,18 @@ class Costs:
         sparse = not self._dense and self._n_outputs == 1
         return sparse and row_size < SPARSE_PRODUCTS * n_columns
 
-    def matrix_rows(self, n_columns: int, row_size: float) -> float:
+    def matrix_rows(self, n_columns: int, row_size: float, to_judge: bool) -> float:
         """Enough rows for a good step, and more while that costs little."""
         n_unknowns = n_columns * self._n_outputs
         cheap = 2 * self.sweep / self._per_matrix_row(n_columns, row_size)
-        return max(12 * n_unknowns, min(cheap, max(500 * n_unknowns, 5000)))
+        return max(
+            12 * n_unknowns,
+            min(cheap, max((30 if to_judge else 500) * n_unknowns, 5000)),
+        )
 
     def matrix(self, n_columns: int, row_size: float, n_rows: float) -> float:
         n_unknowns = n_columns * self._n_outputs
         rows = min(n_rows, self._n_rows) * self._per_matrix_row(n_columns, row_size)
-        return rows + n_unknowns**3 / 70 + 10 * n_unknowns**2 + _PYTHON
+        return (
+            rows + self._n_solves * (n_unknowns**3 / 70 + 10 * n_unknowns**2) + _PYTHON
+        )

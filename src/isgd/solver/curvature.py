@@ -106,6 +106,14 @@ class Curvature:
             parts, unscaled.T @ (self._l2[:, None] * unscaled) + pinned.T @ pinned
         )
 
+    def covers(self, point: Point) -> bool:
+        """Whether every coefficient that is, or should become, non-zero is in it."""
+        if self.columns is None:
+            return True
+        outside = np.logical_or(point.slope, point.theta)
+        outside[self.columns] = False
+        return not outside[:-1].any()
+
     def move(self, point: Point, secants: Secants, enough: float) -> Move:
         """Its `gain` is the gap of the quadratic model."""
         shape, own, scale = point.theta.shape, self._own, self._scale

@@ -1,5 +1,6 @@
 """Fit a problem, and say how it ended."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -7,15 +8,13 @@ import numpy as np
 from isgd._progress import progress_bar
 from isgd._types import Array, Floats
 from isgd.losses import Family
-from isgd.solver.null_model import null_model
+from isgd.solver import dual_rounds
+from isgd.solver.history import History
+from isgd.solver.null_model import NullModel
 from isgd.solver.partition import Partition
 from isgd.solver.penalty import Penalty
 from isgd.solver.problem import Problem
-from isgd.solver.rounds import Record, Rounds
-
-HISTORY = np.dtype(
-    [("objective", "f8"), ("gap", "f8"), ("nonzeros", "i8"), ("metric", "U8")]
-)
+from isgd.solver.rounds import Rounds
 
 
 class Solution(NamedTuple):
@@ -30,9 +29,11 @@ class Solver:
     """Solves one problem under any number of penalties."""
 
     def __init__(self, problem: Problem, key: int) -> None:
-        self.problem, self._key = problem, key
-        self._null = null_model(problem)
-        self._rows_at_null = True
+        self.problem = problem
+        self.null = NullModel(problem)
+        self._keys = (k % 2**63 for k in itertools.count(key, 0x9E3779B97F4A7C15))
+        # The last fit, its coefficients, and the count of sweeps when it ended.
+        self._last: tuple[Rounds, Floats, int] | None = None
 
     def default_tol(self, penalty: Penalty) -> float:
         if self.problem.loss.code.width == 0:
@@ -50,59 +51,70 @@ class Solver:
     ) -> Solution:
         """From `start`, a coefficient matrix and intercepts, or from the null model.
 
+        Starting from the last solution also reuses what was learned of the curvature.
         After Ctrl-C it returns the best point so far, marked `interrupted`.
         """
         problem = self.problem
-        if start is None and not self._rows_at_null:
-            problem.sweep_intercept(self._null[0], problem.loss.code)
-        self._rows_at_null = False
         tol = self.default_tol(penalty) if tol is None else tol
-        self.rounds = rounds = Rounds(problem, penalty, self._null, tol, self._key)
-        if len(problem.spread) == 1:
-            only = Record(rounds.null_loss, 0.0, 0, "diagonal")
-            return Solution(
-                *problem.to_user(rounds.null_theta), np.array([only], HISTORY), None
-            )
-        interrupted = False
         # A trial point may overflow; the search then backs off.
         with progress_bar(progress, unit="round") as bar, np.errstate(all="ignore"):
-
-            def report(record: Record) -> None:
-                bar.set_postfix(gap=record.gap, refresh=False)
-                bar.update()
-
-            rounds.begin(None if start is None else problem.from_user(*start))
+            history = History(bar)
+            theta = None if start is None else problem.from_user(*start)
+            if len(problem.spread) == 1:
+                history.judge(self.null.loss, 0.0)
+                return self._solution(self.null.theta, history, None)
+            if start is None and dual_rounds.suits(problem, penalty):
+                given = (
+                    problem,
+                    penalty,
+                    self.null,
+                    history,
+                    self._keys,
+                    tol,
+                    max_iter,
+                )
+                (theta,) = problem.data.map(dual_rounds.run_dual, *given)
+                if history.gap <= tol:
+                    return self._solution(theta, history, None)
+            rounds = Rounds(problem, penalty, self.null, history, self._keys)
+            earlier, coef, n_sweeps = self._last or (None, None, 0)
+            if earlier and start and start[0] is coef and n_sweeps == problem.n_sweeps:
+                rounds.resume(earlier)
+            else:
+                rounds.begin(theta)
             try:
-                converged = rounds.run(max_iter, report)
+                converged = rounds.run(tol, max_iter)
             except KeyboardInterrupt:
-                converged, interrupted = False, True
-        failure = None if converged else _shortfall(rounds, max_iter)
-        if not interrupted and penalty.is_zero and _separates(problem):
-            failure = _SEPARABLE
-        coef, intercept = problem.to_user(_tidied(rounds))
-        if problem.n_outputs > 1:
+                stopped = self._solution(rounds.point.theta, history, "Interrupted.")
+                return stopped._replace(interrupted=True)
+            failure = None if converged else _shortfall(rounds, history, tol)
+            if penalty.is_zero and _separates(problem):
+                failure = _SEPARABLE
+            solution = self._solution(self._untied(rounds, penalty), history, failure)
+        self._last = (rounds, solution.coef, problem.n_sweeps)
+        return solution
+
+    def _untied(self, rounds: Rounds, penalty: Penalty) -> Floats:
+        """The last point, with ties between optima broken."""
+        if rounds.prefers_null:
+            return self.null.theta
+        theta = rounds.point.theta
+        if rounds.route.curvature is not None:
+            theta = rounds.route.curvature.untie(theta)
+        if theta.shape[1] > 1:
+            theta = theta - penalty.free[:, None] * theta.mean(axis=1, keepdims=True)
+        return theta
+
+    def _solution(
+        self, theta: Floats, history: History, failure: str | None
+    ) -> Solution:
+        coef, intercept = self.problem.to_user(theta)
+        if len(intercept) > 1:
             intercept -= intercept.mean()
-        history = rounds.history or [
-            Record(
-                rounds.point.value, rounds.gap, int(np.count_nonzero(coef)), "diagonal"
-            )
-        ]
-        return Solution(
-            coef, intercept, np.array(history, HISTORY), failure, interrupted
-        )
-
-
-def _tidied(rounds: Rounds) -> Floats:
-    """The last point, with ties between optima broken."""
-    theta = rounds.point.theta
-    if rounds._value >= rounds.null_loss and rounds.objective.code.width != 1:
-        return rounds.null_theta
-    if rounds.curvature is not None:
-        theta = rounds.curvature.untie(theta)
-    if theta.shape[1] > 1:
-        unpenalised = rounds.penalty.free[:, None]
-        theta = theta - unpenalised * theta.mean(axis=1, keepdims=True)
-    return theta
+        records = history.as_array(theta)
+        if self.problem.loss.code.family == Family.TWEEDIE:
+            records["objective"] -= self.problem.least_loss
+        return Solution(coef, intercept, records, failure)
 
 
 _SEPARABLE = (
@@ -111,15 +123,15 @@ _SEPARABLE = (
 )
 
 
-def _shortfall(rounds: Rounds, max_iter: int) -> str:
-    gap = f"the gap may be up to {rounds.gap:.2g}, above tol={rounds.tol:g}"
+def _shortfall(rounds: Rounds, history: History, tol: float) -> str:
+    gap = f"the gap may be up to {history.gap:.2g}, above tol={tol:g}"
     if rounds.stalled:
         return (
             f"No further step lowers the objective in float64, yet {gap}. The columns "
             "are too nearly collinear for this tol: drop some, or raise alpha or tol."
         )
     return (
-        f"After max_iter={max_iter} rounds {gap}. Raise max_iter or tol, or add a "
+        f"After max_iter={len(history)} rounds {gap}. Raise max_iter or tol, or add a "
         "penalty: nearly collinear columns and nearly separable classes are slow."
     )
 
@@ -135,7 +147,7 @@ def _all_rows_right(part: Partition) -> bool:
     for (_, y, weight, offset), kept in part.blocks():
         margins = kept.margins if offset is None else kept.margins - offset
         if margins.ndim == 1:
-            right = margins * (2 * y - 1) > 0
+            right = np.where(margins > 0, y == 1, (margins < 0) & (y == 0))
         else:
             own = np.take_along_axis(margins, y.astype(np.intp)[:, None], axis=1)
             right = (margins >= own).sum(axis=1) == 1

@@ -7,7 +7,7 @@ from scipy.special import softmax
 
 from isgd._kernels import gram
 from isgd._types import Floats, Integers
-from isgd.solver.messages import Frame, Sample, slots_of
+from isgd.solver.messages import Frame, Sample
 from isgd.solver.partition import Partition
 
 # Rows go to BLAS in blocks that stay in the cache, but are tall enough to keep it busy.
@@ -39,10 +39,10 @@ def hessian(
     if n_outputs == 1:
         shares *= part.kept.curvatures[rows] + _LEAST_CURVATURE * sample.floor
     factors = np.sqrt(shares, out=shares)
-    source = (part.batch, frame.centre, slots_of(columns, n_columns))
+    source = (part.batch, frame.centre, part.index_of(columns))
     size = width * n_outputs if basis is None else basis.shape[1]
     total = np.zeros((size, size))
-    if add_products:
+    if add_products and not part.is_dense:
         for chosen in _slices(len(rows), part.rows_a_call // 16 + 1):
             gram.collect(
                 *source, rows[chosen], factors[chosen], part.scratch, total, True

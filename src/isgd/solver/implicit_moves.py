@@ -5,7 +5,7 @@ import numpy as np
 from isgd._types import Array, Floats, Integers
 from isgd.solver.costs import Costs
 from isgd.solver.local_pass import local_pass
-from isgd.solver.messages import PassPlan, slots_of
+from isgd.solver.messages import PassPlan
 from isgd.solver.objective import CURVATURE_FLOOR, Move, Objective, Point
 from isgd.solver.secants import Secants
 
@@ -104,7 +104,6 @@ def _run_pass(
     low, high = (None, None) if bounds is None else (bounds[0][rows], bounds[1][rows])
     plan = PassPlan(
         in_x,
-        slots_of(in_x, problem.n_columns),
         metric[rows],
         diagonal[rows],
         l2[rows, 0],
@@ -113,7 +112,8 @@ def _run_pass(
         high,
         anchored,
     )
-    floor = max(CURVATURE_FLOOR * curvature, 1e-100)
+    # Plain steps are noisy wherever the pull is, so flat rows get more visits.
+    floor = max((CURVATURE_FLOOR if anchored else 3) * curvature, 1e-100)
     sample = problem.sample(floor, costs.visits(len(plan.metric)), key)
     frame = problem.with_code(objective.code)
     step[rows] = sum(problem.data.map(local_pass, frame, plan, sample))

@@ -20,18 +20,18 @@ def local_pass(part: Partition, frame: Frame, plan: PassPlan, sample: Sample) ->
     n_visits, (size, n_outputs) = len(rows), plan.gradient.shape
     if n_visits == 0:
         return np.zeros(plan.gradient.shape)
-    visits.shuffle(rows, shares, sample.key + 1)
     fraction = load / sample.load
     stake = _stake(part, plan, fraction)
-    # Longer steps would add more noise than the average removes.
-    time = min(n_visits, 10 * math.sqrt(n_visits * sample.load)) / sample.load
-    common = (part.batch, frame, plan, part.kept.margins)
+    # Longer steps would add more noise than the average removes. Plain steps keep
+    # theirs at the optimum, so they must be shorter still.
+    longest = (2.5 if plan.anchored else 0.25) * math.sqrt(n_visits * sample.load)
+    time = min(0.5 * n_visits, longest) / sample.load
+    common = (part.batch, frame, part.index_of(plan.columns), part.kept.margins)
 
-    width = lane_width(n_outputs)
+    width = n_outputs if part.is_dense else lane_width(n_outputs)
     n_fields = _MOVE + (2 if plan.low is None else 4) * width
-    transposed = part.batch.rows.columns is plan.slot is None and n_outputs == 1
-    if transposed:
-        table = np.zeros((n_fields, lane_width(size + 1)))
+    if part.is_dense:
+        table = _aligned_zeros(n_fields, lane_width(size + 1))
         records, counts = table.T[:size], np.full(size, float(n_visits))
     else:
         table = records = _aligned_zeros(size, n_fields)
@@ -39,6 +39,7 @@ def local_pass(part: Partition, frame: Frame, plan: PassPlan, sample: Sample) ->
         for start in range(0, n_visits, part.rows_a_call):
             block = rows[start : start + part.rows_a_call]
             anchored.count(*common, block, part.scratch, counts)
+    visits.shuffle(rows, shares, sample.key + 1)
     move, drift, low, high = (
         records[:, _MOVE + k * width :][:, :n_outputs] for k in range(4)
     )
@@ -58,13 +59,19 @@ def local_pass(part: Partition, frame: Frame, plan: PassPlan, sample: Sample) ->
     for k in range(1, n_snapshots + 1):
         chosen = slice((k - 1) * n_visits // n_snapshots, k * n_visits // n_snapshots)
         anchored.step(
-            *common, rows[chosen], part.scratch, shares[chosen], time / fraction, table
+            *common,
+            rows[chosen],
+            part.scratch,
+            plan,
+            shares[chosen],
+            time / fraction,
+            table,
         )
         if 3 * k > n_snapshots:
             average += k * k * move
             total += k * k
     average /= total
-    if not transposed and len(missed := np.flatnonzero(counts == 0)):
+    if len(missed := np.flatnonzero(counts == 0)):
         average[missed] = -plan.gradient[missed] * inverse_metric[missed, None]
     return average * np.reshape(stake, (-1, 1))
 

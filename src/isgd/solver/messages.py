@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from isgd._types import Array, Floats, Integers, LossCode
 
 
@@ -64,7 +62,6 @@ class PassPlan(NamedTuple):
     """An implicit pass. Arrays cover the chosen columns and then the intercept."""
 
     columns: Integers | None  # None: all
-    slot: Array | None  # each column's place among the chosen, or -1
     metric: Floats
     diagonal: Floats
     l2: Floats
@@ -72,14 +69,6 @@ class PassPlan(NamedTuple):
     low: Floats | None
     high: Floats | None
     anchored: bool
-
-
-def slots_of(columns: Integers | None, n_columns: int) -> Array | None:
-    if columns is None:
-        return None
-    slot = np.full(n_columns, -1, np.int32)
-    slot[columns] = np.arange(len(columns))
-    return slot
 
 
 def lane_width(n_outputs: int) -> int:

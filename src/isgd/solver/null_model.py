@@ -8,14 +8,38 @@ from isgd._types import Floats
 from isgd.losses import Family
 from isgd.solver.messages import Sums
 from isgd.solver.problem import Problem
-from isgd.solver.smoothing import has_ramps
+from isgd.solver.smoothing import has_ramps, widest
 
 # A class without weight would have an intercept of minus infinity.
 _LEAST_SHARE = 1e-15
 
 
-def null_model(problem: Problem) -> tuple[Floats, Sums]:
-    """Its intercept, and the sums there, which is where the rows are left."""
+class NullModel:
+    """Making one leaves the rows at it."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        intercept, sums = _best_intercept(problem)
+        self.theta = np.zeros((len(problem.spread), problem.n_outputs))
+        self.theta[-1] = intercept
+        self.loss = sums.loss
+        code = problem.loss.code
+        self.smooth_code = widest(code, self.loss)
+        if self.smooth_code != code:
+            sums = problem.sweep_intercept(intercept, self.smooth_code)
+        self.curvature = sums.curvature
+        self._n_sweeps = problem.n_sweeps
+        # A change of the margins that matters: 1, or a typical residual.
+        self.margin_scale = 1.0
+        if code.family == Family.RESIDUAL:
+            self.margin_scale = math.sqrt(2 * self.loss * self.smooth_code.width)
+
+    def restore_rows(self) -> None:
+        if self._problem.n_sweeps != self._n_sweeps:
+            self._problem.sweep_intercept(self.theta[-1], self.smooth_code)
+
+
+def _best_intercept(problem: Problem) -> tuple[Floats, Sums]:
     code = problem.loss.code
     if not problem.fit_intercept:
         intercept = np.zeros(problem.n_outputs)

@@ -18,6 +18,7 @@ CURVATURE_FLOOR = 0.05
 class Point(NamedTuple):
     theta: Floats
     value: float
+    loss: float  # its part without the penalty
     gradient: Floats  # of the loss and the L2 term
     slope: Floats  # the least subgradient, L1 included
     curvature: float  # the mean over rows
@@ -53,15 +54,28 @@ class Objective:
     def at(self, theta: Floats, *, profile: bool, ceiling: float = math.inf) -> Point:
         """Sweep the rows. Only a point below `ceiling` may change the metric."""
         sums = self.problem.sweep(theta, self.code, self.metric if profile else None)
-        value, gradient = sums.loss, sums.gradient
+        point = self._penalised(theta, sums.loss, sums.gradient, sums.curvature)
+        if sums.diagonal is not None and point.value < ceiling:
+            self._set_metric(sums.diagonal, sums.curvature)
+        return point
+
+    def _penalised(
+        self, theta: Floats, loss: float, gradient: Floats, curvature: float
+    ) -> Point:
+        value = loss
         if not self.penalty.is_zero:
             pull = self.penalty.l2 * theta
             gradient += pull
             value += 0.5 * float(np.vdot(pull, theta)) + self.penalty.l1_value(theta)
-        if sums.diagonal is not None and value < ceiling:
-            self._set_metric(sums.diagonal, sums.curvature)
         slope = self.penalty.slope(theta, gradient)
-        return Point(theta, value, gradient, slope, sums.curvature)
+        return Point(theta, value, loss, gradient, slope, curvature)
+
+    def adopt(self, other: "Objective", point: Point) -> Point:
+        """Take over a point and its metric from another penalty, without a sweep."""
+        self.code = other.code
+        self._set_metric(other.diagonal, point.curvature)
+        gradient = point.gradient - other.penalty.l2 * point.theta
+        return self._penalised(point.theta, point.loss, gradient, point.curvature)
 
     def rounding(self, point: Point) -> float:
         """The gap that rounding of the margins and the pulls alone accounts for."""

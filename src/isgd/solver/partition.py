@@ -7,8 +7,8 @@ from typing import Concatenate, ParamSpec, TypeVar
 import numpy as np
 
 from isgd._kernels import evaluate, sweep, visits
-from isgd._types import Batch, Floats, Integers, Rows
-from isgd.solver.messages import Frame, Kept, Sample, Sums
+from isgd._types import Array, Batch, Floats, Integers, Rows
+from isgd.solver.messages import Frame, Kept, Sample, Sums, lane_width
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -25,7 +25,7 @@ class Partition:
     ) -> None:
         self.batch, self.n_outputs, self.names = batch, n_outputs, names
         rows = batch.rows
-        n_rows = rows.n_rows
+        n_rows, self.is_dense = rows.n_rows, rows.columns is None
         self.kept = Kept(
             np.empty(n_rows if n_outputs == 1 else (n_rows, n_outputs)),
             np.empty(n_rows),
@@ -45,13 +45,30 @@ class Partition:
             stop = start + self.rows_a_call
             yield self.batch.between(start, stop), self.kept.between(start, stop)
 
-    def sweep(self, frame: Frame, coef: Floats, inverse_metric: Floats | None) -> Sums:
-        """With only an intercept in `coef`, X is not read."""
+    def index_of(self, columns: Integers | None) -> Array | None:
+        """Chosen columns as the kernels take them; see centred.pxd."""
+        if columns is None or self.is_dense:
+            return None if columns is None else columns.astype(np.int32)
+        slot = np.full(self.batch.rows.n_columns, -1, np.int32)
+        slot[columns] = np.arange(len(columns))
+        return slot
+
+    def sweep(self, frame: Frame, theta: Floats, inverse_metric: Floats | None) -> Sums:
+        """`theta` has a row for each column of X, or only the intercept's row."""
+        n_outputs = self.n_outputs
+        by_column = n_outputs > 1 and not self.is_dense and len(theta) > 1
+        if by_column:
+            coef = np.zeros((len(theta), lane_width(n_outputs)))
+            coef[:, :n_outputs] = theta
+        else:
+            coef = theta.T.copy()
+            if frame.centre is not None:
+                coef[:, -1] -= coef[:, :-1] @ frame.centre
         gradient = np.zeros(coef.shape)
-        diagonal = None if inverse_metric is None else np.zeros(len(coef))
+        diagonal = None if inverse_metric is None else np.zeros(len(theta))
         loss = curvature = 0.0
         for batch, kept in self.blocks():
-            if len(coef) == 1:
+            if len(theta) == 1:
                 no_columns = Rows(batch.y, None, None, len(batch.y), 0)
                 batch = Batch(no_columns, *batch[1:])
             block_loss, block_curvature = sweep.accumulate(
@@ -69,7 +86,8 @@ class Partition:
         if diagonal is not None:
             diagonal[-1] = curvature
             self.diagonal = diagonal
-        return Sums(loss, curvature, gradient, diagonal)
+        gradient = gradient[:, :n_outputs] if by_column else gradient.T
+        return Sums(loss, curvature, np.ascontiguousarray(gradient), diagonal)
 
     def least_loss(self, frame: Frame) -> float:
         """This partition's term of the mean loss if each row had its own margin."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from isgd._types import Floats, Integers, LossCode
 from isgd.losses import LogLinkLoss, Loss
-from isgd.solver.messages import Frame, Sample, Sums, lane_width
+from isgd.solver.messages import Frame, Sample, Sums
 from isgd.solver.partition import Partition, Partitions
 from isgd.solver.summary import summarize
 
@@ -28,15 +28,14 @@ class Problem:
         self.n_columns = len(summary.mean)
         self.n_sweeps = 0
         centre, spread = None, summary.variance
-        if not (fit_intercept and summary.all_dense and n_outputs == 1):
-            # Centring a sparse column would fill it in. Softmax skips dense zeros too.
-            least_density = 0.5 if summary.all_dense else 1.0
-            centred = (summary.density >= least_density) & fit_intercept
+        if fit_intercept and summary.all_dense:
+            centre = summary.mean
+        else:
+            # Centring a column that some sparse rows lack would fill it in.
+            centred = (summary.density >= 1) & fit_intercept
             spread = spread + np.where(centred, 0, summary.mean) ** 2
             if centred.any():
                 centre = np.where(centred, summary.mean, 0)
-        else:
-            centre = summary.mean
         self.live: Integers | None = None if spread.all() else np.flatnonzero(spread)
         self.frame = Frame(loss.code, n_outputs, 1 / summary.total_weight, centre)
         # Each column's mean square about its centre.
@@ -62,16 +61,16 @@ class Problem:
     def _with_intercept(self) -> Integers | None:
         return None if self.live is None else np.append(self.live, self.n_columns)
 
-    def _for_kernel(self, values: Floats) -> Floats:
+    def for_x(self, values: Floats) -> Floats:
         if self._with_intercept is None:
-            return values.copy()
+            return values
         full = np.zeros((self.n_columns + 1, *values.shape[1:]))
         full[self._with_intercept] = values
         return full
 
     def to_user(self, theta: Floats) -> tuple[Floats, Floats]:
         """Coefficients of shape (outputs, columns), and intercepts."""
-        coef = np.ascontiguousarray(self._for_kernel(theta)[:-1].T)
+        coef = self.for_x(theta)[:-1].T.copy()
         return coef, theta[-1] - self.centre @ theta
 
     def from_user(self, coef: Floats, intercept: Floats) -> Floats:
@@ -87,11 +86,8 @@ class Problem:
 
     def sweep(self, theta: Floats, code: LossCode, metric: Floats | None) -> Sums:
         """The mean loss and its derivatives. A `metric` asks for the profile too."""
-        self.n_sweeps += 1
-        coef = self._for_kernel(theta)
-        if self.n_outputs == 1:
-            coef[-1] -= self.centre @ theta
-        inverse_metric = None if metric is None else self._for_kernel(1 / metric)
+        coef = self.for_x(theta)
+        inverse_metric = None if metric is None else self.for_x(1 / metric)
         sums = self._sweep(self.with_code(code), coef, inverse_metric)
         gradient, diagonal = sums.gradient, sums.diagonal
         if self._with_intercept is not None:
@@ -107,9 +103,7 @@ class Problem:
         return self._sweep(frame, intercept[None], None)
 
     def _sweep(self, frame: Frame, coef: Floats, inverse_metric: Floats | None) -> Sums:
-        n_outputs = self.n_outputs
-        if padding := lane_width(n_outputs) - n_outputs:
-            coef = np.hstack([coef, np.zeros((len(coef), padding))])
+        self.n_sweeps += 1
         first, *others = self.data.map(Partition.sweep, frame, coef, inverse_metric)
         loss, curvature, gradient, diagonal = first
         for other in others:
@@ -117,8 +111,6 @@ class Problem:
             gradient = gradient + other.gradient
             if diagonal is not None and other.diagonal is not None:
                 diagonal = diagonal + other.diagonal
-        if padding:
-            gradient = np.ascontiguousarray(gradient[:, :n_outputs])
         return Sums(loss, curvature, gradient, diagonal)
 
     @cached_property

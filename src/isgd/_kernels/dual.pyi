@@ -1,0 +1,6 @@
+from isgd._types import Batch, Floats, Integers
+from isgd.solver.messages import Frame
+
+def step(
+    batch: Batch, frame: Frame, visits: Integers, columns: Floats, memory: Floats
+) -> float: ...
