@@ -29,8 +29,8 @@ SHAPES = {
     "dense 10": (400_000, partial(dense_rows, columns=10)),
     "dense 100": (100_000, partial(dense_rows, columns=100)),
     "dense 1000": (20_000, partial(dense_rows, columns=1000)),
-    "CSR 50 of 2^16": (200_000, partial(sparse_rows, columns=2**16, zipf=True)),
-    "CSR 50 of 2^20": (200_000, partial(sparse_rows, columns=2**20, zipf=True)),
+    "CSR 50 of 2^16": (100_000, partial(sparse_rows, columns=2**16, zipf=True)),
+    "CSR 50 of 2^20": (100_000, partial(sparse_rows, columns=2**20, zipf=True)),
 }
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import signal
 import tracemalloc
 
 import numpy as np
@@ -412,3 +413,51 @@ def test_a_small_chunk_into_a_wide_model_allocates_nothing_wide(loss):
     assert peak < width
     expected = X @ model.coef_.T + model.intercept_
     np.testing.assert_allclose(scores, expected.reshape(scores.shape), atol=1e-12)
+
+
+def test_rows_of_very_different_lengths():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((300, 2000)) * (rng.random((300, 2000)) < 0.002)
+    X[[5, 6, 7, 200]] = rng.standard_normal((4, 2000))
+    X[:2] = 0
+    y = rng.standard_normal(300)
+    dense, compressed = (
+        isgd.ISGDRegressor().partial_fit(store(X), y)
+        for store in (np.array, sparse.csr_array)
+    )
+    np.testing.assert_allclose(parameters(compressed), parameters(dense), atol=1e-9)
+
+
+def test_assigned_coefficients_are_used_and_writes_in_place_are_refused():
+    X, y = sample(rows=2000)
+    model = isgd.ISGDRegressor().partial_fit(X, y)
+    with pytest.raises(ValueError, match="read-only"):
+        model.coef_[0] = 0
+    model.coef_ = np.full(6, 9.0)
+    np.testing.assert_allclose(model.predict(X), 9 * X.sum(axis=1) + model.intercept_)
+    np.testing.assert_allclose(model.partial_fit(X[:1], y[:1]).coef_, 9, atol=0.1)
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs interval timers")
+def test_ctrl_c_keeps_the_rows_before_it():
+    X = np.zeros((400_000, 40), np.float32)
+    X[:, 0] = y = np.arange(len(X)) % 7
+    model = isgd.ISGDRegressor().partial_fit(X[:1], y[:1])
+
+    def interrupt_once_learning(number, frame):
+        if model._stream.n_rows > 1:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            raise KeyboardInterrupt
+
+    handler = signal.signal(signal.SIGALRM, interrupt_once_learning)
+    signal.setitimer(signal.ITIMER_REAL, 1e-3, 1e-3)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            model.partial_fit(X[1:], y[1:])
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, handler)
+    done = model._stream.n_rows
+    assert 1 < done < len(y)
+    expected = isgd.ISGDRegressor().partial_fit(X[:done], y[:done])
+    assert np.array_equal(parameters(model), parameters(expected))

@@ -62,6 +62,31 @@ def test_column_names_are_kept(name, path):
         isgd.load(path).predict(frame.iloc[:, ::-1])
 
 
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["b", "a", "c"],
+        [True, False, True],
+        np.array([3, 1, 2], np.uint8),
+        np.array(["2020-01-01", "2021-01-01", "2022-01-01"], "datetime64[D]"),
+        pd.Categorical(["b", "a", "c"]),
+    ],
+    ids=lambda labels: str(np.asarray(labels).dtype),
+)
+def test_a_fitted_classifier_keeps_its_labels_and_streams_on(labels, path):
+    y = np.tile(np.asarray(labels), 20)
+    model = isgd.ISGDClassifier(random_state=np.random.default_rng(0)).fit(X, y)
+    model.save(path)
+    loaded = isgd.load(path)
+    assert loaded.predict(X).dtype == model.predict(X).dtype
+    assert np.array_equal(loaded.predict(X), model.predict(X))
+    for method in ("partial_fit", "fit"):
+        assert np.array_equal(
+            parameters(getattr(loaded, method)(X, y)),
+            parameters(getattr(model, method)(X, y)),
+        ), method
+
+
 @each_class
 def test_version_1_loads_and_resumes(name):
     model = isgd.load(FOLDER / f"{name}.npz")

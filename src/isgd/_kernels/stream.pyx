@@ -1,236 +1,68 @@
-"""One untuned pass of implicit steps, in a metric that is learned on the way."""
+"""One untuned pass of implicit steps, in a metric that is learned on the way.
+
+Start with stream_state.pxd, then stream_step.pxd.
+"""
 
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport isfinite, log, pow
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 import numpy as np
 
 from .arrays cimport doubles, integers
-from .elementary cimport clamp, exp, sign
-from .losses cimport RESIDUAL, Loss, loss_of
-from .rows cimport Batch, DenseRow, Row, batch_of, prefetch_row, read_row, weight_at
+from .elementary cimport sign
+from .losses cimport loss_of
+from .rows cimport DenseRow, Row, batch_of, prefetch_row, read_row, weight_at
 from .stream_loss cimport BLOCK, block_losses
-from .stream_moves cimport damping_slope, felt_share, residual_rate, solve
 from .stream_panel cimport (
     LANES,
     Panel,
     Quad,
     close_panel,
-    count_quads,
     factor_of,
     give_back,
     load_row,
     open_panel,
     quads_of,
 )
-from .stream_review cimport (
-    add_slope,
-    centre_on_row,
-    has_log_link,
-    is_young,
-    recentre,
-    retune,
-)
+from .stream_review cimport recentre, retune
 from .stream_state cimport (
-    NO_LASSO,
-    PLAIN_LASSO,
+    LASSO,
+    PLAIN,
+    RIDGE,
     SCALED_LASSO,
     Column,
     Coordinate,
     Intercept,
-    Lasso,
     Moment,
     Penalty,
     Totals,
     averaged_coef,
     averaged_intercept,
     coordinate,
-    lasso_of,
-    moment_of,
+    form_of,
 )
-from .stream_sweeps cimport Reading, advance, freed_margin, observe
+from .stream_step cimport Job, learn_row, moment, relative_weight
+from .stream_sweeps cimport Reading
 
 
 cdef enum:
     # Entries between two looks at Ctrl-C.
     STINT = 4_000_000
 
-cdef struct Job:
-    Loss loss
-    Penalty penalty
-    bint has_intercept
-    Totals totals
-    Intercept* intercepts
-    Panel panel
-    Reading* readings
-    Batch batch
-    const double* offsets  # (rows, outputs), or NULL
-    double* margins  # (rows, outputs)
-    double* influence
-    Py_ssize_t next_row
-    Py_ssize_t needed  # slots
-
-
-cdef inline Moment moment(const Job* job, bint averaged) noexcept nogil:
-    return moment_of(&job.totals, job.penalty, job.has_intercept, averaged)
-
-
-cdef inline double relative_weight(const Job* job, Py_ssize_t i) noexcept nogil:
-    return max(weight_at(&job.batch, i) / job.totals.weight_unit, 1e-100)
-
-
-cdef inline double tamed(double offset) noexcept nogil:
-    return clamp(offset, -50, 50)
-
-
-cdef inline void count_row(
-    Job* job, double y, double weight, double offset
-) noexcept nogil:
-    cdef Totals* totals = &job.totals
-    cdef double deviation
-    totals.rows += 1
-    totals.weight += weight
-    totals.squared_weight += weight * weight
-    if has_log_link(job.loss):
-        if offset != 0:
-            y *= exp(-tamed(offset))
-            weight *= exp((2 - job.loss.power) * tamed(offset))
-        deviation = y - totals.label_mean
-        totals.label_weight += weight
-        totals.label_mean += deviation * (weight / totals.label_weight)
-        totals.label_squares += weight * deviation * (y - totals.label_mean)
-
-
-cdef void begin(Job* job, double y, double weight, double offset) noexcept nogil:
-    """Start the intercept at the first label that shows the level of y."""
-    cdef Py_ssize_t k
-    cdef double precision = 0.1 * weight, origin = 0
-    if job.loss.family == RESIDUAL:
-        origin = y - offset
-    elif job.totals.label_mean > 0:
-        origin = log(job.totals.label_mean) + (tamed(offset) - offset)
-        precision = max(precision * pow(y, 2 - job.loss.power), 1e-280)
-    elif has_log_link(job.loss) and job.has_intercept:
-        # Zeros alone say nothing of the units of y, only that it is rare.
-        origin, precision = -log(1 + job.totals.rows) - offset, 0
-    job.totals.origin = origin if job.has_intercept else 0.0
-    job.totals.next_review = job.totals.damping = job.totals.damping_lag = 0
-    for k in range(job.panel.n_outputs):
-        job.intercepts[k].precision = precision
-        job.intercepts[k].precision_lag = 0
-
-
-cdef inline void advance_intercept(
-    Intercept* intercept, const Reading* reading, const Job* job
-) noexcept nogil:
-    cdef double step = 1 / intercept.precision, change
-    cdef double stiffening = reading.curvature * min(1.0, job.totals.memory * step)
-    intercept.precision += stiffening
-    intercept.precision_lag += stiffening * job.totals.averaged
-    if job.has_intercept:
-        change = reading.move + stiffening * ((intercept.dual + reading.move) * step)
-        intercept.dual += change
-        intercept.dual_lag += change * job.totals.averaged
-
-
-cdef inline bint learn_row(
-    Job* job, Py_ssize_t i, Py_ssize_t n_outputs, Lasso lasso
-) noexcept nogil:
-    """Learn the row that is in the panel. Returns whether the centres moved."""
-    cdef Totals* totals = &job.totals
-    cdef Reading* reading
-    cdef Intercept* intercept
-    cdef Py_ssize_t k, n_quads = count_quads(&job.panel)
-    cdef const double* offsets = job.offsets + i * n_outputs if job.offsets else NULL
-    cdef double y = job.batch.y[i], rate = 1, step, freed, share, level = totals.origin
-    cdef bint widened = False
-
-    if totals.rows == 0:
-        totals.weight_unit = weight_at(&job.batch, i)
-        if job.has_intercept:
-            centre_on_row(&job.panel)
-    cdef double weight = relative_weight(job, i)
-    cdef Moment before = moment(job, True)
-    count_row(job, y, weight, offsets[0] if offsets else 0.0)
-    if job.intercepts.precision == 0:
-        begin(job, y, weight, offsets[0] if offsets else 0.0)
-    cdef bint reviewing = totals.rows >= totals.next_review
-    if reviewing:
-        retune(totals, job.loss, job.penalty)
-    cdef Moment now = moment(job, False)
-
-    for k in range(n_outputs):
-        reading, intercept = job.readings + k, job.intercepts + k
-        reading[0] = observe(
-            quads_of(&job.panel, k), n_quads, weight, before, now, totals.memory, lasso
-        )
-        share = offsets[k] if offsets else 0.0
-        job.margins[i * n_outputs + k] = (
-            reading.reported + averaged_intercept(intercept, &before) + (level + share)
-        )
-        step = 1 / intercept.precision if job.has_intercept else 0.0
-        reading.margin += intercept.dual * step + (totals.origin + share)
-        reading.kappa += step
-        reading.haste += step * max(1 - totals.memory * step, 0.0)
-    totals.entries += job.readings.entries
-    totals.columns_seen += job.readings.new_columns
-    if is_young(totals):
-        add_slope(
-            totals,
-            weight * before.damping * damping_slope(
-                job.loss, y, job.margins + i * n_outputs, job.readings, n_outputs
-            ),
-        )
-
-    if job.intercepts.precision > 0:
-        if job.loss.family == RESIDUAL and isfinite(job.loss.upper):
-            rate = residual_rate(
-                job.loss, &totals.spread, y - job.readings.margin, totals.rows
-            )
-        solve(job.loss, y, weight, rate, job.readings, n_outputs)
-        if lasso != NO_LASSO:
-            # The move can only shrink, so this kappa errs on the safe side.
-            for k in range(n_outputs):
-                reading = job.readings + k
-                freed = freed_margin(quads_of(&job.panel, k), n_quads, reading.move)
-                if freed != 0:
-                    reading.kappa += freed / reading.move
-                    widened = True
-            if widened:
-                solve(job.loss, y, weight, rate, job.readings, n_outputs)
-        for k in range(n_outputs):
-            reading = job.readings + k
-            advance(
-                quads_of(&job.panel, k), n_quads, reading.move, reading.curvature,
-                totals.averaged, lasso,
-            )
-            advance_intercept(job.intercepts + k, reading, job)
-
-    share = weight * rate
-    if lasso != NO_LASSO and job.intercepts.precision > 0:
-        share *= felt_share(job.loss, job.readings, n_outputs)
-    totals.exposure += share
-    totals.exposure_lag += share * totals.averaged
-    share = totals.averaged * ((1 + totals.lateness) / totals.rows)
-    share = share if totals.rows > 1 else 1.0
-    totals.averaged += share
-    job.influence[i] = share * job.intercepts.precision * rate
-    return reviewing and job.has_intercept
-
 
 cdef bint learn_loaded_row(Job* job, Py_ssize_t i) noexcept nogil:
     """Constant arguments let the compiler drop what a model does not use."""
     cdef Py_ssize_t n_outputs = job.panel.n_outputs
-    cdef Lasso lasso = lasso_of(job.penalty)
-    if lasso == SCALED_LASSO:
+    if job.form == SCALED_LASSO:
         return learn_row(job, i, n_outputs, SCALED_LASSO)
-    if lasso == PLAIN_LASSO:
-        return learn_row(job, i, n_outputs, PLAIN_LASSO)
+    if job.form == LASSO:
+        return learn_row(job, i, n_outputs, LASSO)
+    if job.form == RIDGE:
+        return learn_row(job, i, n_outputs, RIDGE)
     if n_outputs == 1:
-        return learn_row(job, i, 1, NO_LASSO)
-    return learn_row(job, i, n_outputs, NO_LASSO)
+        return learn_row(job, i, 1, PLAIN)
+    return learn_row(job, i, n_outputs, PLAIN)
 
 
 cdef void move_centres(Job* job) noexcept nogil:
@@ -239,7 +71,7 @@ cdef void move_centres(Job* job) noexcept nogil:
     for k in range(job.panel.n_outputs):
         recentre(
             quads_of(&job.panel, k), job.panel.size, job.intercepts + k, &job.totals,
-            &now, &averaged, lasso_of(job.penalty),
+            &now, &averaged, job.form,
         )
 
 
@@ -308,6 +140,7 @@ cdef Job job_of(object rule, object state) except *:
     job.panel.n_centred = state.n_centred
     job.panel.n_columns = n_columns
     job.panel.n_outputs = n_outputs
+    job.form = form_of(job.penalty, job.has_intercept and not job.panel.factors)
     return job
 
 
@@ -361,14 +194,13 @@ def coefficients(rule, state, columns, out):
     cdef const int64_t* chosen = integers(columns, size)
     cdef double* coef = doubles(out, size * n_outputs)
     cdef Moment at = moment(&job, True)
-    cdef Lasso lasso = lasso_of(job.penalty)
     with nogil:
         for i in range(size):
             j = chosen[i] if chosen else i
             for k in range(n_outputs):
                 coef[k * size + i] = averaged_coef(
                     job.panel.table[j * n_outputs + k], factor_of(&job.panel, j), &at,
-                    lasso,
+                    job.form,
                 )
 
 
@@ -385,7 +217,7 @@ def intercepts(rule, state, out):
             j = job.panel.centred[i]
             column = job.panel.table[j * n_outputs + k]
             found[k] -= column.centre * averaged_coef(
-                column, factor_of(&job.panel, j), &at, lasso_of(job.penalty)
+                column, factor_of(&job.panel, j), &at, job.form
             )
 
 
@@ -408,7 +240,7 @@ def adopt(rule, state, coef, intercept):
             if column.present == 0:
                 continue
             found = coordinate(
-                column[0], factor_of(&job.panel, j), &at, lasso_of(job.penalty)
+                column[0], factor_of(&job.panel, j), &at, job.form
             )
             column.dual_lag = column.precision_lag = column.dual = 0
             if found.step > 0:

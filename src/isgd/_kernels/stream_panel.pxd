@@ -41,7 +41,7 @@ cdef struct Quad:
     double x[LANES]
     # Handed from the first half of a step to the second.
     double step[LANES]
-    double gain[LANES]
+    double scaled_step[LANES]
     double threshold[LANES]
 
 cdef struct Panel:

@@ -8,7 +8,7 @@ from .stream_panel cimport LANES, Panel, Quad, column_in, quads_of
 from .stream_state cimport (
     Column,
     Intercept,
-    Lasso,
+    Form,
     Moment,
     Penalty,
     Totals,
@@ -90,7 +90,7 @@ cdef inline void centre_on_row(Panel* panel) noexcept nogil:
 
 cdef inline void recentre(
     Quad* quads, size_t size, Intercept* intercept, const Totals* totals,
-    const Moment* now, const Moment* averaged, Lasso lasso,
+    const Moment* now, const Moment* averaged, Form form,
 ) noexcept nogil:
     """Centre the row's frequent columns on their means. No prediction changes."""
     cdef size_t slot, lane
@@ -110,9 +110,9 @@ cdef inline void recentre(
             quad.centre[lane] = 0
         quad.squares[lane] += shift * (shift * totals.weight - 2 * column.total)
         quad.total[lane] -= shift * totals.weight
-        rise += shift * coordinate(column, quad.factor[lane], now, lasso).coef
+        rise += shift * coordinate(column, quad.factor[lane], now, form).coef
         averaged_rise += shift * averaged_coef(
-            column, quad.factor[lane], averaged, lasso
+            column, quad.factor[lane], averaged, form
         )
     rise *= intercept.precision
     averaged_rise *= averaged_precision(intercept, averaged)

@@ -2,14 +2,14 @@
 #
 # A coefficient is never stored. As in follow-the-regularised-leader it is
 #
-#     w = soft_threshold(dual, lasso) / (precision + ridge)
+#     w = soft_threshold(dual, form) / (precision + ridge)
 #
 # where the penalties grow with the rows seen, so a column that a row skips needs no
 # work. The reported model puts the averages of `dual` and `precision` over time in the
 # same formula, which keeps exact zeros. Each change of a value adds itself, times the
 # averaging weight that came before it, to a `lag`; then average = value - lag / weight.
 
-from libc.math cimport sqrt
+from libc.math cimport fabs, sqrt
 
 from .elementary cimport soft_threshold
 
@@ -86,16 +86,18 @@ cdef struct Coordinate:
     double threshold
 
 
-cdef enum Lasso:
-    NO_LASSO
-    PLAIN_LASSO
+# How much of the formula a model uses. As a constant, it compiles the rest away.
+cdef enum Form:
+    PLAIN  # an intercept, no penalty factors and no lasso
+    RIDGE
+    LASSO
     SCALED_LASSO
 
 
-cdef inline Lasso lasso_of(Penalty penalty) noexcept nogil:
+cdef inline Form form_of(Penalty penalty, bint is_plain) noexcept nogil:
     if penalty.l1 == 0:
-        return NO_LASSO
-    return SCALED_LASSO if penalty.scaled else PLAIN_LASSO
+        return PLAIN if is_plain else RIDGE
+    return SCALED_LASSO if penalty.scaled else LASSO
 
 
 cdef inline Moment moment_of(
@@ -123,26 +125,27 @@ cdef inline Moment moment_of(
 
 
 cdef inline Coordinate coordinate(
-    Column column, double factor, const Moment* at, Lasso lasso
+    Column column, double factor, const Moment* at, Form form
 ) noexcept nogil:
     """The formula, multiplied through by `present` so that it divides only once."""
     cdef Coordinate found
     cdef double level = column.total * (column.total * at.per_weight)
-    cdef double scatter = column.squares - level
-    scatter = scatter if scatter > 0 else 0.0
-    cdef double reach = scatter + level * at.uncentred
-    cdef double stiffness = (
-        column.present * (column.precision + factor * at.ridge)
-        + (reach * at.damping + scatter * (factor * at.scaled_ridge))
-    )
-    # A column that has never varied takes no step.
-    cdef double inverse = 1 / stiffness if stiffness > 1e-280 else 0.0
+    cdef double scatter = fabs(column.squares - level), reach = scatter, stiffness
+    # The tiny terms keep a column that has never varied finite, without a branch.
+    if form == PLAIN:
+        stiffness = scatter * (at.damping + at.scaled_ridge) + 1e-300
+        stiffness += column.present * (column.precision + (at.ridge + 1e-280))
+    else:
+        reach += level * at.uncentred
+        stiffness = reach * at.damping + (scatter * (factor * at.scaled_ridge) + 1e-300)
+        stiffness += column.present * (column.precision + (factor * at.ridge + 1e-280))
+    cdef double inverse = 1 / stiffness
     found.step = column.present * inverse
     found.scaled_step = reach * inverse
     found.threshold = 0
-    if lasso != NO_LASSO:
+    if form >= LASSO:
         found.threshold = factor * at.lasso
-        if lasso == SCALED_LASSO:
+        if form == SCALED_LASSO:
             found.threshold *= sqrt(scatter / (column.present + 1e-300))
         column.dual = soft_threshold(column.dual, found.threshold)
     found.coef = column.dual * found.step
@@ -150,17 +153,17 @@ cdef inline Coordinate coordinate(
 
 
 cdef inline Coordinate averaged_coordinate(
-    Column column, double factor, const Moment* at, Lasso lasso
+    Column column, double factor, const Moment* at, Form form
 ) noexcept nogil:
     column.dual -= column.dual_lag * at.per_averaged
     column.precision -= column.precision_lag * at.per_averaged
-    return coordinate(column, factor, at, lasso)
+    return coordinate(column, factor, at, form)
 
 
 cdef inline double averaged_coef(
-    Column column, double factor, const Moment* at, Lasso lasso
+    Column column, double factor, const Moment* at, Form form
 ) noexcept nogil:
-    return averaged_coordinate(column, factor, at, lasso).coef
+    return averaged_coordinate(column, factor, at, form).coef
 
 
 cdef inline double averaged_precision(

@@ -2,13 +2,13 @@
 
 from libc.math cimport fabs
 
-from .elementary cimport soft_threshold
+from .elementary cimport Bits, soft_threshold
 from .stream_panel cimport LANES, Quad, column_in
 from .stream_state cimport (
-    NO_LASSO,
+    LASSO,
     Column,
     Coordinate,
-    Lasso,
+    Form,
     Moment,
     averaged_coordinate,
     coordinate,
@@ -32,9 +32,17 @@ cdef inline double lane_sum(const double* lanes) noexcept nogil:
     return (lanes[0] + lanes[2]) + (lanes[1] + lanes[3])
 
 
+cdef inline double is_nonzero(double value) noexcept nogil:
+    """1 or 0. Given a comparison, the compiler would fork the whole loop on it."""
+    cdef Bits bits
+    bits.real = fabs(value)
+    bits.integer = (0 - ((0 - bits.integer) >> 63)) & 0x3FF0000000000000ULL
+    return bits.real
+
+
 cdef inline Reading observe(
     Quad* quads, Py_ssize_t n_quads, double weight, Moment before, Moment now,
-    double memory, Lasso lasso,
+    double memory, Form form, bint young,
 ) noexcept nogil:
     """Add the row to the column moments, and take its margins.
 
@@ -46,7 +54,7 @@ cdef inline Reading observe(
     cdef Quad* quad
     cdef Column column
     cdef Coordinate at
-    cdef double x, nonzero, gain, free
+    cdef double x, nonzero, free, shift
     for lane in range(LANES):
         reported[lane] = margin[lane] = kappa[lane] = haste[lane] = 0
         give[lane] = entries[lane] = new_columns[lane] = 0
@@ -55,28 +63,28 @@ cdef inline Reading observe(
         for lane in range(LANES):
             column = column_in(quad, lane)
             x = quad.x[lane] - column.centre
-            at = averaged_coordinate(column, quad.factor[lane], &before, lasso)
+            at = averaged_coordinate(column, quad.factor[lane], &before, form)
             reported[lane] += x * at.coef
-            give[lane] += x * at.coef * at.scaled_step
-            nonzero = 1.0 if quad.x[lane] != 0 else 0.0
-            new_columns[lane] += nonzero if column.present == 0 else 0.0
+            if young:
+                give[lane] += x * at.coef * at.scaled_step
+            nonzero = is_nonzero(quad.x[lane])
+            new_columns[lane] += nonzero * (1 - is_nonzero(column.present))
             quad.present[lane] = column.present = column.present + weight * nonzero
             quad.total[lane] = column.total = column.total + weight * x
             quad.squares[lane] = column.squares = column.squares + weight * x * x
-            at = coordinate(column, quad.factor[lane], &now, lasso)
-            margin[lane] += x * at.coef
+            at = coordinate(column, quad.factor[lane], &now, form)
+            shift = x * at.step
+            margin[lane] += x * at.coef if form >= LASSO else shift * column.dual
             free = 1
-            if lasso != NO_LASSO:
+            if form >= LASSO:
                 quad.threshold[lane] = at.threshold
                 # Not 0, so that a row of stuck coefficients still has a step.
                 free = 1.0 if fabs(column.dual) >= at.threshold else 1e-6
             entries[lane] += free * nonzero
-            kappa[lane] += free * x * x * at.step
-            gain = memory * at.scaled_step
-            quad.step[lane] = at.step
-            quad.gain[lane] = gain = gain if gain < 1 else 1.0
-            if lasso != NO_LASSO:
-                haste[lane] += free * x * x * at.step * (1 - gain)
+            kappa[lane] += free * shift * x
+            quad.step[lane], quad.scaled_step[lane] = at.step, at.scaled_step
+            if form >= LASSO:
+                haste[lane] += free * shift * x * max(1 - memory * at.scaled_step, 0.0)
     return Reading(
         lane_sum(reported), lane_sum(give), lane_sum(margin), lane_sum(kappa),
         lane_sum(haste), lane_sum(entries), lane_sum(new_columns), 0, 0,
@@ -105,21 +113,22 @@ cdef inline double freed_margin(
 
 
 cdef inline void advance(
-    Quad* quads, Py_ssize_t n_quads, double move, double curvature, double averaged,
-    Lasso lasso,
+    Quad* quads, Py_ssize_t n_quads, double move, double curvature, double memory,
+    double averaged, Form form,
 ) noexcept nogil:
     """Take the step, then add precision around the point that it reached."""
     cdef Py_ssize_t q, lane
     cdef Quad* quad
-    cdef double x, free, stiffening, change
+    cdef double x, free, kept, stiffening, change
     for q in range(n_quads):
         quad = quads + q
         for lane in range(LANES):
             x = quad.x[lane] - quad.centre[lane]
             free = quad.dual[lane] + move * x
-            if lasso != NO_LASSO:
+            if form >= LASSO:
                 free = soft_threshold(free, quad.threshold[lane])
-            stiffening = curvature * (quad.gain[lane] * x * x)
+            kept = min(memory * quad.scaled_step[lane], 1.0)
+            stiffening = curvature * (kept * x * x)
             change = move * x + stiffening * (free * quad.step[lane])
             quad.dual[lane] += change
             quad.dual_lag[lane] += change * averaged
