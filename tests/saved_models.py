@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from scipy import sparse
+from sklearn.model_selection import KFold
 
 import isgd
 
@@ -39,6 +40,11 @@ MAKERS = {
     ),
     "ISGDClassifier": partial(isgd.ISGDClassifier, class_weight={1: 2.0}),
 }
+# These have no partial_fit.
+CV_MAKERS = {
+    "ISGDRegressorCV": partial(isgd.ISGDRegressorCV, alphas=4, cv=KFold(3)),
+    "ISGDClassifierCV": partial(isgd.ISGDClassifierCV, alphas=[0.1, 0.01], cv=2),
+}
 
 
 def half_trained(name):
@@ -51,8 +57,8 @@ def margins(model):
 
 if __name__ == "__main__":
     expected = {}
-    for name in MAKERS:
-        model = half_trained(name)
+    for name in MAKERS | CV_MAKERS:
+        model = half_trained(name) if name in MAKERS else CV_MAKERS[name]().fit(X, Y)
         model.save(FOLDER / f"{name}.npz")
         expected[name] = margins(model).tolist()
     (FOLDER / "margins.json").write_text(json.dumps(expected, indent=1) + "\n")

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from isgd.exceptions import DivergenceError
+from isgd.exceptions import DivergenceError, InferenceError
 from isgd.losses import Huber, Quantile, Tweedie
 from isgd.optimizers.explicit import SGD, GradientDescent
 from isgd.optimizers.ftrl import FTRL
@@ -14,12 +14,15 @@ from isgd.truncation import SimpleTruncation, TruncatedGradient
 
 if TYPE_CHECKING:
     from isgd.estimators.classifier import ISGDClassifier
+    from isgd.estimators.cv import ISGDClassifierCV, ISGDRegressorCV
     from isgd.estimators.regressor import ISGDRegressor
 
 # Imported on first use, so that the optimizers do not pay for scikit-learn.
 _LAZY = {
     "ISGDClassifier": "isgd.estimators.classifier",
+    "ISGDClassifierCV": "isgd.estimators.cv",
     "ISGDRegressor": "isgd.estimators.regressor",
+    "ISGDRegressorCV": "isgd.estimators.cv",
 }
 
 __all__ = [
@@ -29,8 +32,11 @@ __all__ = [
     "GradientDescent",
     "Huber",
     "ISGDClassifier",
+    "ISGDClassifierCV",
     "ISGDRegressor",
+    "ISGDRegressorCV",
     "ImplicitSGD",
+    "InferenceError",
     "InversePower",
     "InverseTime",
     "Quantile",
@@ -42,6 +48,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plot":  # not in __all__, as it needs matplotlib
+        return import_module("isgd.plot")
     if name not in _LAZY:
         raise AttributeError(f"module 'isgd' has no attribute {name!r}")
     found = globals()[name] = getattr(import_module(_LAZY[name]), name)

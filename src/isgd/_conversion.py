@@ -4,9 +4,10 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import sparse
 
 from isgd._kernels import scan
-from isgd._types import Array, Data
+from isgd._types import Array, Data, Rows
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 MISSING_REMEDY = "Drop or impute missing values first."
@@ -64,6 +65,18 @@ def c_ordered_floats(array: Array) -> Array:
     copy = np.empty(array.shape, array.dtype)
     scan.copy_by_tiles(array, copy)
     return copy
+
+
+def as_matrix(rows: Rows) -> Data:
+    """The same memory as a NumPy array or a SciPy CSR array."""
+    if rows.starts is None or rows.columns is None:
+        return rows.values
+    # The constructor would copy a view of a much larger array.
+    matrix = sparse.csr_array((rows.n_rows, rows.n_columns), dtype=rows.values.dtype)
+    stored = slice(rows.starts[0], rows.starts[-1])
+    matrix.data, matrix.indices = rows.values[stored], rows.columns[stored]
+    matrix.indptr = rows.starts - rows.starts[0]
+    return matrix
 
 
 def _table_values(name: str, table: Data) -> Array:

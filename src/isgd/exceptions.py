@@ -3,3 +3,10 @@
 
 class DivergenceError(ArithmeticError):
     """Explicit steps blew up. The model is as it was before the call."""
+
+
+class InferenceError(ValueError, AttributeError):
+    """This model has no valid standard errors, so `hasattr` finds none either."""
+
+    def __str__(self) -> str:
+        return f"There are no standard errors: {self.args[0]}."

@@ -103,8 +103,8 @@ def test_version_1_loads_and_resumes(name):
 def test_files_resume_on_any_cpu_variant(variant, tmp_path):
     script = f"""
 import isgd
-from saved_models import FOLDER, HALF, X, Y
-for file in FOLDER.glob("*.npz"):
+from saved_models import FOLDER, HALF, MAKERS, X, Y
+for file in (FOLDER / (name + ".npz") for name in MAKERS):
     model = isgd.load(file).partial_fit(X[HALF:], Y[HALF:])
     model.save({str(tmp_path)!r} + "/" + file.name)
 """

@@ -3,7 +3,7 @@
 from libc.math cimport NAN, isfinite
 
 from .arrays cimport Array, describe, doubles
-from .losses cimport Loss, half_deviance, least_value, loss_of, loss_values
+from .losses cimport Loss, expand_many, half_deviance, least_value, loss_of, loss_values
 from .rows cimport Dense64, Matrix, Row, dot, matrix_of, read_row
 
 
@@ -65,6 +65,15 @@ def losses(code, y, margin, out):
     cdef Py_ssize_t size = len(y)
     loss_values(
         loss_of(code), size, doubles(y, size), doubles(margin, size), doubles(out, size)
+    )
+
+
+def derivatives(code, y, margin, pull, curvature):
+    """Each row's -dl/du and second derivative."""
+    cdef Py_ssize_t size = len(y)
+    expand_many(
+        loss_of(code), size, doubles(y, size), doubles(margin, size), NULL,
+        doubles(pull, size), doubles(curvature, size),
     )
 
 

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
@@ -12,14 +12,19 @@ from sklearn.utils.validation import validate_data
 
 from isgd import _options, _validation
 from isgd._conversion import column_names
+from isgd._one_vs_rest import against_rest, joined
 from isgd._types import Batch, Data, Floats
 from isgd.estimators.saving import SaveableEstimator
+from isgd.inference.evidence import TIGHT_TOL, Evidence, after_fit, obstacle_to
 from isgd.losses import Hinge, Loss
 from isgd.solver.fit import Solution, Solver
 from isgd.solver.partition import Partition, Partitions
 from isgd.solver.penalty import penalty_for
 from isgd.solver.problem import Problem
 from isgd.stream.sequel import Past
+
+# A fit's checked rows, its loss, its number of outputs, and attributes to set.
+Prepared: TypeAlias = tuple[Batch, Loss, int, dict[str, Any]]
 
 
 class Options(NamedTuple):
@@ -32,6 +37,7 @@ class Options(NamedTuple):
     tol: float | None
     max_iter: int
     progress: bool
+    inference: bool
 
 
 class LinearModel(SaveableEstimator):
@@ -50,6 +56,7 @@ class LinearModel(SaveableEstimator):
         tol: float | str,
         max_iter: int,
         warm_start: bool,
+        inference: bool,
         n_jobs: int | None,
         random_state: Any,
         progress: bool,
@@ -62,6 +69,7 @@ class LinearModel(SaveableEstimator):
         self.tol = tol
         self.max_iter = max_iter
         self.warm_start = warm_start
+        self.inference = inference
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.progress = progress
@@ -104,10 +112,16 @@ class LinearModel(SaveableEstimator):
             else _options.number("tol", self.tol, 0, 1),
             _options.whole("max_iter", self.max_iter),
             _options.flag("progress", self.progress),
+            _options.flag("inference", self.inference),
         )
 
+    def _prepared(
+        self, X: Data, y: Data, sample_weight: Data, offset: Data
+    ) -> Prepared:
+        raise NotImplementedError
+
     def _fit_batch(
-        self, X: Data, batch: Batch, loss: Loss, n_outputs: int, **fitted: Any
+        self, X: Data, batch: Batch, loss: Loss, n_outputs: int, fitted: dict[str, Any]
     ) -> None:
         """Solve, and only then change the estimator. `fitted` are more attributes."""
         options = self._checked_options(batch.rows.n_columns)
@@ -117,11 +131,16 @@ class LinearModel(SaveableEstimator):
             solved = _one_against_rest(batch, names, n_outputs, options, key, start)
         else:
             solved = _solve(batch, names, loss, n_outputs, options, key, start)
-        self._note_columns(X, batch.rows.n_columns, names, reset=True)
+        solution, fitted["_past"], fitted["_evidence"] = solved
+        self._keep(X, loss, solution, fitted)
+
+    def _keep(
+        self, X: Data, loss: Loss, solution: Solution, fitted: dict[str, Any]
+    ) -> None:
+        self._note_columns(X, solution.coef.shape[1], column_names(X), reset=True)
         self.__dict__.update(fitted)
         self._loss = loss
         self.__dict__.pop("_stream", None)
-        solution, self._past = solved
         self.coef_, self.intercept_ = self._public_model(*solution[:2])
         self.history_ = solution.history
         self.n_iter_ = len(solution.history)
@@ -129,7 +148,7 @@ class LinearModel(SaveableEstimator):
         if solution.interrupted:
             raise KeyboardInterrupt
         if solution.failure is not None:
-            warnings.warn(solution.failure, ConvergenceWarning, stacklevel=3)
+            warnings.warn(solution.failure, ConvergenceWarning, stacklevel=4)
 
     def _public_model(self, coef: Floats, intercept: Floats) -> tuple[Floats, Any]:
         """`coef_` and `intercept_`, from shapes (outputs, columns) and (outputs,)."""
@@ -143,6 +162,15 @@ class LinearModel(SaveableEstimator):
             )
         coef = np.ascontiguousarray(np.atleast_2d(self.coef_), np.float64)
         return coef, np.full(len(coef), self.intercept_, np.float64)
+
+    def _terms(self) -> tuple[list[str], Floats]:
+        """The name and value of each intercept and coefficient, class by class."""
+        coef, intercept = self._model()
+        numbered = (f"x{j}" for j in range(coef.shape[1]))
+        names = ["intercept", *vars(self).get("feature_names_in_", numbered)]
+        if len(coef) > 1:
+            names = [f"{label}: {name}" for label in self.classes_ for name in names]
+        return names, np.column_stack([intercept, coef]).ravel()
 
     def _warm_start_point(
         self, n_columns: int, n_outputs: int
@@ -183,20 +211,24 @@ def _solve(
     options: Options,
     key: int,
     start: tuple[Floats, Floats] | None,
-) -> tuple[Solution, Past]:
+) -> tuple[Solution, Past, Evidence | str | None]:
     data = Partitions([Partition(batch, n_outputs, names)])
     problem = Problem(data, loss, n_outputs, options.fit_intercept)
     penalty = penalty_for(
         problem, options.alpha, options.l1_ratio, options.penalty_factor
     )
+    infers = options.inference and not obstacle_to(problem, penalty)
     solution = Solver(problem, key).solve(
         penalty,
-        tol=options.tol,
+        tol=TIGHT_TOL if infers and options.tol is None else options.tol,
         max_iter=options.max_iter,
         start=start,
         progress=options.progress,
     )
-    return solution, Past.of(problem.summary, solution.history["objective"])
+    evidence = None
+    if options.inference:
+        evidence = after_fit(problem, penalty, solution, fading=options.alpha == "auto")
+    return solution, Past.of(problem.summary, solution.history["objective"]), evidence
 
 
 def _one_against_rest(
@@ -206,21 +238,15 @@ def _one_against_rest(
     options: Options,
     key: int,
     start: tuple[Floats, Floats] | None,
-) -> tuple[Solution, Past]:
+) -> tuple[Solution, Past, Evidence | str | None]:
     solutions, pasts = [], []
     for k in range(n_classes):
-        offset = None if batch.offset is None else batch.offset[:, k].copy()
-        binary = Batch(batch.rows, (batch.y == k) * 1.0, batch.weight, offset)
+        binary = against_rest(batch, k)
         begin = None if start is None else (start[0][k : k + 1], start[1][k : k + 1])
-        solution, past = _solve(binary, names, Hinge(), 1, options, key, begin)
+        solution, past, reason = _solve(binary, names, Hinge(), 1, options, key, begin)
         if solution.interrupted:
             raise KeyboardInterrupt
         solutions.append(solution)
         pasts.append(past)
-    coefs, intercepts, histories, failures, _ = zip(*solutions, strict=True)
-    return Solution(
-        np.vstack(coefs),
-        np.concatenate(intercepts),
-        np.concatenate(histories),
-        next(filter(None, failures), None),
-    ), past._replace(label_mean=np.concatenate([past.label_mean for past in pasts]))
+    label_mean = np.concatenate([past.label_mean for past in pasts])
+    return joined(solutions), past._replace(label_mean=label_mean), reason

@@ -11,6 +11,8 @@ from sklearn.utils.metaestimators import available_if
 from isgd import _validation
 from isgd._options import given_options
 from isgd._types import Batch, Data, Floats
+from isgd.estimators.base import LinearModel, Prepared
+from isgd.estimators.intervals import InferringModel
 from isgd.estimators.labels import encode_labels, weigh_classes
 from isgd.estimators.streaming import (
     StreamingModel,
@@ -21,11 +23,75 @@ from isgd.estimators.streaming import (
 from isgd.losses import Hinge, LogLoss, Loss, as_loss
 
 
-def _gives_probabilities(model: "ISGDClassifier") -> bool:
+def _gives_probabilities(model: LinearModel) -> bool:
     return not (isinstance(model.loss, Hinge) or str(model.loss) == "hinge")
 
 
-class ISGDClassifier(ClassifierMixin, StreamingModel):
+class LinearClassifier(ClassifierMixin, LinearModel):
+    """What `ISGDClassifier` shares with `ISGDClassifierCV`."""
+
+    def _checked_loss(self) -> Loss:
+        if isinstance(self.loss, Hinge | LogLoss) or str(self.loss) in (
+            "log_loss",
+            "hinge",
+        ):
+            return as_loss(self.loss)
+        raise ValueError(f'loss must be "log_loss" or "hinge", got {self.loss!r}.')
+
+    def _prepared(
+        self, X: Data, y: Data, sample_weight: Data, offset: Data
+    ) -> Prepared:
+        loss, rows = self._checked_loss(), _validation.as_rows(X)
+        classes, indices = encode_labels(y, rows.n_rows)
+        n_outputs = len(classes) if len(classes) > 2 else 1
+        weight = _validation.as_weights(sample_weight, rows.n_rows)
+        batch = Batch(
+            rows,
+            indices,
+            weigh_classes(self.class_weight, classes, indices, weight),
+            _validation.as_offsets(offset, rows.n_rows, n_outputs),
+        )
+        return batch, loss, n_outputs, {"classes_": classes}
+
+    def _public_model(self, coef: Floats, intercept: Floats) -> tuple[Floats, Floats]:
+        return coef, intercept
+
+    def decision_function(self, X: Data, offset: Data = None) -> Floats:
+        """The margins: of the second class if there are two, or else of each class."""
+        return self._margins(X, offset)
+
+    def predict(self, X: Data, offset: Data = None) -> Data:
+        """The class with the highest margin."""
+        margins = self._margins(X, offset)
+        best = (
+            (margins > 0).view(np.int8) if margins.ndim == 1 else margins.argmax(axis=1)
+        )
+        return self.classes_.take(best)
+
+    @available_if(_gives_probabilities)
+    def predict_proba(self, X: Data, offset: Data = None) -> Floats:
+        """Each class's probability, in the order of `classes_`."""
+        margins = self._margins(X, offset)
+        return expit(_both(margins)) if margins.ndim == 1 else softmax(margins, axis=1)
+
+    @available_if(_gives_probabilities)
+    def predict_log_proba(self, X: Data, offset: Data = None) -> Floats:
+        """The log of `predict_proba`, finite even where that underflows."""
+        margins = self._margins(X, offset)
+        if margins.ndim == 1:
+            return log_expit(_both(margins))
+        return log_softmax(margins, axis=1)
+
+    def score(
+        self, X: Data, y: Data, sample_weight: Data = None, offset: Data = None
+    ) -> float:
+        """The weighted share of rows that are classified correctly."""
+        predicted = self.predict(X, offset)
+        weight = _validation.as_weights(sample_weight, len(predicted))
+        return float(accuracy_score(y, predicted, sample_weight=weight))
+
+
+class ISGDClassifier(LinearClassifier, StreamingModel, InferringModel):
     """A linear classifier, fitted to its exact optimum from raw columns.
 
     With u = x·w + b + offset and row weights s, it minimises
@@ -67,6 +133,7 @@ class ISGDClassifier(ClassifierMixin, StreamingModel):
         tol: float | str = "auto",
         max_iter: int = 1000,
         warm_start: bool = False,
+        inference: bool = False,
         n_jobs: int | None = None,
         random_state: Any = 0,
         progress: bool = False,
@@ -75,29 +142,11 @@ class ISGDClassifier(ClassifierMixin, StreamingModel):
         self.class_weight = options.pop("class_weight")
         super().__init__(loss, **options)
 
-    def _checked_loss(self) -> Loss:
-        if isinstance(self.loss, Hinge | LogLoss) or str(self.loss) in (
-            "log_loss",
-            "hinge",
-        ):
-            return as_loss(self.loss)
-        raise ValueError(f'loss must be "log_loss" or "hinge", got {self.loss!r}.')
-
     def fit(
         self, X: Data, y: Data, sample_weight: Data = None, offset: Data = None
     ) -> Self:
         """Find the optimum. With more than two classes, `offset` is (rows, classes)."""
-        loss, rows = self._checked_loss(), _validation.as_rows(X)
-        classes, indices = encode_labels(y, rows.n_rows)
-        n_outputs = len(classes) if len(classes) > 2 else 1
-        weight = _validation.as_weights(sample_weight, rows.n_rows)
-        batch = Batch(
-            rows,
-            indices,
-            weigh_classes(self.class_weight, classes, indices, weight),
-            _validation.as_offsets(offset, rows.n_rows, n_outputs),
-        )
-        self._fit_batch(X, batch, loss, n_outputs, classes_=classes)
+        self._fit_batch(X, *self._prepared(X, y, sample_weight, offset))
         return self
 
     def partial_fit(
@@ -127,43 +176,6 @@ class ISGDClassifier(ClassifierMixin, StreamingModel):
         batch = Batch(rows, indices, weight, offsets)
         self._stream_batch(X, batch, loss, n_outputs, classes_=classes)
         return self
-
-    def _public_model(self, coef: Floats, intercept: Floats) -> tuple[Floats, Floats]:
-        return coef, intercept
-
-    def decision_function(self, X: Data, offset: Data = None) -> Floats:
-        """The margins: of the second class if there are two, or else of each class."""
-        return self._margins(X, offset)
-
-    def predict(self, X: Data, offset: Data = None) -> Data:
-        """The class with the highest margin."""
-        margins = self._margins(X, offset)
-        best = (
-            (margins > 0).view(np.int8) if margins.ndim == 1 else margins.argmax(axis=1)
-        )
-        return self.classes_.take(best)
-
-    @available_if(_gives_probabilities)
-    def predict_proba(self, X: Data, offset: Data = None) -> Floats:
-        """Each class's probability, in the order of `classes_`."""
-        margins = self._margins(X, offset)
-        return expit(_both(margins)) if margins.ndim == 1 else softmax(margins, axis=1)
-
-    @available_if(_gives_probabilities)
-    def predict_log_proba(self, X: Data, offset: Data = None) -> Floats:
-        """The log of `predict_proba`, finite even where that underflows."""
-        margins = self._margins(X, offset)
-        if margins.ndim == 1:
-            return log_expit(_both(margins))
-        return log_softmax(margins, axis=1)
-
-    def score(
-        self, X: Data, y: Data, sample_weight: Data = None, offset: Data = None
-    ) -> float:
-        """The weighted share of rows that are classified correctly."""
-        predicted = self.predict(X, offset)
-        weight = _validation.as_weights(sample_weight, len(predicted))
-        return float(accuracy_score(y, predicted, sample_weight=weight))
 
 
 def _both(margins: Floats) -> Floats:

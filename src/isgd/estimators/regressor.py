@@ -9,6 +9,8 @@ from sklearn.utils import Tags, column_or_1d
 from isgd import _validation
 from isgd._options import given_options
 from isgd._types import Batch, Data, Floats, Rows
+from isgd.estimators.base import LinearModel, Prepared
+from isgd.estimators.intervals import InferringModel
 from isgd.estimators.streaming import StreamingModel
 from isgd.losses import Hinge, LogLinkLoss, Loss, as_loss
 from isgd.solver.null_model import NullModel
@@ -16,60 +18,8 @@ from isgd.solver.partition import Partition, Partitions
 from isgd.solver.problem import Problem
 
 
-class ISGDRegressor(RegressorMixin, StreamingModel):
-    """A generalized linear model, fitted to its exact optimum from raw columns.
-
-    With u = x·w + b + offset and row weights s, it minimises
-
-        Σ sᵢ ℓ(yᵢ, uᵢ) / Σ sᵢ + alpha (l1_ratio ‖w‖₁ + (1 − l1_ratio) ‖w‖² / 2)
-
-    Parameters
-    ----------
-    loss : "squared_error", "poisson", "gamma", "log_loss" (for proportions), or a
-        `Tweedie`, `Huber` or `Quantile`.
-    alpha : the strength of the penalty, on coefficients in their own units.
-    l1_ratio : the L1 share of the penalty; it gives exact zeros.
-    penalty_factor : a factor on each column's penalty, or "scale" to make the penalty
-        independent of the columns' units.
-    fit_intercept : whether to fit b, which is never penalised.
-    tol : the gap (F − F*) / (F₀ − F*) to reach, where F₀ is the best constant model.
-        "auto" is 1e-6; 1e-5 with L1 or softmax; 1e-3 for hinge and quantile.
-    max_iter : the most rounds to run.
-    warm_start : whether `fit` starts from the present coefficients.
-    n_jobs : the number of threads; -1 for all cores.
-    random_state : seeds the order of visits, which changes the result only within tol.
-    progress : whether to show a progress bar.
-
-    Attributes
-    ----------
-    coef_, intercept_ : w and b.
-    converged_ : whether the gap is within `tol`. If not, `fit` has warned.
-    n_iter_, history_ : the rounds run, and each one's objective, gap, nonzeros, metric.
-    progressive_loss_ : after `partial_fit`, each row's mean loss before it was learned.
-
-    Examples
-    --------
-    >>> model = ISGDRegressor().fit([[0.0], [500.0], [1000.0]], [1.0, 1001.0, 2001.0])
-    >>> model.coef_.round(6), round(model.intercept_, 6)
-    (array([2.]), 1.0)
-    """
-
-    def __init__(
-        self,
-        loss: str | Loss = "squared_error",
-        *,
-        alpha: float = 0.0,
-        l1_ratio: float = 0.0,
-        penalty_factor: Data = None,
-        fit_intercept: bool = True,
-        tol: float | str = "auto",
-        max_iter: int = 1000,
-        warm_start: bool = False,
-        n_jobs: int | None = None,
-        random_state: Any = 0,
-        progress: bool = False,
-    ) -> None:
-        super().__init__(loss, **given_options(locals()))
+class LinearRegressor(RegressorMixin, LinearModel):
+    """What `ISGDRegressor` shares with `ISGDRegressorCV`."""
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -82,36 +32,12 @@ class ISGDRegressor(RegressorMixin, StreamingModel):
             raise ValueError('loss="hinge" is for ISGDClassifier.')
         return loss
 
-    def fit(
-        self, X: Data, y: Data, sample_weight: Data = None, offset: Data = None
-    ) -> Self:
-        """Find the optimum. For counts over an exposure, pass its log as `offset`."""
+    def _prepared(
+        self, X: Data, y: Data, sample_weight: Data, offset: Data
+    ) -> Prepared:
         loss = self._checked_loss()
         batch = _validation.as_batch(X, _one_target(y), sample_weight, offset, loss)
-        self._fit_batch(X, batch, loss, 1)
-        return self
-
-    def partial_fit(
-        self, X: Data, y: Data, sample_weight: Data = None, offset: Data = None
-    ) -> Self:
-        """Learn these rows once, in order, and go on from earlier calls or from `fit`.
-
-        Each row takes an implicit step, with column scales and step sizes learned on
-        the way. Any chunking gives the same model. Shuffle sorted rows first.
-
-        >>> x = np.random.default_rng(0).uniform(0, 1000, (5000, 1))
-        >>> model = ISGDRegressor()
-        >>> for chunk in np.split(x, 5):
-        ...     _ = model.partial_fit(chunk, 2 * chunk[:, 0] + 1)
-        >>> model.coef_.round(3), round(model.intercept_, 1)
-        (array([2.]), 1.0)
-        """
-        loss, y = self._checked_loss(), _one_target(y)
-        batch = _validation.as_batch(
-            X, y, sample_weight, offset, loss, allow_empty=True
-        )
-        self._stream_batch(X, batch, loss, 1)
-        return self
+        return batch, loss, 1, {}
 
     def _public_model(self, coef: Floats, intercept: Floats) -> tuple[Floats, float]:
         return coef[0], float(intercept[0])
@@ -154,6 +80,93 @@ class ISGDRegressor(RegressorMixin, StreamingModel):
         own = deviance(margins)
         # As scikit-learn's R² treats a constant y.
         return 1 - own / constant if constant > 0 else float(own <= 0)
+
+
+class ISGDRegressor(LinearRegressor, StreamingModel, InferringModel):
+    """A generalized linear model, fitted to its exact optimum from raw columns.
+
+    With u = x·w + b + offset and row weights s, it minimises
+
+        Σ sᵢ ℓ(yᵢ, uᵢ) / Σ sᵢ + alpha (l1_ratio ‖w‖₁ + (1 − l1_ratio) ‖w‖² / 2)
+
+    Parameters
+    ----------
+    loss : "squared_error", "poisson", "gamma", "log_loss" (for proportions), or a
+        `Tweedie`, `Huber` or `Quantile`.
+    alpha : the strength of the penalty, on coefficients in their own units.
+    l1_ratio : the L1 share of the penalty; it gives exact zeros.
+    penalty_factor : a factor on each column's penalty, or "scale" to make the penalty
+        independent of the columns' units.
+    fit_intercept : whether to fit b, which is never penalised.
+    tol : the gap (F − F*) / (F₀ − F*) to reach, where F₀ is the best constant model.
+        "auto" is 1e-6; 1e-5 with L1 or softmax; 1e-3 for hinge and quantile.
+    max_iter : the most rounds to run.
+    warm_start : whether `fit` starts from the present coefficients.
+    inference : whether to prepare `standard_errors_`, `conf_int` and `summary`.
+    n_jobs : the number of threads; -1 for all cores.
+    random_state : seeds the order of visits, which changes the result only within tol.
+    progress : whether to show a progress bar.
+
+    Attributes
+    ----------
+    coef_, intercept_ : w and b.
+    converged_ : whether the gap is within `tol`. If not, `fit` has warned.
+    n_iter_, history_ : the rounds run, and each one's objective, gap, nonzeros, metric.
+    progressive_loss_ : after `partial_fit`, each row's mean loss before it was learned.
+
+    Examples
+    --------
+    >>> model = ISGDRegressor().fit([[0.0], [500.0], [1000.0]], [1.0, 1001.0, 2001.0])
+    >>> model.coef_.round(6), round(model.intercept_, 6)
+    (array([2.]), 1.0)
+    """
+
+    def __init__(
+        self,
+        loss: str | Loss = "squared_error",
+        *,
+        alpha: float = 0.0,
+        l1_ratio: float = 0.0,
+        penalty_factor: Data = None,
+        fit_intercept: bool = True,
+        tol: float | str = "auto",
+        max_iter: int = 1000,
+        warm_start: bool = False,
+        inference: bool = False,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        progress: bool = False,
+    ) -> None:
+        super().__init__(loss, **given_options(locals()))
+
+    def fit(
+        self, X: Data, y: Data, sample_weight: Data = None, offset: Data = None
+    ) -> Self:
+        """Find the optimum. For counts over an exposure, pass its log as `offset`."""
+        self._fit_batch(X, *self._prepared(X, y, sample_weight, offset))
+        return self
+
+    def partial_fit(
+        self, X: Data, y: Data, sample_weight: Data = None, offset: Data = None
+    ) -> Self:
+        """Learn these rows once, in order, and go on from earlier calls or from `fit`.
+
+        Each row takes an implicit step, with column scales and step sizes learned on
+        the way. Any chunking gives the same model. Shuffle sorted rows first.
+
+        >>> x = np.random.default_rng(0).uniform(0, 1000, (5000, 1))
+        >>> model = ISGDRegressor()
+        >>> for chunk in np.split(x, 5):
+        ...     _ = model.partial_fit(chunk, 2 * chunk[:, 0] + 1)
+        >>> model.coef_.round(3), round(model.intercept_, 1)
+        (array([2.]), 1.0)
+        """
+        loss, y = self._checked_loss(), _one_target(y)
+        batch = _validation.as_batch(
+            X, y, sample_weight, offset, loss, allow_empty=True
+        )
+        self._stream_batch(X, batch, loss, 1)
+        return self
 
 
 def _one_target(y: Data) -> Data:

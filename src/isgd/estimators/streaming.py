@@ -4,14 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from isgd import _validation
+from isgd import _options, _validation
 from isgd._conversion import column_names
 from isgd._types import Array, Batch, Data, Floats
 from isgd.estimators.base import LinearModel
 from isgd.estimators.labels import class_factors, encode_labels
+from isgd.inference.evidence import after_chunk
 from isgd.losses import Loss
 from isgd.solver.history import HISTORY
-from isgd.stream.learner import Seen, Stream
+from isgd.stream.learner import Stream
 from isgd.stream.sequel import sequel
 from isgd.stream.state import Rule, State
 
@@ -45,7 +46,7 @@ class StreamingModel(LinearModel):
 
     def _stream_batch(
         self, X: Data, batch: Batch, loss: Loss, n_outputs: int, **fitted: Any
-    ) -> Seen:
+    ) -> None:
         """Check everything, and only then change the estimator."""
         n_columns, names = batch.rows.n_columns, column_names(X)
         stream: Stream | None = vars(self).get("_stream")
@@ -64,6 +65,7 @@ class StreamingModel(LinearModel):
         elif stream is None:
             stream = Stream(rule, State(n_columns, n_outputs))
         _require_same("fit_intercept", rule.fit_intercept, stream.rule.fit_intercept)
+        infers = _options.flag("inference", self.inference)
         stream.check(batch, names)
 
         if not goes_on:
@@ -77,7 +79,10 @@ class StreamingModel(LinearModel):
             self.__dict__.pop(name, None)
         self._stream, self._last_options = stream, given
         self.n_iter_, self.converged_ = 1, False
-        return stream.learn(batch)
+        seen = stream.learn(batch)
+        if infers:
+            before = vars(self).get("_evidence")
+            self._evidence = after_chunk(before, stream, loss, batch, seen.margins)
 
     def _rule(self, loss: Loss, n_columns: int) -> Rule:
         alpha, l1_ratio, factor, fit_intercept, *_ = self._checked_options(n_columns)

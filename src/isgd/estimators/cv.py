@@ -1,0 +1,101 @@
+"""Estimators that choose their own penalty."""
+
+from typing import Any
+
+from isgd._options import given_options
+from isgd._types import Data
+from isgd.estimators.classifier import LinearClassifier
+from isgd.estimators.cv_base import CrossValidatedModel
+from isgd.estimators.regressor import LinearRegressor
+from isgd.losses import Loss
+
+
+class ISGDRegressorCV(CrossValidatedModel, LinearRegressor):
+    """`ISGDRegressor` with `alpha` chosen by cross-validation along a path.
+
+    For each alpha it minimises, from the previous alpha's optimum,
+
+        Σ sᵢ ℓ(yᵢ, uᵢ) / Σ sᵢ + alpha (l1_ratio ‖w‖₁ + (1 − l1_ratio) ‖w‖² / 2)
+
+    Parameters
+    ----------
+    alphas : how many to try, from the least that zeroes every coefficient down to
+        where the loss stops improving; or the values themselves.
+    l1_ratio : the L1 share of the penalty. The default is the lasso.
+    cv : a number of unshuffled folds, a scikit-learn splitter, or (train, test) pairs.
+    scoring : a scikit-learn scorer or its name. None is minus the mean deviance.
+    n_jobs : the number of threads, each of which runs one fold at a time.
+
+    The other parameters are those of `ISGDRegressor`.
+
+    Attributes
+    ----------
+    alpha_, coef_, intercept_ : the best alpha, and its model on all rows.
+    alphas_, coef_path_, intercept_path_ : every alpha, falling, and each one's model.
+    fold_scores_ : held-out scores by alpha and fold. Higher is better.
+    mean_scores_ : their mean, with each fold weighted by its held-out rows' weight.
+    converged_ : whether every fit of every path is within `tol`.
+    n_iter_, history_ : of the fit at `alpha_`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(200, 4))
+    >>> model = ISGDRegressorCV().fit(X, 3 * X[:, 0] + np.sin(np.arange(200)))
+    >>> model.coef_.round() + 0, model.coef_path_.shape
+    (array([3., 0., 0., 0.]), (50, 4))
+    """
+
+    def __init__(
+        self,
+        loss: str | Loss = "squared_error",
+        *,
+        alphas: Data = 50,
+        l1_ratio: float = 1.0,
+        cv: Any = 5,
+        scoring: Any = None,
+        penalty_factor: Data = None,
+        fit_intercept: bool = True,
+        tol: float | str = "auto",
+        max_iter: int = 1000,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        progress: bool = False,
+    ) -> None:
+        self.__dict__.update(given_options(locals()), loss=loss)
+
+
+class ISGDClassifierCV(CrossValidatedModel, LinearClassifier):
+    """`ISGDClassifier` with `alpha` chosen by cross-validation along a path.
+
+    The objective, parameters and attributes are those of `ISGDRegressorCV`, with
+    `class_weight` and `classes_`. A number for `cv` means stratified folds, and
+    `coef_path_` has the shape (alphas, 1 or classes, columns).
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = ISGDClassifierCV(alphas=10).fit(X, y)
+    >>> model.coef_path_.shape, model.score(X, y) > 0.95
+    ((10, 3, 4), True)
+    """
+
+    def __init__(
+        self,
+        loss: str | Loss = "log_loss",
+        *,
+        alphas: Data = 50,
+        l1_ratio: float = 1.0,
+        cv: Any = 5,
+        scoring: Any = None,
+        class_weight: Any = None,
+        penalty_factor: Data = None,
+        fit_intercept: bool = True,
+        tol: float | str = "auto",
+        max_iter: int = 1000,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        progress: bool = False,
+    ) -> None:
+        self.__dict__.update(given_options(locals()), loss=loss)

@@ -1,0 +1,188 @@
+"""Choosing alpha by cross-validation, for the regressor and the classifier alike."""
+
+import copy
+import threading
+from collections.abc import Iterator
+from contextlib import nullcontext
+from itertools import chain
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from joblib import effective_n_jobs
+from sklearn.base import is_classifier
+from sklearn.model_selection import check_cv
+from sklearn.utils.parallel import Parallel, delayed
+from threadpoolctl import threadpool_limits
+
+from isgd import _options, _validation
+from isgd._conversion import column_names, real_array
+from isgd._progress import progress_bar
+from isgd._types import Data, Floats
+from isgd.estimators.base import LinearModel
+from isgd.estimators.cv_saving import check_path, restored_splitter, saved_splitter
+from isgd.estimators.cv_scoring import Scoring
+from isgd.selection.folds import Fold, mean_deviances, weight_of
+from isgd.selection.grid import alpha_grid
+from isgd.selection.path import Path, Points, polish
+from isgd.selection.task import Task
+from isgd.solver.fit import Solution
+
+
+class CrossValidatedModel(LinearModel):
+    # Parameters of the plain estimators that a path has no use for.
+    alpha, warm_start, inference = 0.0, False, False
+    alphas: Any
+    cv: Any
+    scoring: Any
+
+    def fit(
+        self,
+        X: Data,
+        y: Data,
+        sample_weight: Data = None,
+        offset: Data = None,
+        groups: Data = None,
+    ) -> Self:
+        """Fit the path on each fold and on all rows, and keep the best alpha's model.
+
+        Weights and offsets count in training and in scoring. `groups` go to `cv`.
+        """
+        batch, loss, n_outputs, fitted = self._prepared(X, y, sample_weight, offset)
+        options = self._checked_options(batch.rows.n_columns)
+        alphas, names = _checked_alphas(self.alphas), column_names(X)
+        task = Task(
+            batch,
+            names,
+            loss,
+            n_outputs,
+            options.l1_ratio,
+            options.penalty_factor,
+            options.fit_intercept,
+            options.tol,
+            options.max_iter,
+            _options.random_key(self.random_state),
+        )
+        scoring = None
+        if self.scoring is not None:
+            weight = _validation.as_weights(sample_weight, batch.rows.n_rows)
+            scoring = Scoring(self.scoring, X, y, weight, batch.offset)
+        folds = self._folds(task, X, groups)
+        if isinstance(alphas, int):
+            alphas = alpha_grid(task, folds, alphas)
+        blank = type(self)(**self.get_params(deep=False))
+        blank._note_columns(X, batch.rows.n_columns, names, reset=True)
+        blank.__dict__.update(fitted, _loss=loss)
+
+        path, scores, failures = blank._run(task, alphas, folds, scoring)
+        shares = [weight_of(task, fold.test) for fold in folds]
+        mean_scores = np.average(scores, axis=1, weights=shares)
+        if np.isnan(mean_scores).all():
+            raise ValueError(
+                "The score is NaN in some fold at every alpha. Use fewer folds, or "
+                "another scoring."
+            )
+        best = int(np.nanargmax(mean_scores))
+        polish(task, path, best, float(alphas[best]))
+        failure = None
+        if failures:
+            failure = f"{len(failures)} fits along the paths fell short. {failures[0]}"
+        solution = Solution(
+            path.coefs[best].copy(),
+            path.intercepts[best].copy(),
+            path.histories[best],
+            failure,
+        )
+        one = slice(None) if is_classifier(self) else 0
+        fitted |= {
+            "alpha_": float(alphas[best]),
+            "alphas_": alphas,
+            "coef_path_": path.coefs[:, one],
+            "intercept_path_": path.intercepts[:, one],
+            "fold_scores_": scores,
+            "mean_scores_": mean_scores,
+        }
+        self._keep(X, loss, solution, fitted)
+        return self
+
+    def _folds(self, task: Task, X: Data, groups: Data) -> list[Fold]:
+        """Those with a weighted row to score."""
+        classifies, y = is_classifier(self), task.batch.y
+        y = y.astype(np.intp) if classifies else y
+        splits = check_cv(self.cv, y, classifier=classifies).split(X, y, groups)
+        folds = [Fold.checked(task, k, *split) for k, split in enumerate(splits)]
+        if not (folds := [fold for fold in folds if len(fold.test)]):
+            raise ValueError("cv holds out no row of positive weight.")
+        return folds
+
+    def _run(
+        self, task: Task, alphas: Floats, folds: list[Fold], scoring: Scoring | None
+    ) -> tuple[Points, Floats, list[str]]:
+        """The path on all rows, the scores by alpha and fold, and all that failed."""
+        n_threads, abandoned = effective_n_jobs(self.n_jobs), threading.Event()
+
+        def after_each() -> None:
+            if abandoned.is_set():  # another thread failed, or saw Ctrl-C
+                raise KeyboardInterrupt
+            bar.update()
+
+        def on_all_rows() -> Points:
+            return Path(task).through(alphas, after_each)
+
+        def on_fold(fold: Fold) -> tuple[Floats, list[str]]:
+            path = Path(fold.training(task)).through(alphas, after_each)
+            if scoring is None:
+                scores = -mean_deviances(task, fold.test, path.coefs, path.intercepts)
+            else:
+                scores = scoring.scores(fold.test, self._models_along(path))
+            return scores, path.failures
+
+        jobs = [delayed(on_all_rows)(), *(delayed(on_fold)(fold) for fold in folds)]
+        with (
+            progress_bar(
+                self.progress, total=len(jobs) * len(alphas), unit="fit"
+            ) as bar,
+            threadpool_limits(1) if n_threads > 1 else nullcontext(),
+        ):
+            try:
+                path, *scored = Parallel(n_threads, require="sharedmem")(jobs)
+            finally:
+                abandoned.set()
+        scores, failures = zip(*scored, strict=True)
+        return path, np.column_stack(scores), [*chain(path.failures, *failures)]
+
+    def _models_along(self, path: Points) -> Iterator[Self]:
+        for coef, intercept in zip(path.coefs, path.intercepts, strict=True):
+            model = copy.copy(self)
+            model.coef_, model.intercept_ = self._public_model(coef, intercept)
+            yield model
+
+    def _snapshot(self) -> dict[str, Any]:
+        snapshot = super()._snapshot()
+        snapshot["options"]["cv"] = saved_splitter(self.cv)
+        return snapshot
+
+    @classmethod
+    def _restore(cls, snapshot: dict[str, Any]) -> Self:
+        model = super()._restore(snapshot)
+        model.cv = restored_splitter(model.cv)
+        if snapshot["fitted"]:
+            check_path(snapshot["fitted"])
+        return model
+
+
+def _checked_alphas(alphas: object) -> int | Floats:
+    """A count, or distinct values in falling order."""
+    if isinstance(alphas, Integral):
+        return _options.whole("alphas", alphas, low=2)
+    values = real_array("alphas", alphas).astype(np.float64)
+    if (
+        values.ndim != 1
+        or not len(values)
+        or not (np.isfinite(values) & (values >= 0)).all()
+    ):
+        raise ValueError(
+            "alphas must be a count, or a list of finite numbers that are not "
+            f"negative; got {alphas!r}."
+        )
+    return np.unique(values)[::-1].copy()

@@ -1,0 +1,81 @@
+"""scikit-learn's scorers on held-out rows, with the weights and offsets of those."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Iterable
+from functools import partial, update_wrapper
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import get_scorer
+from sklearn.utils import _safe_indexing, indexable
+
+from isgd._types import Data, Floats, Integers
+
+_TAKE_OFFSETS = (
+    "predict",
+    "predict_proba",
+    "predict_log_proba",
+    "decision_function",
+    "score",
+)
+
+
+class Scoring:
+    """X and y are as the user gave them, which is what a scorer expects."""
+
+    def __init__(
+        self,
+        scoring: object,
+        X: Data,
+        y: Data,
+        weight: Floats | None,
+        offset: Floats | None,
+    ) -> None:
+        if not (isinstance(scoring, str) or callable(scoring)):
+            raise ValueError(
+                f"scoring must be None, a scorer's name or a callable, got {scoring!r}."
+            )
+        self._scorer = get_scorer(scoring)
+        self._X, self._y = indexable(X, y)
+        self._offset, self._passed = offset, {}
+        for name, values in (("sample_weight", weight), ("offset", offset)):
+            if values is not None and _takes(self._scorer, name):
+                self._passed[name] = values
+        if weight is not None and "sample_weight" not in self._passed:
+            warnings.warn(
+                f"{scoring!r} takes no sample_weight, so held-out rows count alike.",
+                stacklevel=4,
+            )
+
+    def scores(self, rows: Integers, models: Iterable[Any]) -> Floats:
+        """Each model is for this use alone, and may be changed."""
+        X, y = _safe_indexing(self._X, rows), _safe_indexing(self._y, rows)
+        passed = {name: values[rows] for name, values in self._passed.items()}
+        scores = []
+        for model in models:
+            if self._offset is not None and "offset" not in passed:
+                _bind_offset(model, self._offset[rows])
+            scores.append(self._scorer(model, X, y, **passed))
+        if not all(isinstance(score, Real) for score in scores):
+            raise ValueError(f"scoring must return one number, got {scores[0]!r}.")
+        return np.array(scores, np.float64)
+
+
+def _takes(scorer: Callable[..., Any], name: str) -> bool:
+    if hasattr(scorer, "get_metadata_routing"):
+        request = scorer.get_metadata_routing().score.requests.get(name, False)
+        return request is not False
+    parameters = inspect.signature(scorer).parameters
+    return name in parameters or (
+        name == "sample_weight"
+        and any(one.kind == one.VAR_KEYWORD for one in parameters.values())
+    )
+
+
+def _bind_offset(model: Any, offset: Floats) -> None:
+    """A scorer calls `predict(X)`, so these rows' offsets become the default."""
+    for name in _TAKE_OFFSETS:
+        if method := getattr(model, name, None):
+            setattr(model, name, update_wrapper(partial(method, offset=offset), method))

@@ -1,0 +1,1 @@
+"""Robust standard errors. Nothing here imports scikit-learn."""

@@ -1,0 +1,104 @@
+"""Standard errors from the evidence, or the reason why a coefficient has none."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from isgd._types import Array, Floats
+from isgd.exceptions import InferenceError
+from isgd.inference.evidence import Evidence
+from isgd.losses import Family, Loss
+
+COLLINEAR = "collinear or constant"
+SEPARATING = "separates the labels"
+EXPLANATIONS = {
+    COLLINEAR: "other columns can stand in for it, so the rows do not fix its "
+    "coefficient. Drop one column of each such group, such as one level of a category",
+    SEPARATING: "it sets apart rows that are all of one class or all 0, or nearly so, "
+    "and only a penalty keeps its coefficient finite. Merge or drop it, or set alpha",
+}
+# In a matrix with unit diagonal, rounding of the sums can reach this eigenvalue.
+_FLAT = 1e-11
+_CAN_SEPARATE = (Family.LOGISTIC, Family.POISSON, Family.TWEEDIE)
+
+
+class Errors(NamedTuple):
+    """The intercept comes first. A value is NaN where its fault is not empty."""
+
+    values: Floats
+    faults: Array
+
+
+def standard_errors(
+    evidence: Evidence, loss: Loss, coef: Floats, intercept: float
+) -> Errors:
+    """The root of the sandwich variance plus the squared distance to the optimum.
+
+    That distance is one Newton step, and about 0 after a fit. On a stream it holds both
+    the noise of an average that favours late iterates and whatever one pass has left
+    undone. The optimum is efficient, so its own error is uncorrelated with that noise.
+    """
+    sums, centre, ridge = evidence[:3]
+    size = len(coef) + evidence.fit_intercept
+    if evidence.n_rows <= size:
+        raise InferenceError(
+            f"{size} coefficients are too many for {evidence.n_rows} rows"
+        )
+    if not all(np.isfinite(part).all() for part in sums):
+        raise InferenceError("their sums overflowed. Rescale X, y or sample_weight")
+    total, total_of_squares = sums.shares
+    theta = np.append(coef, intercept + centre @ coef)[:size]
+    l2, own = np.append(ridge.l2, 0.0)[:size], slice(size)
+    bread, lean, shrinkage = sums.bread[own, own], sums.lean[own], l2 * theta
+    # A row's term of the estimating equation is c (q z − l2 θ).
+    cross = np.outer(lean - total_of_squares / 2 * shrinkage, shrinkage)
+    meat = sums.meat[own, own] - cross - cross.T
+    score = sums.target[own] - bread @ theta
+
+    # Rows of `report` turn θ into the user's intercept and coefficients.
+    report = np.eye(len(coef) + 1, size, -1)
+    if evidence.fit_intercept:
+        report[0] = np.append(-centre, 1.0)
+    response, tied = _solve(bread + np.diag(total * l2), report)
+    variance = _spread(response, meat)
+    distance = response @ (score - total * shrinkage)
+    plain_response, step, plain_variance = response, distance, variance
+    if ridge.fading:
+        plain_response, tied = _solve(bread, report)
+        step = plain_response @ score
+        plain_variance = _spread(plain_response, sums.meat[own, own])
+
+    faults = np.full(len(report), "", object)
+    if loss.code.family in _CAN_SEPARATE and not evidence.streamed:
+        # Towards infinity a Newton step moves margins by 1, while the pulls vanish.
+        squared_scale = np.append(1.0, ridge.squared_scale)
+        moved, beyond_noise = step**2 * squared_scale, step**2 > 0.9 * plain_variance
+        modelled = (plain_response * report).sum(axis=1) * total_of_squares / total
+        if ridge.fading:
+            runs = (moved > 0.6) & beyond_noise & (plain_variance < 0.5 * modelled)
+        else:
+            runs = (moved > 0.04) & (beyond_noise | (modelled * squared_scale > 100))
+        faults[runs] = SEPARATING
+    faults[tied] = COLLINEAR
+    values = np.sqrt(variance + distance * distance)
+    return Errors(np.where(faults == "", values, np.nan), faults)
+
+
+def _spread(response: Floats, meat: Floats) -> Floats:
+    return np.maximum(((response @ meat) * response).sum(axis=1), 0)
+
+
+def _solve(matrix: Floats, report: Floats) -> tuple[Floats, Array]:
+    """report matrix⁻¹, and which of its rows depend on directions that are flat."""
+    diagonal = matrix.diagonal()
+    scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1))
+    matrix, report = matrix * scale * scale[:, None], report * scale
+    factor, failed = lapack.dpotrf(matrix, lower=True)
+    if not failed and lapack.dpocon(factor, 1.0, "L")[0] > 100 * _FLAT:
+        solved = lapack.dpotrs(factor, report.T, lower=True)[0]
+        return solved.T * scale, np.zeros(len(report), bool)
+    bends, directions = np.linalg.eigh(matrix)
+    flat, along = bends < _FLAT, report @ directions
+    tied = np.linalg.norm(along[:, flat], axis=1) > 1e-5 * np.linalg.norm(along, axis=1)
+    return (along[:, ~flat] / bends[~flat]) @ directions[:, ~flat].T * scale, tied

@@ -1,0 +1,56 @@
+"""The text that `summary` returns."""
+
+import textwrap
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import ndtr
+
+from isgd._types import Floats
+from isgd.inference.errors import Errors
+
+_WIDTH = 12
+
+
+class Table(str):
+    """Text that a prompt or a notebook shows as it would be printed."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def table(
+    title: str,
+    names: Sequence[str],
+    estimates: Floats,
+    intervals: tuple[Errors, Floats, float] | None,
+    notes: Sequence[str],
+) -> Table:
+    """`intervals` are the errors, the bounds and their level."""
+    header, lines = _cells("coef"), [_cells(f"{value:.5g}") for value in estimates]
+    if intervals is not None:
+        errors, bounds, level = intervals
+        ends = (f"{50 * (1 + sign * level):g}%" for sign in (-1, 1))
+        header += _cells("std err", "z", "p", *ends)
+        with np.errstate(all="ignore"):
+            ratios = np.where(estimates == 0, 0.0, estimates / errors.values)
+        for j, (error, fault) in enumerate(zip(*errors, strict=True)):
+            p = 2 * ndtr(-abs(ratios[j]))
+            lines[j] += (
+                f"    {fault}"
+                if fault
+                else _cells(
+                    f"{error:.3g}",
+                    f"{ratios[j]:.2f}" if abs(ratios[j]) < 1e6 else f"{ratios[j]:.2g}",
+                    f"{p:.3f}" if p >= 1e-3 else "<0.001",
+                    *(f"{bound:.4g}" for bound in bounds[j]),
+                )
+            )
+    room = max(map(len, names))
+    body = [name.ljust(room) + line for name, line in zip(names, lines, strict=True)]
+    footer = [textwrap.fill(note, 88) for note in notes]
+    return Table("\n".join([title, "", " " * room + header, *body, "", *footer]))
+
+
+def _cells(*texts: str) -> str:
+    return "".join(f" {text:>{_WIDTH - 1}}" for text in texts)

@@ -1,0 +1,1 @@
+"""Paths of penalties, and how their models do on rows held out."""

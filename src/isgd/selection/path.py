@@ -1,0 +1,88 @@
+"""Warm-started fits of the same rows under a falling penalty."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from isgd._one_vs_rest import joined
+from isgd._types import Array, Floats
+from isgd.selection.outset import outset, prospect
+from isgd.selection.task import Task
+from isgd.solver.fit import Solution, Solver
+from isgd.solver.problem import Problem
+
+_TINY = 10_000  # entries of X
+
+
+class Points(NamedTuple):
+    """The models along a path."""
+
+    coefs: Floats  # (alphas, outputs, columns)
+    intercepts: Floats
+    histories: list[Array]
+    failures: list[str]
+
+
+def polish(task: Task, points: Points, k: int, alpha: float) -> None:
+    """Take model k to rounding where that costs next to nothing.
+
+    A few weighted rows then give just the model of the same rows repeated.
+    """
+    if task.tol is None and task.loss.code.width and task.batch.rows.n_stored <= _TINY:
+        (leg,) = Path(replace(task, tol=1e-20, max_iter=20)).legs
+        leg.last = leg.last._replace(
+            coef=points.coefs[k], intercept=points.intercepts[k]
+        )
+        points.coefs[k], points.intercepts[k] = leg.solve(alpha)[:2]
+
+
+class _Leg:
+    """The path of one problem."""
+
+    def __init__(self, task: Task, problem: Problem) -> None:
+        self._task, self.problem = task, problem
+        self._solver = Solver(problem, task.key)
+        self.last = self._outset = outset(task, self._solver)
+        self._zeroing_alpha = math.inf
+        if task.l1_ratio and task.loss.code.width:
+            self._zeroing_alpha = prospect(task, problem, self.last).largest_alpha
+
+    def solve(self, alpha: float) -> Solution:
+        task = self._task
+        if alpha >= self._zeroing_alpha:
+            return self._outset
+        self.last = self._solver.solve(
+            task.penalty(self.problem, alpha),
+            tol=task.tol,
+            max_iter=task.max_iter,
+            start=(self.last.coef, self.last.intercept),
+        )
+        if self.last.interrupted:
+            raise KeyboardInterrupt
+        return self.last
+
+
+class Path:
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.legs = [_Leg(task, problem) for problem in task.problems()]
+
+    def solve(self, alpha: float) -> Solution:
+        """Go on from the last alpha, which must be larger."""
+        return joined([leg.solve(alpha) for leg in self.legs])
+
+    def through(self, alphas: Floats, after_each: Callable[[], object]) -> Points:
+        shape = (len(alphas), self.task.n_outputs)
+        n_columns = self.task.batch.rows.n_columns
+        points = Points(np.empty((*shape, n_columns)), np.empty(shape), [], [])
+        for k, alpha in enumerate(alphas.tolist()):
+            solution = self.solve(alpha)
+            points.coefs[k], points.intercepts[k] = solution.coef, solution.intercept
+            points.histories.append(solution.history)
+            if solution.failure:
+                points.failures.append(f"At alpha={alpha:.3g}: {solution.failure}")
+            after_each()
+        return points

@@ -1,0 +1,292 @@
+"""Cross-validated paths against plain fits on copies of the folds."""
+
+import json
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from samples import sample, weights_and_offsets
+from saved_models import CV_MAKERS, FOLDER, margins
+from scipy import sparse
+from sklearn import linear_model, metrics, model_selection
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import isgd
+from bench.exact import optimum
+from bench.losses import Loss
+from bench.problem import Model, Problem
+from isgd import ISGDClassifier, ISGDClassifierCV, ISGDRegressor, ISGDRegressorCV
+
+EXTRAS = weights_and_offsets(150)
+
+
+def three_classes():
+    X, y = sample(rows=150)
+    offset = np.random.default_rng(1).uniform(-0.5, 0.5, (150, 3))
+    return X, np.digitize(y, [-0.1, 0.5]), EXTRAS | {"offset": offset}
+
+
+@parametrize_with_checks(
+    [ISGDRegressorCV(alphas=3, cv=3), ISGDClassifierCV(alphas=3, cv=3)]
+)
+def test_scikit_learn_conventions(estimator, check):
+    check(estimator)
+
+
+def test_the_lasso_path_and_its_scores_match_scikit_learn():
+    X, y = sample(rows=150, columns=12)
+    model = ISGDRegressorCV(alphas=12, tol=1e-14).fit(X, y)
+    peer = linear_model.LassoCV(alphas=model.alphas_, tol=1e-12).fit(X, y)
+    alphas, _, _ = linear_model.lasso_path(X - X.mean(0), y - y.mean(), alphas=2)
+    assert model.alphas_[0] == pytest.approx(alphas[0], rel=1e-5)
+    assert model.alpha_ == peer.alpha_
+    np.testing.assert_allclose(-model.fold_scores_, peer.mse_path_, rtol=1e-6)
+    np.testing.assert_allclose(model.coef_, peer.coef_, atol=1e-6)
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "log_loss", "poisson", "softmax"])
+@pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
+def test_every_point_is_at_its_optimum(loss, l1_ratio):
+    if loss == "softmax":
+        (X, y, extras), model = three_classes(), ISGDClassifierCV()
+    else:
+        (X, y), extras, model = sample(loss, 150), EXTRAS, ISGDRegressorCV(loss)
+    model.set_params(alphas=6, cv=2, l1_ratio=l1_ratio).fit(X, y, **extras)
+    path = zip(model.alphas_, model.coef_path_, model.intercept_path_, strict=True)
+    for alpha, coef, intercept in list(path)[l1_ratio > 0 :]:
+        problem = Problem(X, y, Loss(loss), *extras.values(), alpha, l1_ratio)
+        assert optimum(problem).gap(problem, Model(coef.T, intercept)) <= 1e-5
+
+
+@pytest.mark.parametrize(
+    "loss", ["poisson", "gamma", isgd.Huber(0.3), "softmax"], ids=str
+)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"l1_ratio": 1},
+        {"l1_ratio": 0.3, "penalty_factor": "scale"},
+        {"l1_ratio": 1, "penalty_factor": [0, 3, 1, 0, 0.2, 1]},
+        {"l1_ratio": 1, "fit_intercept": False},
+    ],
+    ids=str,
+)
+def test_the_path_starts_at_the_least_alpha_that_zeroes_everything(loss, options):
+    if loss == "softmax":
+        X, y, extras = three_classes()
+        searching, plain = ISGDClassifierCV(), ISGDClassifier()
+    else:
+        (X, y), extras = sample(loss, 150), EXTRAS
+        searching, plain = ISGDRegressorCV(loss), ISGDRegressor(loss)
+    searching.set_params(alphas=2, cv=2, **options).fit(X, y, **extras)
+    factor = options.get("penalty_factor")
+    penalised = np.greater(factor, 0) if isinstance(factor, list) else slice(None)
+    assert not searching.coef_path_[0][..., penalised].any()
+    plain.set_params(alpha=0.99 * searching.alphas_[0], tol=1e-9, **options)
+    assert plain.fit(X, y, **extras).coef_[..., penalised].any()
+
+
+@pytest.mark.parametrize("kind", ["quantile", "hinge", "hinge, three classes"])
+def test_kinked_losses_start_at_zero_and_learn(kind):
+    X, y = sample("hinge" if kind == "hinge" else "squared_error", rows=150)
+    model = ISGDClassifierCV("hinge")
+    if kind == "quantile":
+        model = ISGDRegressorCV(isgd.Quantile(0.7))
+    elif kind != "hinge":
+        y = X[:, :3].argmax(axis=1)
+    model.set_params(alphas=6, cv=2).fit(X, y)
+    assert abs(model.coef_path_[0]).max() < 1e-2
+    assert abs(model.coef_path_[2]).max() > 0.1
+    assert model.mean_scores_.max() > model.mean_scores_[0]
+
+
+def test_a_ridge_path_runs_from_nearly_nothing_to_nearly_no_penalty():
+    X, y = sample(rows=500)
+    X *= np.logspace(-2, 2, 6)
+    path = ISGDRegressorCV(alphas=5, l1_ratio=0).fit(X, y).coef_path_ * X.std(axis=0)
+    free = linear_model.LinearRegression().fit(X, y).coef_ * X.std(axis=0)
+    assert 0 < abs(path[0]).max() < 0.02 * abs(free).max()
+    assert abs(path[-1] - free).max() < 0.05 * abs(free).max()
+
+
+def test_the_path_waits_for_columns_in_small_units():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((1000, 3))
+    y = X.sum(axis=1) + rng.standard_normal(1000)
+    scales = np.array([1e7, 1, 1e-4])
+    model = ISGDRegressorCV(cv=2).fit(X * scales, y)
+    assert len(model.alphas_) == 50
+    np.testing.assert_allclose(model.coef_ * scales, 1, atol=0.1)
+
+
+def test_a_wide_path_ends_soon_after_it_overfits():
+    X, y = sample("log_loss", rows=100, columns=300)
+    model = ISGDClassifierCV(alphas=8, cv=2).fit(X, y)
+    assert model.alpha_ > model.alphas_[-1] > 1e-3 * model.alphas_[0]
+
+
+def test_nothing_to_learn():
+    model = ISGDRegressorCV(alphas=3).fit(sample()[0], np.full(40, 2.0))
+    assert not model.coef_path_.any()
+    assert model.intercept_ == 2
+
+
+def brute_force(model, plain, X, y, extras, score):
+    def one(alpha, train, test):
+        plain.set_params(alpha=alpha, l1_ratio=1, tol=1e-12)
+        plain.fit(X[train], y[train], *(part[train] for part in extras.values()))
+        return score(plain, X[test], y[test], *(part[test] for part in extras.values()))
+
+    folds = list(model.cv.split(X, y))
+    return np.array([[one(alpha, *fold) for fold in folds] for alpha in model.alphas_])
+
+
+def poisson_score(model, X, y, sample_weight, offset):
+    predicted = model.predict(X, offset)
+    return -metrics.mean_poisson_deviance(y, predicted, sample_weight=sample_weight)
+
+
+@pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.parametrize("layout", [np.array, sparse.csr_array])
+@pytest.mark.parametrize("scoring", [None, "neg_mean_poisson_deviance", poisson_score])
+def test_held_out_scores_use_weights_and_offsets(scoring, layout, routing):
+    X, y = sample("poisson", rows=150)
+    splitter = model_selection.ShuffleSplit(
+        2, test_size=0.3, train_size=0.5, random_state=0
+    )
+    model = ISGDRegressorCV(
+        "poisson", alphas=3, cv=splitter, scoring=scoring, tol=1e-12
+    )
+    with sklearn.config_context(enable_metadata_routing=routing):
+        model.fit(layout(X), y, **EXTRAS)
+    expected = brute_force(model, ISGDRegressor("poisson"), X, y, EXTRAS, poisson_score)
+    np.testing.assert_allclose(model.fold_scores_, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("scoring", "factor"), [(None, 2), ("neg_log_loss", 1)])
+def test_softmax_scores_use_weights_offsets_and_labels(scoring, factor):
+    def score(model, X, y, sample_weight, offset):
+        shares = model.predict_proba(X, offset)
+        return -factor * metrics.log_loss(y, shares, sample_weight=sample_weight)
+
+    X, y, extras = three_classes()
+    y, splitter = np.array(["c", "a", "b"])[y], model_selection.KFold(2)
+    model = ISGDClassifierCV(alphas=3, cv=splitter, scoring=scoring, tol=1e-12)
+    model.fit(X, y, **extras)
+    expected = brute_force(model, ISGDClassifier(), X, y, extras, score)
+    np.testing.assert_allclose(model.fold_scores_, expected, rtol=1e-5)
+
+
+def test_a_scorer_that_cannot_take_weights_is_named():
+    model = ISGDRegressorCV(alphas=2, scoring="neg_max_error")
+    with pytest.warns(UserWarning, match="neg_max_error.*sample_weight"):
+        model.fit(*sample(rows=150), **EXTRAS)
+
+
+def test_routing_reaches_the_estimator_inside_other_tools():
+    X, y = sample("poisson", rows=150)
+    frame, groups = pd.DataFrame(X).add_prefix("x"), np.arange(150) % 7
+    model = ISGDRegressorCV("poisson", alphas=4, cv=model_selection.GroupKFold(3))
+    given = {"offset": EXTRAS["offset"], "groups": groups}
+    with sklearn.config_context(enable_metadata_routing=True):
+        model.set_fit_request(offset=True, groups=True).set_score_request(offset=True)
+        pipeline = make_pipeline(StandardScaler(), sklearn.clone(model))
+        pipeline.fit(frame, y, **given)
+        (score,) = model_selection.cross_val_score(
+            model, frame, y, cv=[(np.arange(100), np.arange(100, 150))], params=given
+        )
+    model.fit(StandardScaler().fit_transform(frame), y, **given)
+    assert np.array_equal(pipeline[-1].fold_scores_, model.fold_scores_)
+    model.fit(frame[:100], y[:100], offset=given["offset"][:100], groups=groups[:100])
+    assert score == model.score(frame[100:], y[100:], offset=given["offset"][100:])
+
+
+def test_threads_give_the_same_bits():
+    X, y = sample("log_loss", rows=300)
+    one, two = (ISGDClassifierCV(alphas=5, n_jobs=n).fit(X, y) for n in (1, 2))
+    assert np.array_equal(one.fold_scores_, two.fold_scores_)
+    assert np.array_equal(one.coef_path_, two.coef_path_)
+
+
+def test_folds_do_not_copy_the_rows():
+    X, y = sample(rows=40_000, columns=100)
+    tracemalloc.start()
+    ISGDRegressorCV(alphas=[0.01], cv=2).fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 0.25 * X.nbytes
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"alphas": 1}, "alphas"),
+        ({"alphas": 0.1}, "alphas"),
+        ({"alphas": [0.1, -1]}, "alphas"),
+        ({"alphas": []}, "alphas"),
+        ({"l1_ratio": 2}, "l1_ratio"),
+        ({"scoring": ["r2"]}, "scoring"),
+        ({"scoring": lambda model, X, y: {"r2": 0.0}}, "one number"),
+        ({"scoring": lambda model, X, y: np.nan, "n_jobs": 2}, "NaN"),
+        ({"cv": [([0, 1], [40])]}, "Fold 0"),
+        ({"cv": [([], [1])]}, "trains on no row"),
+        ({"cv": []}, "holds out no row"),
+        ({"n_jobs": 0}, "n_jobs"),
+    ],
+)
+def test_a_refused_call_changes_nothing(options, message):
+    X, y = sample()
+    model = ISGDRegressorCV(alphas=2, cv=2).fit(X[:, :3], y)
+    before = model.predict(X[:, :3])
+    with pytest.raises(ValueError, match=message):
+        model.set_params(**options).fit(X, y)
+    assert np.array_equal(model.predict(X[:, :3]), before)
+
+
+def test_fits_that_fall_short_warn_once():
+    model = ISGDRegressorCV("poisson", alphas=[1e-3, 1e-5], max_iter=1, tol=1e-14)
+    with pytest.warns(ConvergenceWarning, match="fits along the paths") as caught:
+        model.fit(*sample("poisson", rows=150))
+    assert len(caught) == 1
+    assert not model.converged_
+
+
+@pytest.mark.parametrize(
+    "cv",
+    [
+        3,
+        model_selection.KFold(2, shuffle=True, random_state=1),
+        model_selection.RepeatedStratifiedKFold(
+            n_splits=2, n_repeats=1, random_state=1
+        ),
+        model_selection.PredefinedSplit(np.arange(40) % 2),
+    ],
+    ids=lambda cv: type(cv).__name__,
+)
+def test_a_saved_model_keeps_its_path_and_its_splitter(cv, tmp_path):
+    X, y = sample("log_loss")
+    model = ISGDClassifierCV(alphas=3, cv=cv).fit(X, y)
+    model.save(tmp_path / "model.npz")
+    loaded = isgd.load(tmp_path / "model.npz")
+    assert np.array_equal(loaded.coef_path_, model.coef_path_)
+    assert np.array_equal(loaded.predict_proba(X), model.predict_proba(X))
+    assert np.array_equal(loaded.fit(X, y).fold_scores_, model.fold_scores_)
+
+
+@pytest.mark.parametrize("name", CV_MAKERS)
+def test_version_1_loads(name, tmp_path):
+    expected = json.loads((FOLDER / "margins.json").read_text())[name]
+    model = isgd.load(FOLDER / f"{name}.npz")
+    np.testing.assert_allclose(margins(model), expected, atol=1e-12)
+    assert repr(model) == repr(CV_MAKERS[name]())
+    with np.load(FOLDER / f"{name}.npz") as file:
+        arrays = dict(file)
+    arrays["model.fitted.coef_path_"] = arrays["model.fitted.coef_path_"][1:]
+    np.savez(tmp_path / "model.npz", **arrays)
+    with pytest.raises(ValueError, match="damaged"):
+        isgd.load(tmp_path / "model.npz")
