@@ -21,7 +21,7 @@ from bench.problem import Model, Problem
 from bench.streaming.common import chunks, one_pass, splits, wabbit_lines, wabbit_pass
 
 # Each is an L1 penalty against the sum of the losses.
-STRENGTHS = 2.0 ** np.arange(-7, 5.5, 0.5)
+STRENGTHS = 2.0 ** np.arange(-6, 8.5, 0.5)
 RATES = 2.0 ** np.arange(-6, 6)
 PERIOD = 10
 Curves = dict[str, Array]
