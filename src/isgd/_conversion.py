@@ -1,7 +1,9 @@
 """From the containers that users hold to arrays of real numbers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 from scipy import sparse
@@ -11,6 +13,12 @@ from isgd._types import Array, Data, Rows
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 MISSING_REMEDY = "Drop or impute missing values first."
+_FIRST_ROW = ContextVar("first_row", default=0)
+
+
+def is_lazy(data: Data) -> bool:
+    """Whether it is a Dask collection, without importing Dask."""
+    return hasattr(type(data), "__dask_graph__") and hasattr(type(data), "to_delayed")
 
 
 def column_names(X: Data) -> list[object] | None:
@@ -23,12 +31,23 @@ def column_names(X: Data) -> list[object] | None:
     return list(names.tolist() if hasattr(names, "tolist") else names)
 
 
+@contextmanager
+def counting_from(first_row: int) -> Iterator[None]:
+    """Within it, messages number a part's rows by their place among all rows."""
+    token = _FIRST_ROW.set(first_row)
+    try:
+        yield
+    finally:
+        _FIRST_ROW.reset(token)
+
+
 def place(index: Sequence[int], names: Sequence[object] | None = None) -> str:
     """An entry's position in words."""
+    row = f"row {index[0] + _FIRST_ROW.get()}"
     if len(index) == 1:
-        return f"row {index[0]}"
+        return row
     column = index[1] if names is None else repr(names[index[1]])
-    return f"row {index[0]}, column {column}"
+    return f"{row}, column {column}"
 
 
 def is_missing(entry: object) -> bool:

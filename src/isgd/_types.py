@@ -58,6 +58,12 @@ class Batch(NamedTuple):
             None if self.offset is None else self.offset[start:stop],
         )
 
+    def weighted_sum(self, values: Floats) -> float:
+        """Of a value for each row. A row of weight 0 may hold anything."""
+        if self.weight is None:
+            return float(values.sum())
+        return float(np.where(self.weight > 0, values, 0) @ self.weight)
+
 
 class LossCode(NamedTuple):
     """A loss as the kernels know it; see losses.pxd."""

@@ -5,13 +5,20 @@ notices a row whose margin is not finite, and `refuse_non_finite` then names the
 """
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy import sparse
 
-from isgd._conversion import MISSING_REMEDY, c_ordered_floats, place, real_array
+from isgd._conversion import (
+    MISSING_REMEDY,
+    c_ordered_floats,
+    is_lazy,
+    place,
+    real_array,
+)
 from isgd._kernels import evaluate, scan
+from isgd._maps import floats_or_unconverted
 from isgd._types import Array, Batch, Data, Floats, Rows
 from isgd.losses import Hinge, Loss
 
@@ -19,9 +26,17 @@ MAX_COLUMNS = 2**28
 _LARGEST = sys.float_info.max
 
 
-def as_rows(X: Data, *, allow_empty: bool = False) -> Rows:
-    """C-ordered floats and CSR are viewed in place; other input is converted once."""
+def as_rows(X: Data, *, allow_empty: bool = False, in_blocks: bool = False) -> Rows:
+    """C-ordered floats and CSR are viewed in place; other input is converted once.
+
+    A caller that reads `in_blocks` gets a memory map unconverted; see _maps.py.
+    """
     is_sparse = not isinstance(X, np.ndarray) and sparse.issparse(X)
+    if not isinstance(X, np.ndarray) and is_lazy(X):
+        raise ValueError(
+            "X is a Dask collection, which only ISGDRegressor's and ISGDClassifier's "
+            "fit can train on. Pass X.compute(), or its blocks one by one."
+        )
     if not is_sparse:
         X = real_array("X", X)
     if X.ndim != 2:
@@ -37,12 +52,13 @@ def as_rows(X: Data, *, allow_empty: bool = False) -> Rows:
         )
     if n_columns > MAX_COLUMNS:
         raise ValueError(f"X has {n_columns} columns; the limit is {MAX_COLUMNS}.")
+    convert = floats_or_unconverted if in_blocks else c_ordered_floats
     if is_sparse:
-        return _sparse_rows(X)
-    return Rows(c_ordered_floats(X), None, None, n_rows, n_columns)
+        return _sparse_rows(X, convert)
+    return Rows(convert(X), None, None, n_rows, n_columns)
 
 
-def _sparse_rows(X: Data) -> Rows:
+def _sparse_rows(X: Data, convert: Callable[[Array], Array]) -> Rows:
     # SciPy's conversions trust the indices, so those are checked first.
     if X.format == "csc":
         _checked_indices(X, "column")
@@ -52,17 +68,18 @@ def _sparse_rows(X: Data) -> Rows:
         X.copy().check_format()
     X = X.tocsr()
     columns, starts, ascending = _checked_indices(X, "row")
-    values = c_ordered_floats(real_array("X", X.data))
+    values = real_array("X", X.data)
     n_rows, n_columns = X.shape
     # A row's norm needs repeated entries summed. A few rows are quicker to sort.
     if not ascending and (
         len(columns) < n_columns // 8
         or scan.repeats_column(columns, starts, np.zeros(n_columns, np.int64))
     ):
+        values = c_ordered_floats(values)
         X = sparse.csr_array((values, columns, starts), shape=X.shape, copy=True)
         X.sum_duplicates()
         values, columns, starts = X.data, X.indices, X.indptr
-    return Rows(values, columns, starts, n_rows, n_columns)
+    return Rows(convert(values), columns, starts, n_rows, n_columns)
 
 
 def _checked_indices(X: Data, line: str) -> tuple[Array, Array, bool]:
@@ -81,8 +98,9 @@ def _checked_indices(X: Data, line: str) -> tuple[Array, Array, bool]:
     starts = np.ascontiguousarray(starts, index_type)
     bad_line, ascending = scan.inspect_csr(indices, starts, line_length)
     if bad_line >= 0:
+        where = place([bad_line]) if line == "row" else f"column {bad_line}"
         raise ValueError(
-            f"X is a broken sparse matrix: {line} {bad_line} has indices out of range."
+            f"X is a broken sparse matrix: {where} has indices out of range."
         )
     return indices, starts, ascending
 
@@ -106,8 +124,9 @@ def as_vector(
     if not vector.flags.aligned:
         vector = vector.copy()
     if (bad := scan.first_outside(vector, *bounds)) >= 0:
+        where = place([bad]) if entry == "row" else f"{entry} {bad}"
         raise ValueError(
-            f"{name} must be {rule}, but {entry} {bad} is {_spelled(vector[bad])}."
+            f"{name} must be {rule}, but {where} is {_spelled(vector[bad])}."
         )
     return vector
 
@@ -118,8 +137,8 @@ def as_labels(y: Data, n_rows: int, loss: Loss) -> Floats:
     rule = f"{loss.label_rule} for the {loss.name} loss"
     labels = as_vector("y", y, n_rows, loss.label_range, rule)
     if isinstance(loss, Hinge) and (between := (labels > 0) & (labels < 1)).any():
-        bad = between.argmax()
-        raise ValueError(f"y must be {rule}, but row {bad} is {labels[bad]:g}.")
+        bad = int(between.argmax())
+        raise ValueError(f"y must be {rule}, but {place([bad])} is {labels[bad]:g}.")
     return labels
 
 
@@ -160,8 +179,9 @@ def as_batch(
     loss: Loss,
     *,
     allow_empty: bool = False,
+    in_blocks: bool = False,
 ) -> Batch:
-    rows = as_rows(X, allow_empty=allow_empty)
+    rows = as_rows(X, allow_empty=allow_empty, in_blocks=in_blocks)
     return Batch(
         rows,
         as_labels(y, rows.n_rows, loss),
@@ -219,7 +239,9 @@ def checked_margins(
     margins = np.empty((rows.n_rows, n_outputs) if n_outputs > 1 else rows.n_rows)
     if (bad_row := evaluate.margins(rows, coef, intercept, margins)) >= 0:
         refuse_non_finite(rows, names)
-        raise ValueError(f"X's row {bad_row} is so large that its margin overflows.")
+        raise ValueError(
+            f"X's {place([bad_row])} is so large that its margin overflows."
+        )
     if offset is not None:
         margins += offset
     return margins

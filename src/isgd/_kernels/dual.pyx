@@ -121,3 +121,22 @@ def step(batch, frame, visits, columns, memory):
     with nogil:
         dispatch(rows.X.storage, &job)
     return job.energy
+
+
+def add_changes(
+    double[:, :, ::1] tables, const double[::1] shares, double[::1] weights,
+    Py_ssize_t start, Py_ssize_t stop,
+):
+    """Add a share of each table's changes to the weights, and give all the result."""
+    cdef Py_ssize_t j, k
+    cdef double change
+    if not 0 <= start <= stop <= min(tables.shape[1], len(shares), len(weights)):
+        raise ValueError("The columns lie outside the tables.")
+    with nogil:
+        for j in range(start, stop):
+            change = 0
+            for k in range(tables.shape[0]):
+                change += tables[k, j, 0] - weights[j]
+            weights[j] += shares[j] * change
+            for k in range(tables.shape[0]):
+                tables[k, j, 0] = weights[j]

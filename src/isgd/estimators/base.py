@@ -2,8 +2,9 @@
 
 import math
 import warnings
-from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
@@ -11,20 +12,26 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
 from isgd import _options, _validation
-from isgd._conversion import column_names
+from isgd._conversion import column_names, is_lazy
 from isgd._one_vs_rest import against_rest, joined
 from isgd._types import Batch, Data, Floats
 from isgd.estimators.saving import SaveableEstimator
 from isgd.inference.evidence import TIGHT_TOL, Evidence, after_fit, obstacle_to
 from isgd.losses import Hinge, Loss
+from isgd.scaling import threads
 from isgd.solver.fit import Solution, Solver
 from isgd.solver.partition import Partition, Partitions
 from isgd.solver.penalty import penalty_for
 from isgd.solver.problem import Problem
 from isgd.stream.sequel import Past
 
+if TYPE_CHECKING:
+    from isgd.scaling.blocks import Blocks
+
 # A fit's checked rows, its loss, its number of outputs, and attributes to set.
 Prepared: TypeAlias = tuple[Batch, Loss, int, dict[str, Any]]
+# The same for Dask, with a function that checks one block's X, y, weights and offsets.
+Reader: TypeAlias = tuple[Callable[..., Batch], Loss, int, dict[str, Any]]
 
 
 class Options(NamedTuple):
@@ -102,6 +109,7 @@ class LinearModel(SaveableEstimator):
                 entry="column",
             )
         _options.flag("warm_start", self.warm_start)
+        threads.checked_n_jobs(self.n_jobs)
         return Options(
             alpha,
             l1_ratio,
@@ -116,21 +124,44 @@ class LinearModel(SaveableEstimator):
         )
 
     def _prepared(
-        self, X: Data, y: Data, sample_weight: Data, offset: Data
+        self,
+        X: Data,
+        y: Data,
+        sample_weight: Data,
+        offset: Data,
+        *,
+        in_blocks: bool = False,
     ) -> Prepared:
         raise NotImplementedError
 
-    def _fit_batch(
-        self, X: Data, batch: Batch, loss: Loss, n_outputs: int, fitted: dict[str, Any]
-    ) -> None:
+    def _reader(self, blocks: "Blocks") -> Reader:
+        raise NotImplementedError
+
+    def _fit(self, X: Data, y: Data, sample_weight: Data, offset: Data) -> None:
         """Solve, and only then change the estimator. `fitted` are more attributes."""
-        options = self._checked_options(batch.rows.n_columns)
-        names, key = column_names(X), _options.random_key(self.random_state)
-        start = self._warm_start_point(batch.rows.n_columns, n_outputs)
-        if isinstance(loss, Hinge) and n_outputs > 1:
-            solved = _one_against_rest(batch, names, n_outputs, options, key, start)
+        data: Partitions
+        if is_lazy(X):
+            from isgd.scaling.blocks import Blocks, template
+
+            lazy, X = X, template(X)
+            options = self._checked_options(X.shape[1])
+            blocks = Blocks(lazy, y=y, sample_weight=sample_weight, offset=offset)
+            read, loss, n_outputs, fitted = self._reader(blocks)
+            data = blocks.partitions(read, n_outputs)
+            del blocks  # the workers may now drop those that they converted
         else:
-            solved = _solve(batch, names, loss, n_outputs, options, key, start)
+            given = (X, y, sample_weight, offset)
+            batch, loss, n_outputs, fitted = self._prepared(*given, in_blocks=True)
+            options = self._checked_options(batch.rows.n_columns)
+            whole = Partition(batch, n_outputs, column_names(X))
+            data = threads.shared_out(whole, self.n_jobs)
+        key = _options.random_key(self.random_state)
+        start = self._warm_start_point(data.n_columns, n_outputs)
+        with data:
+            if isinstance(loss, Hinge) and n_outputs > 1:
+                solved = _one_against_rest(data, n_outputs, options, key, start)
+            else:
+                solved = _solve(data, loss, n_outputs, options, key, start)
         solution, fitted["_past"], fitted["_evidence"] = solved
         self._keep(X, loss, solution, fitted)
 
@@ -154,12 +185,15 @@ class LinearModel(SaveableEstimator):
         """`coef_` and `intercept_`, from shapes (outputs, columns) and (outputs,)."""
         raise NotImplementedError
 
-    def _model(self) -> tuple[Floats, Floats]:
-        """The reverse of `_public_model`."""
+    def _require_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(
                 f"This {type(self).__name__} is not fitted yet. Call 'fit' first."
             )
+
+    def _model(self) -> tuple[Floats, Floats]:
+        """The reverse of `_public_model`."""
+        self._require_fitted()
         coef = np.ascontiguousarray(np.atleast_2d(self.coef_), np.float64)
         return coef, np.full(len(coef), self.intercept_, np.float64)
 
@@ -193,10 +227,39 @@ class LinearModel(SaveableEstimator):
 
     def _margins(self, X: Data, offset: Data) -> Floats:
         coef, intercept = self._model()
-        rows, names = _validation.as_rows(X), column_names(X)
+        rows, names = _validation.as_rows(X, in_blocks=True), column_names(X)
         self._note_columns(X, rows.n_columns, names, reset=False)
         offsets = _validation.as_offsets(offset, rows.n_rows, len(coef))
-        return _validation.checked_margins(rows, coef, intercept, offsets, names)
+        return threads.margins(rows, coef, intercept, offsets, names, self.n_jobs)
+
+    def _of_margins(
+        self, link: Callable[[Floats], Data], X: Data, offset: Data
+    ) -> Data:
+        """`link` of the margins; for a Dask collection, as a lazy Dask array."""
+        if not is_lazy(X):
+            return link(self._margins(X, offset))
+        from isgd.scaling import blocks
+
+        # A copy, since the model may change before the result is computed.
+        coef, intercept = (part.copy() for part in self._model())
+        blank = blocks.template(X)
+        self._note_columns(blank, blank.shape[1], column_names(blank), reset=False)
+        of_block = partial(_of_block, link, coef, intercept)
+        like = of_block(np.empty((0, coef.shape[1])), None)
+        return blocks.mapped(of_block, X, offset, like)
+
+
+def _of_block(
+    link: Callable[[Floats], Data],
+    coef: Floats,
+    intercept: Floats,
+    X: Data,
+    offset: Data,
+) -> Data:
+    rows, names = _validation.as_rows(X, allow_empty=True), column_names(X)
+    _validation.require_same_columns(rows.n_columns, None, coef.shape[1], None)
+    offsets = _validation.as_offsets(offset, rows.n_rows, len(coef))
+    return link(_validation.checked_margins(rows, coef, intercept, offsets, names))
 
 
 def _is_word(value: object, word: str) -> bool:
@@ -204,15 +267,13 @@ def _is_word(value: object, word: str) -> bool:
 
 
 def _solve(
-    batch: Batch,
-    names: Sequence[object] | None,
+    data: Partitions,
     loss: Loss,
     n_outputs: int,
     options: Options,
     key: int,
     start: tuple[Floats, Floats] | None,
 ) -> tuple[Solution, Past, Evidence | str | None]:
-    data = Partitions([Partition(batch, n_outputs, names)])
     problem = Problem(data, loss, n_outputs, options.fit_intercept)
     penalty = penalty_for(
         problem, options.alpha, options.l1_ratio, options.penalty_factor
@@ -232,8 +293,7 @@ def _solve(
 
 
 def _one_against_rest(
-    batch: Batch,
-    names: Sequence[object] | None,
+    data: Partitions,
     n_classes: int,
     options: Options,
     key: int,
@@ -241,9 +301,9 @@ def _one_against_rest(
 ) -> tuple[Solution, Past, Evidence | str | None]:
     solutions, pasts = [], []
     for k in range(n_classes):
-        binary = against_rest(batch, k)
         begin = None if start is None else (start[0][k : k + 1], start[1][k : k + 1])
-        solution, past, reason = _solve(binary, names, Hinge(), 1, options, key, begin)
+        with data.derived(partial(against_rest, k=k)) as binary:
+            solution, past, reason = _solve(binary, Hinge(), 1, options, key, begin)
         if solution.interrupted:
             raise KeyboardInterrupt
         solutions.append(solution)

@@ -1,6 +1,7 @@
 """Classification: logistic, softmax and linear support vector machines."""
 
-from typing import Any, Self
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from scipy.special import expit, log_expit, log_softmax, softmax
@@ -9,11 +10,20 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.metaestimators import available_if
 
 from isgd import _validation
+from isgd._conversion import is_lazy
 from isgd._options import given_options
-from isgd._types import Batch, Data, Floats
-from isgd.estimators.base import LinearModel, Prepared
+from isgd._types import Array, Batch, Data, Floats
+from isgd.estimators.base import LinearModel, Prepared, Reader
 from isgd.estimators.intervals import InferringModel
-from isgd.estimators.labels import encode_labels, weigh_classes
+from isgd.estimators.labels import (
+    class_factors,
+    class_totals,
+    encode_labels,
+    label_vector,
+    merged_classes,
+    times_class,
+    weigh_classes,
+)
 from isgd.estimators.streaming import (
     StreamingModel,
     class_indices,
@@ -21,6 +31,9 @@ from isgd.estimators.streaming import (
     streamed_weights,
 )
 from isgd.losses import Hinge, LogLoss, Loss, as_loss
+
+if TYPE_CHECKING:
+    from isgd.scaling.blocks import Blocks
 
 
 def _gives_probabilities(model: LinearModel) -> bool:
@@ -39,9 +52,15 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         raise ValueError(f'loss must be "log_loss" or "hinge", got {self.loss!r}.')
 
     def _prepared(
-        self, X: Data, y: Data, sample_weight: Data, offset: Data
+        self,
+        X: Data,
+        y: Data,
+        sample_weight: Data,
+        offset: Data,
+        *,
+        in_blocks: bool = False,
     ) -> Prepared:
-        loss, rows = self._checked_loss(), _validation.as_rows(X)
+        loss, rows = self._checked_loss(), _validation.as_rows(X, in_blocks=in_blocks)
         classes, indices = encode_labels(y, rows.n_rows)
         n_outputs = len(classes) if len(classes) > 2 else 1
         weight = _validation.as_weights(sample_weight, rows.n_rows)
@@ -53,40 +72,50 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         )
         return batch, loss, n_outputs, {"classes_": classes}
 
+    def _reader(self, blocks: "Blocks") -> Reader:
+        loss, factors = self._checked_loss(), None
+        classes, totals = merged_classes(blocks.map(_classes_in), self.class_weight)
+        if self.class_weight is not None:
+            factors = class_factors(self.class_weight, classes, totals)
+        n_outputs = len(classes) if len(classes) > 2 else 1
+        read = partial(_read_block, classes, factors, n_outputs)
+        return read, loss, n_outputs, {"classes_": classes}
+
     def _public_model(self, coef: Floats, intercept: Floats) -> tuple[Floats, Floats]:
         return coef, intercept
 
     def decision_function(self, X: Data, offset: Data = None) -> Floats:
         """The margins: of the second class if there are two, or else of each class."""
-        return self._margins(X, offset)
+        return self._of_margins(np.asarray, X, offset)
 
     def predict(self, X: Data, offset: Data = None) -> Data:
         """The class with the highest margin."""
-        margins = self._margins(X, offset)
-        best = (
-            (margins > 0).view(np.int8) if margins.ndim == 1 else margins.argmax(axis=1)
-        )
-        return self.classes_.take(best)
+        self._require_fitted()
+        return self._of_margins(partial(_best_class, self.classes_), X, offset)
 
     @available_if(_gives_probabilities)
     def predict_proba(self, X: Data, offset: Data = None) -> Floats:
         """Each class's probability, in the order of `classes_`."""
-        margins = self._margins(X, offset)
-        return expit(_both(margins)) if margins.ndim == 1 else softmax(margins, axis=1)
+        return self._of_margins(_probabilities, X, offset)
 
     @available_if(_gives_probabilities)
     def predict_log_proba(self, X: Data, offset: Data = None) -> Floats:
         """The log of `predict_proba`, finite even where that underflows."""
-        margins = self._margins(X, offset)
-        if margins.ndim == 1:
-            return log_expit(_both(margins))
-        return log_softmax(margins, axis=1)
+        return self._of_margins(_log_probabilities, X, offset)
 
     def score(
         self, X: Data, y: Data, sample_weight: Data = None, offset: Data = None
     ) -> float:
         """The weighted share of rows that are classified correctly."""
         predicted = self.predict(X, offset)
+        if is_lazy(X):
+            from isgd.scaling.blocks import Blocks
+
+            counts = Blocks(predicted, y=y, sample_weight=sample_weight).map(_n_right)
+            right, total = np.sum(counts, axis=0)
+            if total == 0:
+                raise ValueError("sample_weight is zero for every row.")
+            return float(right / total)
         weight = _validation.as_weights(sample_weight, len(predicted))
         return float(accuracy_score(y, predicted, sample_weight=weight))
 
@@ -146,7 +175,7 @@ class ISGDClassifier(LinearClassifier, StreamingModel, InferringModel):
         self, X: Data, y: Data, sample_weight: Data = None, offset: Data = None
     ) -> Self:
         """Find the optimum. With more than two classes, `offset` is (rows, classes)."""
-        self._fit_batch(X, *self._prepared(X, y, sample_weight, offset))
+        self._fit(X, y, sample_weight, offset)
         return self
 
     def partial_fit(
@@ -176,6 +205,53 @@ class ISGDClassifier(LinearClassifier, StreamingModel, InferringModel):
         batch = Batch(rows, indices, weight, offsets)
         self._stream_batch(X, batch, loss, n_outputs, classes_=classes)
         return self
+
+
+def _classes_in(X: Data, y: Data, sample_weight: Data, _: Data) -> tuple[Array, Floats]:
+    """A block's classes, and their weights."""
+    classes, indices = encode_labels(y, X.shape[0])
+    weight = _validation.as_weights(sample_weight, len(indices))
+    return classes, class_totals(indices, weight, len(classes))
+
+
+def _read_block(
+    classes: Array,
+    factors: Floats | None,
+    n_outputs: int,
+    X: Data,
+    y: Data,
+    sample_weight: Data,
+    offset: Data,
+) -> Batch:
+    rows = _validation.as_rows(X)
+    indices = class_indices(y, rows.n_rows, classes)
+    weight = _validation.as_weights(sample_weight, rows.n_rows)
+    offsets = _validation.as_offsets(offset, rows.n_rows, n_outputs)
+    return Batch(rows, indices, times_class(factors, indices, weight), offsets)
+
+
+def _n_right(predicted: Array, y: Data, sample_weight: Data) -> tuple[float, float]:
+    """The weight of a block's rows that are classified correctly, and of all."""
+    labels = label_vector(y, len(predicted))
+    weight = _validation.as_weights(sample_weight, len(predicted))
+    if not (total := len(labels) if weight is None else float(weight.sum())):
+        return 0.0, 0.0
+    return total * accuracy_score(labels, predicted, sample_weight=weight), total
+
+
+def _best_class(classes: Array, margins: Floats) -> Array:
+    best = (margins > 0).view(np.int8) if margins.ndim == 1 else margins.argmax(axis=1)
+    return classes.take(best)
+
+
+def _probabilities(margins: Floats) -> Floats:
+    return expit(_both(margins)) if margins.ndim == 1 else softmax(margins, axis=1)
+
+
+def _log_probabilities(margins: Floats) -> Floats:
+    if margins.ndim == 1:
+        return log_expit(_both(margins))
+    return log_softmax(margins, axis=1)
 
 
 def _both(margins: Floats) -> Floats:

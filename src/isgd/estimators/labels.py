@@ -1,12 +1,12 @@
 """Class labels of any type, and their weights."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from sklearn.utils import column_or_1d
 
 from isgd import _options
-from isgd._conversion import MISSING_REMEDY, is_missing
+from isgd._conversion import MISSING_REMEDY, is_missing, place
 from isgd._types import Array, Data, Floats
 
 MAX_CLASSES = 10_000
@@ -16,7 +16,8 @@ def label_vector(y: Data, n_rows: int) -> Array:
     if y is None:
         raise ValueError("This call requires y to be passed, but the target y is None.")
     if isinstance(y, np.ma.MaskedArray) and np.ma.is_masked(y):
-        raise ValueError(f"y is masked at row {y.mask.argmax()}. {MISSING_REMEDY}")
+        where = place([int(np.argmax(y.mask))])
+        raise ValueError(f"y is masked at {where}. {MISSING_REMEDY}")
     labels = np.asarray(y)
     if labels.shape == (n_rows, 1):
         labels = column_or_1d(labels, warn=True)
@@ -36,8 +37,8 @@ def encode_labels(y: Data, n_rows: int) -> tuple[Array, Floats]:
     classes, indices = _two_classes(labels) or _any_classes(labels)
     if classes.dtype.kind == "f":
         if not np.isfinite(classes).all():
-            row = int(np.isfinite(labels).argmin())
-            raise ValueError(f"y has NaN or infinity at row {row}. {MISSING_REMEDY}")
+            where = place([int(np.isfinite(labels).argmin())])
+            raise ValueError(f"y has NaN or infinity at {where}. {MISSING_REMEDY}")
         if (classes != np.floor(classes)).any():
             raise ValueError(
                 "Unknown label type: y is continuous, but a classifier needs classes. "
@@ -66,7 +67,7 @@ def _any_classes(labels: Array) -> tuple[Array, Floats]:
     distinct = set(labels)
     if missing := {id(label) for label in distinct if is_missing(label)}:
         row = next(i for i, label in enumerate(labels) if id(label) in missing)
-        raise ValueError(f"y has a missing label at row {row}. {MISSING_REMEDY}")
+        raise ValueError(f"y has a missing label at {place([row])}. {MISSING_REMEDY}")
     try:
         ordered = sorted(distinct)
     except TypeError as error:
@@ -82,15 +83,12 @@ def weigh_classes(
     """The rows' weights times their classes'. At least two classes must have some."""
     n_weighted = len(classes)
     if class_weight is not None or weight is not None:
-        positions = indices.astype(np.intp)
-        totals = np.bincount(positions, weight, len(classes)).astype(np.float64)
+        totals = class_totals(indices, weight, len(classes))
         if not totals.any():
             raise ValueError("sample_weight is zero for every row.")
         if class_weight is not None:
             factors = class_factors(class_weight, classes, totals)
-            weight = (
-                factors[positions] if weight is None else factors[positions] * weight
-            )
+            weight = times_class(factors, indices, weight)
             totals *= factors
         n_weighted = int(np.count_nonzero(totals))
     if n_weighted < 2:
@@ -99,6 +97,30 @@ def weigh_classes(
             + ("." if len(classes) < 2 else " of positive weight.")
         )
     return weight
+
+
+def class_totals(indices: Floats, weight: Floats | None, n_classes: int) -> Floats:
+    return np.bincount(indices.astype(np.intp), weight, n_classes).astype(np.float64)
+
+
+def times_class(
+    factors: Floats | None, indices: Floats, weight: Floats | None
+) -> Floats | None:
+    """Each row's weight times its class's factor."""
+    if factors is None:
+        return weight
+    by_row = factors[indices.astype(np.intp)]
+    return by_row if weight is None else by_row * weight
+
+
+def merged_classes(
+    found: Sequence[tuple[Array, Floats]], class_weight: object
+) -> tuple[Array, Floats]:
+    """All classes and their total weights, checked, from those of each block."""
+    labels, weights = map(np.concatenate, zip(*found, strict=True))
+    classes, indices = encode_labels(labels, len(labels))
+    weigh_classes(class_weight, classes, indices, weights)
+    return classes, class_totals(indices, weights, len(classes))
 
 
 def class_factors(class_weight: object, classes: Array, totals: Floats) -> Floats:

@@ -1,21 +1,24 @@
 """Regression: least squares, counts, amounts and quantiles."""
 
-from typing import Any, Self
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags, column_or_1d
 
 from isgd import _validation
+from isgd._conversion import is_lazy
 from isgd._options import given_options
-from isgd._types import Batch, Data, Floats, Rows
-from isgd.estimators.base import LinearModel, Prepared
+from isgd._types import Data, Floats
+from isgd.estimators.base import LinearModel, Prepared, Reader
+from isgd.estimators.explained import explained_deviance
 from isgd.estimators.intervals import InferringModel
 from isgd.estimators.streaming import StreamingModel
 from isgd.losses import Hinge, LogLinkLoss, Loss, as_loss
-from isgd.solver.null_model import NullModel
 from isgd.solver.partition import Partition, Partitions
-from isgd.solver.problem import Problem
+
+if TYPE_CHECKING:
+    from isgd.scaling.blocks import Blocks
 
 
 class LinearRegressor(RegressorMixin, LinearModel):
@@ -33,19 +36,31 @@ class LinearRegressor(RegressorMixin, LinearModel):
         return loss
 
     def _prepared(
-        self, X: Data, y: Data, sample_weight: Data, offset: Data
+        self,
+        X: Data,
+        y: Data,
+        sample_weight: Data,
+        offset: Data,
+        *,
+        in_blocks: bool = False,
     ) -> Prepared:
         loss = self._checked_loss()
-        batch = _validation.as_batch(X, _one_target(y), sample_weight, offset, loss)
+        batch = _validation.as_batch(
+            X, _one_target(y), sample_weight, offset, loss, in_blocks=in_blocks
+        )
         return batch, loss, 1, {}
+
+    def _reader(self, blocks: "Blocks") -> Reader:
+        loss = self._checked_loss()
+        return partial(_validation.as_batch, loss=loss), loss, 1, {}
 
     def _public_model(self, coef: Floats, intercept: Floats) -> tuple[Floats, float]:
         return coef[0], float(intercept[0])
 
     def predict(self, X: Data, offset: Data = None) -> Floats:
         """The mean of y that the loss implies; for `Quantile`, that quantile."""
-        margins = self._margins(X, offset)
-        return self._loss.predict(margins)
+        self._require_fitted()
+        return self._of_margins(self._loss.predict, X, offset)
 
     def score(
         self, X: Data, y: Data, sample_weight: Data = None, offset: Data = None
@@ -54,32 +69,17 @@ class LinearRegressor(RegressorMixin, LinearModel):
 
         The constant model gets the same `offset`.
         """
-        margins, loss = self._margins(X, offset), self._loss
-        n_rows = len(margins)
-        no_columns = Rows(np.zeros((n_rows, 1), np.float32), None, None, n_rows, 1)
-        batch = Batch(
-            no_columns,
-            _validation.as_labels(y, n_rows, loss),
-            _validation.as_weights(sample_weight, n_rows),
-            _validation.as_offsets(offset, n_rows),
-        )
-        counted = slice(None) if batch.weight is None else batch.weight > 0
-        weight = None if batch.weight is None else batch.weight[counted]
+        margins = self._of_margins(_as_column, X, offset)
+        read = partial(_validation.as_batch, loss=self._loss)
+        data: Partitions
+        if is_lazy(X):
+            from isgd.scaling.blocks import Blocks
 
-        def deviance(at: Floats) -> float:
-            values = loss.half_deviance(batch.y, at)[counted]
-            return float(np.average(values, weights=weight))
-
-        constant = 0.0
-        if np.ptp(batch.y[counted]) > 0 or (
-            offset is not None and batch.y[counted].any()
-        ):
-            rows = Partition(batch, 1)
-            NullModel(Problem(Partitions([rows]), loss, 1, fit_intercept=True))
-            constant = deviance(rows.kept.margins)
-        own = deviance(margins)
-        # As scikit-learn's R² treats a constant y.
-        return 1 - own / constant if constant > 0 else float(own <= 0)
+            blocks = Blocks(margins, y=y, sample_weight=sample_weight, offset=offset)
+            data = blocks.partitions(read, 1)
+        else:
+            data = Partitions([Partition(read(margins, y, sample_weight, offset), 1)])
+        return explained_deviance(data, self._loss)
 
 
 class ISGDRegressor(LinearRegressor, StreamingModel, InferringModel):
@@ -103,7 +103,7 @@ class ISGDRegressor(LinearRegressor, StreamingModel, InferringModel):
     max_iter : the most rounds to run.
     warm_start : whether `fit` starts from the present coefficients.
     inference : whether to prepare `standard_errors_`, `conf_int` and `summary`.
-    n_jobs : the number of threads; -1 for all cores.
+    n_jobs : the most threads for `fit` and prediction; -1 for all cores.
     random_state : seeds the order of visits, which changes the result only within tol.
     progress : whether to show a progress bar.
 
@@ -143,7 +143,7 @@ class ISGDRegressor(LinearRegressor, StreamingModel, InferringModel):
         self, X: Data, y: Data, sample_weight: Data = None, offset: Data = None
     ) -> Self:
         """Find the optimum. For counts over an exposure, pass its log as `offset`."""
-        self._fit_batch(X, *self._prepared(X, y, sample_weight, offset))
+        self._fit(X, y, sample_weight, offset)
         return self
 
     def partial_fit(
@@ -154,6 +154,7 @@ class ISGDRegressor(LinearRegressor, StreamingModel, InferringModel):
         Each row takes an implicit step, with column scales and step sizes learned on
         the way. Any chunking gives the same model. Shuffle sorted rows first.
 
+        >>> import numpy as np
         >>> x = np.random.default_rng(0).uniform(0, 1000, (5000, 1))
         >>> model = ISGDRegressor()
         >>> for chunk in np.split(x, 5):
@@ -174,3 +175,7 @@ def _one_target(y: Data) -> Data:
     if y is not None and getattr(y, "shape", ())[1:] == (1,):
         return column_or_1d(y, warn=True)
     return y
+
+
+def _as_column(margins: Floats) -> Floats:
+    return margins[:, None]

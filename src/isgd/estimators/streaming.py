@@ -8,7 +8,7 @@ from isgd import _options, _validation
 from isgd._conversion import column_names
 from isgd._types import Array, Batch, Data, Floats
 from isgd.estimators.base import LinearModel
-from isgd.estimators.labels import class_factors, encode_labels
+from isgd.estimators.labels import class_factors, encode_labels, times_class
 from isgd.inference.evidence import after_chunk
 from isgd.losses import Loss
 from isgd.solver.history import HISTORY
@@ -156,5 +156,4 @@ def streamed_weights(
             "never has. Pass a dict of weights instead."
         )
     factors = class_factors(class_weight, classes, np.ones(len(classes)))
-    by_row = factors[indices.astype(np.intp)]
-    return by_row if weight is None else by_row * weight
+    return times_class(factors, indices, weight)

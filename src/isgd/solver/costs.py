@@ -18,8 +18,7 @@ _PYTHON = 100e3
 
 
 class Costs:
-    # What a few implicit rounds spend in Python alone.
-    SETUP = 4 * _PYTHON
+    """Work is summed over all partitions, with the time that they wait."""
 
     def __init__(self, problem: Problem, penalty: Penalty) -> None:
         summary = problem.summary
@@ -35,7 +34,19 @@ class Costs:
             )
         self._per_row = 4 * self._n_outputs + per_entry * self._row_size
         self._vectors = 40 * len(problem.spread) * self._n_outputs
-        self.sweep = self._n_rows * self._per_row + _PYTHON
+        self._per_number = problem.data.number_cost
+        self._call = _PYTHON + problem.data.call_cost
+        self._call += 4 * self._per_number * len(problem.spread) * self._n_outputs
+        self._n_partitions = len(problem.data)
+        # What a few implicit rounds spend on other things than rows.
+        self.setup = 4 * self._call
+        self.sweep = self._n_rows * self._per_row + self._call
+        self._per_visit = 40 + 2.5 * self._per_row
+        # Where calls are dear, a pass may as well work for as long as it waits.
+        self._free_visits = min(
+            (self._call - _PYTHON) / self._per_visit,
+            max(2 * self._n_rows, 1000 * self._n_partitions),
+        )
         # A sparse pass drifts outside the span of the rows, where ties between least
         # squares optima would break at random. A curvature matrix can undo that.
         self.needs_row_space = (
@@ -48,11 +59,11 @@ class Costs:
     def visits(self, n_columns: int) -> float:
         """With many rows to a column, a pass over a sample does a round's work."""
         enough = max(self._n_rows / 8, 50 * n_columns * self._n_outputs, 5000)
-        return max(min(self._n_rows, enough), 1000)
+        return max(min(self._n_rows, enough), 1000, self._free_visits)
 
     def implicit_pass(self, n_columns: int) -> float:
-        per_visit = 40 + 2.5 * self._per_row
-        return self.visits(n_columns) * per_visit + self._vectors + 2 * _PYTHON
+        steps = self.visits(n_columns) * self._per_visit
+        return steps + self._n_partitions * self._vectors + _PYTHON + self._call
 
     def _per_matrix_row(self, n_columns: int, row_size: float) -> float:
         products = (n_columns * self._n_outputs) ** 2 / 50
@@ -76,6 +87,5 @@ class Costs:
     def matrix(self, n_columns: int, row_size: float, n_rows: float) -> float:
         n_unknowns = n_columns * self._n_outputs
         rows = min(n_rows, self._n_rows) * self._per_matrix_row(n_columns, row_size)
-        return (
-            rows + self._n_solves * (n_unknowns**3 / 70 + 10 * n_unknowns**2) + _PYTHON
-        )
+        solves = self._n_solves * (n_unknowns**3 / 70 + 10 * n_unknowns**2)
+        return rows + solves + self._per_number * n_unknowns**2 + self._call

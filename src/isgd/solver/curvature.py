@@ -45,14 +45,14 @@ class Curvature:
         self._frame = problem.with_code(objective.code)
         floor = max(CURVATURE_FLOOR * point.curvature, 1e-100)
         self._sample = problem.sample(floor, math.inf if self.exact else n_rows, key)
-        parts = problem.data.map(
+        matrix = problem.data.total(
             hessian,
             self._frame,
             self._sample,
             problem.in_x(columns),
             add_products=costs.adds_products(len(own), row_size(problem, columns)),
         )
-        self._loss_matrix = sum(parts[1:], parts[0])[: self._size, : self._size]
+        self._loss_matrix = matrix[: self._size, : self._size]
         self.use(objective)
 
     def use(self, objective: Objective) -> None:
@@ -94,7 +94,7 @@ class Curvature:
         problem = self._problem
         unscaled = basis * self._scale[:, None]
         n_missing = 0 if problem.fit_intercept else problem.n_outputs
-        parts = problem.data.map(
+        measured = problem.data.total(
             hessian,
             self._frame,
             self._sample._replace(size=math.inf),
@@ -102,8 +102,8 @@ class Curvature:
             basis=np.vstack([unscaled, np.zeros((n_missing, basis.shape[1]))]),
         )
         pinned = self._anchors.T @ basis
-        return sum(
-            parts, unscaled.T @ (self._l2[:, None] * unscaled) + pinned.T @ pinned
+        return (
+            measured + unscaled.T @ (self._l2[:, None] * unscaled) + pinned.T @ pinned
         )
 
     def covers(self, point: Point) -> bool:

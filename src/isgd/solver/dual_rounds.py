@@ -2,15 +2,21 @@
 
 A pass costs a quarter of an anchored round, and it takes kinks as they are. It slows
 as the ridge weakens, so it gives up when its pace shows that; rounds then take over.
+
+Threads share out each *window* of the visiting order. Each works on a copy of the
+weights, and their changes are added at the window's end. Where several would correct
+the same column, each takes that column's ridge to be weaker by their number, so that
+the sum does not overshoot.
 """
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from isgd._kernels import dual, evaluate, order
-from isgd._types import Floats
+from isgd._types import Batch, Floats
 from isgd.losses import Family
 from isgd.solver.gap import relative_gap
 from isgd.solver.history import History
@@ -24,13 +30,18 @@ _LEAST_COLUMNS = 1000
 # The intercept has no ridge. It steps as a column with this share of a row's norm.
 _INTERCEPT_SHARE = 0.05
 _PATIENCE = {"smooth": 80, "kinked": 600}
+# In a window, a thread reads this many stored values for each column that it copies.
+_READS_A_COLUMN = 4
+_LEAST_READS = 2**18
+# A column counts as shared once one window's curvature is this share of its ridge.
+_SHARED = 0.25
 
 
 def suits(problem: Problem, penalty: Penalty) -> bool:
     return (
         problem.n_outputs == 1
         and not problem.summary.all_dense
-        and len(problem.data) == 1
+        and problem.data.whole is not None
         and len(problem.spread) > _LEAST_COLUMNS
         and penalty.l1 is None
         and not penalty.n_free
@@ -38,7 +49,6 @@ def suits(problem: Problem, penalty: Penalty) -> bool:
 
 
 def run_dual(
-    part: Partition,
     problem: Problem,
     penalty: Penalty,
     null: NullModel,
@@ -48,7 +58,7 @@ def run_dual(
     max_rounds: int,
 ) -> Floats:
     """The last point; `history.gap` is a bound for it."""
-    passes = _Passes(part, problem, penalty, null)
+    passes = _Passes(problem, penalty, null)
     patience = _PATIENCE["kinked" if problem.loss.code.width == 0 else "smooth"]
     energies = [passes.run(next(keys))]
     # The steps' energy falls with the gap, so it tells when a check will pay.
@@ -72,68 +82,112 @@ def run_dual(
 
 
 class _Passes:
-    def __init__(
-        self, part: Partition, problem: Problem, penalty: Penalty, null: NullModel
-    ) -> None:
-        self._part, self._problem, self._penalty, self._null = (
-            part,
-            problem,
-            penalty,
-            null,
-        )
+    def __init__(self, problem: Problem, penalty: Penalty, null: NullModel) -> None:
+        assert problem.data.whole is not None
+        self._problem, self._penalty, self._null = problem, penalty, null
+        self._part = part = problem.data.whole
         inverse_l2 = 1 / penalty.l2[:, 0]
         inverse_l2[-1] = 0
         if problem.fit_intercept:
             inverse_l2[-1] = _INTERCEPT_SHARE * (inverse_l2 @ problem.spread)
-        self._columns = problem.for_x(np.column_stack([null.theta, inverse_l2]))
+        self._intercept_step = inverse_l2[-1]
         self._memory = np.zeros((part.batch.rows.n_rows, 2))
-        self._visits = np.empty(min(part.rows_a_call, len(self._memory)), np.int64)
-
-    def _weighted_mean(self, values: Floats) -> float:
-        weight = self._part.batch.weight
-        total = (
-            values.sum() if weight is None else values[weight > 0] @ weight[weight > 0]
-        )
-        return float(total) * self._problem.frame.per_weight
+        self._window, n_threads = part.rows_a_call, problem.data.n_threads
+        self._weights = problem.for_x(null.theta[:, 0]).copy()
+        if n_threads > 1:
+            reads = max(_READS_A_COLUMN * problem.n_columns, _LEAST_READS)
+            self._window = min(reads // part.row_size + 1, self._window)
+            stiffness = inverse_l2 * problem.spread * null.curvature
+            stiffness *= self._window / len(self._memory)
+            crowding = 1 + (n_threads - 1) * np.minimum(stiffness / _SHARED, 1)
+            inverse_l2 *= crowding
+            self._relief = problem.for_x(1 / crowding)
+        # The kernel's table, for each thread: a weight and an inverse ridge.
+        self._tables = np.empty((n_threads, len(self._weights), 2))
+        self._tables[..., 0] = self._weights
+        self._tables[..., 1] = problem.for_x(inverse_l2)
+        if n_threads == 1:
+            self._weights = self._tables[0, :, 0]
 
     def run(self, key: int) -> float:
-        n_rows, energy = len(self._memory), 0.0
         # The intercept is held only to where it was: let go of that.
-        self._columns[-1, 0] += self._columns[-1, 1] * self._weighted_mean(
-            self._memory[:, 0]
-        )
-        for start in range(0, n_rows, len(self._visits)):
-            visits = self._visits[: n_rows - start]
-            order.permute(n_rows, key, start, visits)
-            energy += dual.step(
-                self._part.batch,
-                self._problem.frame,
-                visits,
-                self._columns,
-                self._memory,
-            )
+        self._weights[-1] += self._intercept_step * self._mean_pull()
+        self._tables[:, -1, 0] = self._weights[-1]
+        data, energy = self._problem.data, 0.0
+        threads = range(data.n_threads)
+        for batch, memory, block_key in self._blocks(key):
+            n_windows = -(-len(memory) // (self._window * len(threads)))
+            n_shares = n_windows * len(threads)
+            for first in range(0, n_shares, len(threads)):
+                visit = partial(self._visit, batch, memory, block_key, first, n_shares)
+                energy += sum(data.each(visit, threads))
+                if len(threads) > 1:
+                    data.each(self._add_changes, threads)
         return energy
+
+    def _blocks(self, key: int) -> Iterator[tuple[Batch, Floats, int]]:
+        """All rows, or a memory map's blocks in random order."""
+        part = self._part
+        if not part.is_mapped:
+            yield part.batch, self._memory, key
+            return
+        starts = np.arange(0, len(self._memory), part.rows_a_call)
+        for start in np.random.default_rng(key).permutation(starts).tolist():
+            memory = self._memory[start : start + part.rows_a_call]
+            yield part.paged_in(start)[0], memory, part.key_at(key, start)
+
+    def _visit(
+        self,
+        batch: Batch,
+        memory: Floats,
+        key: int,
+        first: int,
+        n_shares: int,
+        thread: int,
+    ) -> float:
+        """Visit this thread's share of the window that starts with share `first`."""
+        start, stop = ((first + thread + k) * len(memory) // n_shares for k in (0, 1))
+        visits, table = np.empty(stop - start, np.int64), self._tables[thread]
+        order.permute(len(memory), key, start, visits)
+        return dual.step(batch, self._problem.frame, visits, table, memory)
+
+    def _add_changes(self, thread: int) -> None:
+        """For this thread's share of the columns."""
+        n_threads, size = self._tables.shape[:2]
+        start, stop = ((thread + k) * size // n_threads for k in (0, 1))
+        dual.add_changes(self._tables, self._relief, self._weights, start, stop)
+
+    def _mean_pull(self) -> float:
+        total = self._part.batch.weighted_sum(self._memory[:, 0])
+        return total * self._problem.frame.per_weight
 
     def measure(self) -> tuple[Floats, float, float]:
         """The point, its objective, and its duality gap."""
-        problem, (rows, y, _, offset) = self._problem, self._part.batch
-        theta = problem.own(self._columns[:-1, 0], self._columns[-1, 0])[:, None]
-        margins = np.empty(len(y))
-        evaluate.margins(rows, *problem.to_user(theta), margins)
-        if offset is not None:
-            margins += offset
-        pulls, remembered = self._memory.T
-        losses = problem.loss(y, margins)
-        value = self._weighted_mean(losses)
+        problem = self._problem
+        theta = problem.own(self._weights[:-1], self._weights[-1])[:, None]
+        sums = problem.data.total(self._loss_and_gap, *problem.to_user(theta))
+        value, left = sums * problem.frame.per_weight
         if problem.loss.code.family == Family.TWEEDIE:
             value += problem.least_loss
         value += 0.5 * float(np.vdot(self._penalty.l2 * theta, theta))
-        losses -= problem.loss(y, remembered.copy())
-        left = self._weighted_mean(losses + pulls * (margins - remembered))
         if problem.fit_intercept:
             # The pulls do not quite sum to 0, which counts times the intercept's error.
             travelled = abs(theta[-1, 0] - self._null.theta[-1, 0])
-            left += abs(self._weighted_mean(pulls)) * (
-                travelled + self._null.margin_scale
-            )
+            left += abs(self._mean_pull()) * (travelled + self._null.margin_scale)
         return theta, value, max(left, 1e-15 * abs(value))
+
+    def _loss_and_gap(self, part: Partition, coef: Floats, intercept: Floats) -> Floats:
+        loss, sums = self._problem.loss, np.zeros(2)
+        start = part.first_row - self._part.first_row
+        for batch, _ in part.blocks():
+            margins = np.empty(len(batch.y))
+            evaluate.margins(batch.rows, coef, intercept, margins)
+            if batch.offset is not None:
+                margins += batch.offset
+            pulls, remembered = self._memory[start : start + len(margins)].T
+            start += len(margins)
+            losses = loss(batch.y, margins)
+            sums[0] += batch.weighted_sum(losses)
+            losses -= loss(batch.y, remembered.copy())
+            sums[1] += batch.weighted_sum(losses + pulls * (margins - remembered))
+        return sums

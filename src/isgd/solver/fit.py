@@ -64,16 +64,9 @@ class Solver:
                 history.judge(self.null.loss, 0.0)
                 return self._solution(self.null.theta, history, None)
             if start is None and dual_rounds.suits(problem, penalty):
-                given = (
-                    problem,
-                    penalty,
-                    self.null,
-                    history,
-                    self._keys,
-                    tol,
-                    max_iter,
+                theta = dual_rounds.run_dual(
+                    problem, penalty, self.null, history, self._keys, tol, max_iter
                 )
-                (theta,) = problem.data.map(dual_rounds.run_dual, *given)
                 if history.gap <= tol:
                     return self._solution(theta, history, None)
             rounds = Rounds(problem, penalty, self.null, history, self._keys)
@@ -144,7 +137,7 @@ def _separates(problem: Problem) -> bool:
 
 def _all_rows_right(part: Partition) -> bool:
     """Whether the model itself, offsets aside, puts each row strictly in its class."""
-    for (_, y, weight, offset), kept in part.blocks():
+    for (_, y, weight, offset), kept in part.blocks(read_x=False):
         margins = kept.margins if offset is None else kept.margins - offset
         if margins.ndim == 1:
             right = np.where(margins > 0, y == 1, (margins < 0) & (y == 0))

@@ -1,6 +1,7 @@
 """The Hessian of the mean loss in chosen columns, from all rows or a sample."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from scipy.special import softmax
@@ -31,37 +32,33 @@ def hessian(
     Unknowns go by column and then by class, with the intercept last. With a `basis`
     of them, the result is basis' H basis, but as accurate as X basis is.
     """
-    rows, shares = part.visits(
-        frame, sample, part.load(frame, sample.floor), split=False
-    )
     n_columns, n_outputs = part.batch.rows.n_columns, frame.n_outputs
     width = (n_columns if columns is None else len(columns)) + 1
-    if n_outputs == 1:
-        shares *= part.kept.curvatures[rows] + _LEAST_CURVATURE * sample.floor
-    factors = np.sqrt(shares, out=shares)
-    source = (part.batch, frame.centre, part.index_of(columns))
     size = width * n_outputs if basis is None else basis.shape[1]
-    total = np.zeros((size, size))
-    if add_products and not part.is_dense:
-        for chosen in _slices(len(rows), part.rows_a_call // 16 + 1):
-            gram.collect(
-                *source, rows[chosen], factors[chosen], part.scratch, total, True
-            )
-        return total + total.T
-
+    total, index = np.zeros((size, size)), part.index_of(columns)
+    add_products = add_products and not part.is_dense
     block_rows = max(_BLOCK_VALUES // (width * n_outputs), _LEAST_BLOCK_ROWS)
-    room = np.empty((min(block_rows, len(rows)), width))
-    for chosen in _slices(len(rows), block_rows):
-        block = room[: len(rows[chosen])]
-        gram.collect(*source, rows[chosen], factors[chosen], part.scratch, block, False)
-        if n_outputs > 1:
-            probabilities = softmax(part.kept.margins[rows[chosen]], axis=1)
-            probabilities += _LEAST_CURVATURE * sample.floor
-            total += _softmax_hessian(block, probabilities, basis)
-        else:
-            block = block if basis is None else block @ basis
-            total += block.T @ block
-    return total
+    for batch, kept, rows, shares in part.sampled(frame, sample):
+        if n_outputs == 1:
+            shares *= kept.curvatures[rows] + _LEAST_CURVATURE * sample.floor
+        factors = np.sqrt(shares, out=shares)
+        collect = partial(gram.collect, batch, frame.centre, index)
+        if add_products:
+            for chosen in _slices(len(rows), part.rows_a_call // 16 + 1):
+                collect(rows[chosen], factors[chosen], part.scratch, total, True)
+            continue
+        room = np.empty((min(block_rows, len(rows)), width))
+        for chosen in _slices(len(rows), block_rows):
+            block = room[: len(rows[chosen])]
+            collect(rows[chosen], factors[chosen], part.scratch, block, False)
+            if n_outputs > 1:
+                probabilities = softmax(kept.margins[rows[chosen]], axis=1)
+                probabilities += _LEAST_CURVATURE * sample.floor
+                total += _softmax_hessian(block, probabilities, basis)
+            else:
+                block = block if basis is None else block @ basis
+                total += block.T @ block
+    return total + total.T if add_products else total
 
 
 def _softmax_hessian(block: Floats, shares: Floats, basis: Floats | None) -> Floats:

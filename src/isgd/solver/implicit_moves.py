@@ -116,5 +116,5 @@ def _run_pass(
     floor = max((CURVATURE_FLOOR if anchored else 3) * curvature, 1e-100)
     sample = problem.sample(floor, costs.visits(len(plan.metric)), key)
     frame = problem.with_code(objective.code)
-    step[rows] = sum(problem.data.map(local_pass, frame, plan, sample))
+    step[rows] = problem.data.total(local_pass, frame, plan, sample)
     return step

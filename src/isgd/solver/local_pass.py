@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from isgd._kernels import anchored, visits
+from isgd._kernels import anchored
 from isgd._types import Floats
 from isgd.solver.messages import Frame, PassPlan, Sample, lane_width
 from isgd.solver.partition import Partition
@@ -16,7 +16,7 @@ _MOST_SNAPSHOTS = 24
 def local_pass(part: Partition, frame: Frame, plan: PassPlan, sample: Sample) -> Floats:
     """This partition's term of the round's move."""
     load = part.load(frame, sample.floor)
-    rows, shares = part.visits(frame, sample, load, split=True)
+    rows, shares = part.visits(frame, sample, load)
     n_visits, (size, n_outputs) = len(rows), plan.gradient.shape
     if n_visits == 0:
         return np.zeros(plan.gradient.shape)
@@ -26,7 +26,7 @@ def local_pass(part: Partition, frame: Frame, plan: PassPlan, sample: Sample) ->
     # theirs at the optimum, so they must be shorter still.
     longest = (2.5 if plan.anchored else 0.25) * math.sqrt(n_visits * sample.load)
     time = min(0.5 * n_visits, longest) / sample.load
-    common = (part.batch, frame, part.index_of(plan.columns), part.kept.margins)
+    index = part.index_of(plan.columns)
 
     width = n_outputs if part.is_dense else lane_width(n_outputs)
     n_fields = _MOVE + (2 if plan.low is None else 4) * width
@@ -36,10 +36,11 @@ def local_pass(part: Partition, frame: Frame, plan: PassPlan, sample: Sample) ->
     else:
         table = records = _aligned_zeros(size, n_fields)
         counts = np.zeros(size)
-        for start in range(0, n_visits, part.rows_a_call):
-            block = rows[start : start + part.rows_a_call]
-            anchored.count(*common, block, part.scratch, counts)
-    visits.shuffle(rows, shares, sample.key + 1)
+        for batch, kept, some, _ in part.runs(rows, part.rows_a_call):
+            anchored.count(
+                batch, frame, index, kept.margins, some, part.scratch, counts
+            )
+    part.shuffle(rows, shares, part.key_at(sample.key + 1))
     move, drift, low, high = (
         records[:, _MOVE + k * width :][:, :n_outputs] for k in range(4)
     )
@@ -56,20 +57,24 @@ def local_pass(part: Partition, frame: Frame, plan: PassPlan, sample: Sample) ->
         min(n_snapshots, _MOST_SNAPSHOTS), n_visits // part.rows_a_call, 1
     )
     average, total = np.zeros(plan.gradient.shape), 0.0
-    for k in range(1, n_snapshots + 1):
-        chosen = slice((k - 1) * n_visits // n_snapshots, k * n_visits // n_snapshots)
+    between_snapshots = -(-n_visits // n_snapshots)
+    for batch, kept, some, place in part.runs(rows, between_snapshots):
         anchored.step(
-            *common,
-            rows[chosen],
+            batch,
+            frame,
+            index,
+            kept.margins,
+            some,
             part.scratch,
             plan,
-            shares[chosen],
+            shares[place],
             time / fraction,
             table,
         )
-        if 3 * k > n_snapshots:
-            average += k * k * move
-            total += k * k
+        done = place.stop
+        if 3 * done > n_visits and (done % between_snapshots == 0 or done == n_visits):
+            average += float(done * done) * move
+            total += done * done
     average /= total
     if len(missed := np.flatnonzero(counts == 0)):
         average[missed] = -plan.gradient[missed] * inverse_metric[missed, None]

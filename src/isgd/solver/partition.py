@@ -1,11 +1,13 @@
 """Some rows, and the means to visit them."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
 
 import numpy as np
 
+from isgd import _maps
 from isgd._kernels import evaluate, sweep, visits
 from isgd._types import Array, Batch, Floats, Integers, Rows
 from isgd.solver.messages import Frame, Kept, Sample, Sums, lane_width
@@ -15,15 +17,34 @@ Result = TypeVar("Result")
 
 # A kernel call reads about this many values, so that Ctrl-C is seen soon.
 VALUES_A_CALL = 2**24
+# What one step of the counter adds to a key; see hashing.pxd.
+_KEY_STRIDE = 0x9E3779B97F4A7C15
+
+
+class Run(NamedTuple):
+    """Consecutive visits that one kernel call can make."""
+
+    batch: Batch
+    kept: Kept
+    rows: Integers  # in `batch`
+    place: slice  # among all visits
 
 
 class Partition:
-    """A batch, with what its last sweep found."""
+    """A batch, with what its last sweep found.
+
+    Its rows may be a memory map, so they are read through `blocks` or `runs`.
+    """
 
     def __init__(
-        self, batch: Batch, n_outputs: int, names: Sequence[object] | None = None
+        self,
+        batch: Batch,
+        n_outputs: int,
+        names: Sequence[object] | None = None,
+        first_row: int = 0,
     ) -> None:
         self.batch, self.n_outputs, self.names = batch, n_outputs, names
+        self.first_row = first_row
         rows = batch.rows
         n_rows, self.is_dense = rows.n_rows, rows.columns is None
         self.kept = Kept(
@@ -35,15 +56,73 @@ class Partition:
         self.scratch = np.empty(2 * rows.n_columns + 8)
         self.row_size = rows.n_stored // max(n_rows, 1) + 1
         self.rows_a_call = VALUES_A_CALL // ((self.row_size + 16) * n_outputs) + 1
+        self.is_mapped = _maps.is_mapped(rows.values)
+        if self.is_mapped:
+            self.rows_a_call = _maps.block_rows(rows)
 
-    def blocks(self) -> Iterator[tuple[Batch, Kept]]:
+    def between(self, start: int, stop: int) -> Self:
+        """Some of the rows, which share their memory with these."""
+        part = copy.copy(self)
+        part.batch = self.batch.between(start, stop)
+        part.kept = self.kept.between(start, stop)
+        part.first_row += start
+        part.scratch = np.empty_like(self.scratch)
+        return part
+
+    def key_at(self, key: int, row: int = 0) -> int:
+        """The random stream of `key`, from this row's place among all rows on."""
+        return (key + (self.first_row + row) * _KEY_STRIDE) % 2**64
+
+    def blocks(self, *, read_x: bool = True) -> Iterator[tuple[Batch, Kept]]:
         n_rows = self.batch.rows.n_rows
-        if n_rows <= self.rows_a_call:
+        if n_rows <= self.rows_a_call and not self.is_mapped:
             yield self.batch, self.kept
             return
         for start in range(0, n_rows, self.rows_a_call):
-            stop = start + self.rows_a_call
-            yield self.batch.between(start, stop), self.kept.between(start, stop)
+            yield self._block(start, read_x)
+
+    def _block(self, start: int, read_x: bool = True) -> tuple[Batch, Kept]:
+        stop = start + self.rows_a_call
+        batch = self.batch.between(start, stop)
+        if read_x and self.is_mapped:
+            batch = batch._replace(rows=_maps.readable(batch.rows))
+        return batch, self.kept.between(start, stop)
+
+    def paged_in(self, start: int) -> tuple[Batch, Kept]:
+        """The block from row `start` on, ready to be visited in any order."""
+        batch, kept = self._block(start)
+        _maps.page_in(batch.rows)
+        return batch, kept
+
+    def shuffle(self, rows: Integers, shares: Floats, key: int) -> None:
+        """Shuffle sorted visits; in a memory map, only the blocks and within them."""
+        if not self.is_mapped:
+            visits.shuffle(rows, shares, key)
+            return
+        starts = range(0, len(self.batch.y) + self.rows_a_call, self.rows_a_call)
+        ends = rows.searchsorted(starts)
+        order = np.random.default_rng(key).permutation(len(ends) - 1)
+        pieces = [slice(ends[k], ends[k + 1]) for k in order]
+        for piece in pieces:
+            visits.shuffle(rows[piece], shares[piece], (key + int(piece.start)) % 2**64)
+        for array in (rows, shares):
+            array[:] = np.concatenate([array[piece] for piece in pieces])
+
+    def runs(self, rows: Integers, most: int) -> Iterator["Run"]:
+        """Cut visits after every `most`, and where they leave a block of a map."""
+        block, start = (self.batch, self.kept), None
+        for done in range(0, len(rows), most):
+            some = rows[done : done + most]
+            if not self.is_mapped:
+                yield Run(*block, some, slice(done, done + len(some)))
+                continue
+            changes = np.flatnonzero(np.diff(some // self.rows_a_call)) + 1
+            for low, high in zip([0, *changes], [*changes, len(some)], strict=True):
+                if start != (first := int(some[low] - some[low] % self.rows_a_call)):
+                    block, start = self.paged_in(first), first
+                yield Run(
+                    *block, some[low:high] - first, slice(done + low, done + high)
+                )
 
     def index_of(self, columns: Integers | None) -> Array | None:
         """Chosen columns as the kernels take them; see centred.pxd."""
@@ -67,7 +146,7 @@ class Partition:
         gradient = np.zeros(coef.shape)
         diagonal = None if inverse_metric is None else np.zeros(len(theta))
         loss = curvature = 0.0
-        for batch, kept in self.blocks():
+        for batch, kept in self.blocks(read_x=len(theta) > 1):
             if len(theta) == 1:
                 no_columns = Rows(batch.y, None, None, len(batch.y), 0)
                 batch = Batch(no_columns, *batch[1:])
@@ -92,7 +171,7 @@ class Partition:
     def least_loss(self, frame: Frame) -> float:
         """This partition's term of the mean loss if each row had its own margin."""
         total = 0.0
-        for (_, y, weight, _), _ in self.blocks():
+        for (_, y, weight, _), _ in self.blocks(read_x=False):
             values = np.empty(len(y))
             evaluate.least_losses(frame.code, y, values)
             total += float(values.sum() if weight is None else values @ weight)
@@ -103,35 +182,82 @@ class Partition:
         return visits.total_load(self.batch.weight, frame.per_weight, self.kept, floor)
 
     def visits(
-        self, frame: Frame, sample: Sample, load: float, *, split: bool
+        self, frame: Frame, sample: Sample, load: float
     ) -> tuple[Integers, Floats]:
         """Rows to visit, in order, and the share of all weight that each stands for."""
-        expected = sample.size * load / sample.load if load else 0.0
-        room = expected + 6 * math.sqrt(expected) + 16
-        room = int(room if split else min(room, self.batch.rows.n_rows)) + 1
-        rows, shares = np.empty(room, np.int64), np.empty(room)
-        size = visits.choose(
-            self.batch.weight,
-            frame.per_weight,
-            self.kept,
-            sample.floor,
-            sample.size / sample.load,
-            split,
-            sample.key,
-            rows,
-            shares,
-        )
-        return rows[:size], shares[:size]
+        key = self.key_at(sample.key)
+        return _choose(self.batch, self.kept, frame, sample, key, load, split=True)
+
+    def sampled(
+        self, frame: Frame, sample: Sample
+    ) -> Iterator[tuple[Batch, Kept, Integers, Floats]]:
+        """The same block by block, and with no row twice."""
+        for k, (batch, kept) in enumerate(self.blocks()):
+            load = visits.total_load(batch.weight, frame.per_weight, kept, sample.floor)
+            key = self.key_at(sample.key, k * self.rows_a_call)
+            chosen = _choose(batch, kept, frame, sample, key, load, split=False)
+            yield batch, kept, *chosen
+
+
+def _choose(
+    batch: Batch,
+    kept: Kept,
+    frame: Frame,
+    sample: Sample,
+    key: int,
+    load: float,
+    *,
+    split: bool,
+) -> tuple[Integers, Floats]:
+    expected = sample.size * load / sample.load if load else 0.0
+    room = expected + 6 * math.sqrt(expected) + 16
+    room = int(room if split else min(room, batch.rows.n_rows)) + 1
+    rows, shares = np.empty(room, np.int64), np.empty(room)
+    size = visits.choose(
+        batch.weight,
+        frame.per_weight,
+        kept,
+        sample.floor,
+        sample.size / sample.load,
+        split,
+        key,
+        rows,
+        shares,
+    )
+    return rows[:size], shares[:size]
 
 
 class Partitions:
-    """All rows of a fit. The solver reaches them only through `map`."""
+    """All rows of a fit, visited in turn. The solver reaches them only through this.
+
+    Subclasses in isgd/scaling visit them on threads or on a cluster.
+    """
+
+    n_threads = 1
+    # Nanoseconds of work that each visit to all partitions loses besides, and that
+    # each number costs which all partitions receive or return.
+    call_cost = number_cost = 0.0
 
     def __init__(self, partitions: Sequence[Partition]) -> None:
-        self.partitions = partitions
+        self.partitions, self.names = partitions, partitions[0].names
+        self.n_columns = partitions[0].batch.rows.n_columns
+        # All rows as one partition, where they share one memory.
+        self.whole = partitions[0] if len(partitions) == 1 else None
 
     def __len__(self) -> int:
         return len(self.partitions)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        """Subclasses let go of their workers here."""
+
+    def each(
+        self, function: Callable[[Any], Result], items: Sequence[Any]
+    ) -> list[Result]:
+        """`function` of each item, on the threads of this process if it has any."""
+        return [function(item) for item in items]
 
     def map(
         self,
@@ -140,4 +266,39 @@ class Partitions:
         **kwargs: Arguments.kwargs,
     ) -> list[Result]:
         """`function` of each partition, always in the same order."""
-        return [function(part, *args, **kwargs) for part in self.partitions]
+        return self.each(lambda part: function(part, *args, **kwargs), self.partitions)
+
+    def total(
+        self,
+        function: Callable[Concatenate[Partition, Arguments], Result],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Result:
+        """The sum of what `map` returns, which a cluster forms on its workers."""
+        return added(self.map(function, *args, **kwargs))
+
+    def sweep(self, frame: Frame, theta: Floats, inverse_metric: Floats | None) -> Sums:
+        """The only call that may change what a partition keeps."""
+        return self.total(Partition.sweep, frame, theta, inverse_metric)
+
+    def load(self, frame: Frame, floor: float) -> float:
+        return self.total(Partition.load, frame, floor)
+
+    def derived(self, change: Callable[[Batch], Batch]) -> "Partitions":
+        """The same rows, each batch changed into one with a single output."""
+        return Partitions([derived(part, change) for part in self.partitions])
+
+
+def derived(part: Partition, change: Callable[[Batch], Batch]) -> Partition:
+    return Partition(change(part.batch), 1, part.names, part.first_row)
+
+
+def added(terms: Sequence[Any]) -> Any:
+    """The sum of numbers, arrays, or tuples of them, in order."""
+    first = terms[0]
+    if len(terms) == 1 or first is None:
+        return first
+    if not isinstance(first, tuple):
+        return sum(terms[1:], first)
+    fields = [added(field) for field in zip(*terms, strict=True)]
+    return first._make(fields) if hasattr(first, "_make") else tuple(fields)

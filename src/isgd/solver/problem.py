@@ -24,7 +24,8 @@ class Problem:
     ) -> None:
         self.data, self.loss = data, loss
         self.n_outputs, self.fit_intercept = n_outputs, fit_intercept
-        self.summary = summary = summarize(data)
+        summary, self.is_mixed = summarize(data)
+        self.summary = summary
         self.n_columns = len(summary.mean)
         self.n_sweeps = 0
         centre, spread = None, summary.variance
@@ -104,23 +105,15 @@ class Problem:
 
     def _sweep(self, frame: Frame, coef: Floats, inverse_metric: Floats | None) -> Sums:
         self.n_sweeps += 1
-        first, *others = self.data.map(Partition.sweep, frame, coef, inverse_metric)
-        loss, curvature, gradient, diagonal = first
-        for other in others:
-            loss, curvature = loss + other.loss, curvature + other.curvature
-            gradient = gradient + other.gradient
-            if diagonal is not None and other.diagonal is not None:
-                diagonal = diagonal + other.diagonal
-        return Sums(loss, curvature, gradient, diagonal)
+        return self.data.sweep(frame, coef, inverse_metric)
 
     @cached_property
     def least_loss(self) -> float:
         """No model's mean loss is lower."""
         if not isinstance(self.loss, LogLinkLoss):
             return 0.0
-        return sum(self.data.map(Partition.least_loss, self.frame))
+        return self.data.total(Partition.least_loss, self.frame)
 
     def sample(self, floor: float, size: float, key: int) -> Sample:
         """A plan for `size` visits, by importance at the last sweep."""
-        load = sum(self.data.map(Partition.load, self.frame, floor))
-        return Sample(floor, load, size, key)
+        return Sample(floor, self.data.load(self.frame, floor), size, key)

@@ -38,7 +38,7 @@ class Route:
         self._gains: list[float] = []  # as each move predicted
         self._spent = 0.0  # since the matrix was built, or before the first
         self._outdated = False
-        self.is_tiny = self._matrix_cost(None) < self.costs.SETUP
+        self.is_tiny = self._matrix_cost(None) < self.costs.setup
 
     def inherit(self, earlier: "Route") -> None:
         """Take over what a fit under another penalty found at this same point."""

@@ -37,15 +37,14 @@ def narrowed(code: LossCode, width: float) -> LossCode:
 
 def true_loss_and_slack(problem: Problem, smooth: LossCode) -> tuple[float, float]:
     """At the point of the last sweep."""
-    parts = problem.data.map(_true_loss_and_slack, problem.frame, smooth)
-    return sum(part[0] for part in parts), sum(part[1] for part in parts)
+    return problem.data.total(_true_loss_and_slack, problem.frame, smooth)
 
 
 def _true_loss_and_slack(
     part: Partition, frame: Frame, smooth: LossCode
 ) -> tuple[float, float]:
     true, totals = frame.code, np.zeros(2)
-    for (_, y, weight, _), kept in part.blocks():
+    for (_, y, weight, _), kept in part.blocks(read_x=False):
         values = np.empty((2, len(y)))
         evaluate.losses(true, y, kept.margins, values[0])
         if true.family == Family.HINGE:

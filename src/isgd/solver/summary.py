@@ -1,10 +1,12 @@
 """Weighted statistics of the columns and labels, from one read of X."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from isgd import _validation
+from isgd._conversion import counting_from
 from isgd._kernels import moments
 from isgd._types import Floats
 from isgd.solver.messages import Summary
@@ -14,34 +16,44 @@ from isgd.solver.partition import Partition, Partitions
 LIMIT = 1e100
 
 
-def summarize(data: Partitions) -> Summary:
-    parts = [part for part in data.map(_summarize) if part is not None]
-    if not parts:
-        raise ValueError("sample_weight is zero for every row.")
-    return parts[0] if len(parts) == 1 else _merge(parts)
-
-
-def _summarize(part: Partition) -> Summary | None:
-    rows, y, weight, offset = part.batch
-    total = float(len(y) if weight is None else weight.sum())
+def summarize(data: Partitions) -> tuple[Summary, bool]:
+    """Also whether the rows seem well mixed, so that each partition is like all."""
+    found = data.map(_summarize)
+    total = sum(weight for weight, _ in found)
     if total == 0:
-        _validation.refuse_non_finite(rows, part.names)
-        return None
+        raise ValueError("sample_weight is zero for every row.")
     if not 1 / LIMIT**2 < total < LIMIT**2:
         raise ValueError(f"sample_weight sums to {total:g}. Rescale it.")
+    parts, sizes = zip(*(rest for _, rest in found if rest is not None), strict=True)
+    _check_sizes(sizes[0] if len(sizes) == 1 else np.max(sizes, axis=0), data.names)
+    if len(parts) == 1:
+        return parts[0], True
+    merged = _merge(parts)
+    return merged, all(_resembles(part, merged) for part in parts)
+
+
+def _summarize(part: Partition) -> tuple[float, tuple[Summary, Floats] | None]:
+    """The weight; unless it is out of range, a summary and the sizes of X and y."""
+    rows, y, weight, offset = part.batch
+    total = float(len(y) if weight is None else weight.sum())
+    if not LIMIT**-3 < total < LIMIT**2:
+        _refuse_non_finite(part)
+        return total, None
+    *column_moments, sizes = _column_moments(part, total)
+    sizes[-1] = max(y.max(), -y.min())
+    if not sizes[-1] < LIMIT:
+        raise ValueError(_out_of_range("y"))
     n_counted = len(y) if weight is None else int(np.count_nonzero(weight))
     if part.n_outputs > 1:
         label_mean = np.bincount(y.astype(np.intp), weight, part.n_outputs) / total
     else:
-        if (size := max(y.max(), -y.min())) and not 1 / LIMIT < size < LIMIT:
-            raise ValueError(_out_of_range("y"))
         label_mean = np.array([(y.sum() if weight is None else y @ weight) / total])
     offset_mean = offset_max = 0.0
     if offset is not None and part.n_outputs == 1:
         offset_mean = float(offset.sum() if weight is None else offset @ weight) / total
         counted = True if weight is None else weight > 0
         offset_max = float(offset.max(where=counted, initial=-math.inf))
-    return Summary(
+    summary = Summary(
         total,
         n_counted,
         rows.n_stored * n_counted // len(y),
@@ -49,11 +61,15 @@ def _summarize(part: Partition) -> Summary | None:
         label_mean,
         offset_mean,
         offset_max,
-        *_column_moments(part, total),
+        *column_moments,
     )
+    return total, (summary, sizes)
 
 
-def _column_moments(part: Partition, total: float) -> tuple[Floats, Floats, Floats]:
+def _column_moments(
+    part: Partition, total: float
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """Mean, variance, density, and sizes with room for one more."""
     rows = part.batch.rows
     dense = rows.columns is None
     table = np.zeros((4, rows.n_columns) if dense else (rows.n_columns, 4))
@@ -63,27 +79,48 @@ def _column_moments(part: Partition, total: float) -> tuple[Floats, Floats, Floa
     origin, present, first, second = table if dense else table.T
     summed = seen if dense else np.maximum(present, 1e-300)
     # For a constant column both sums are 0; its size then counts instead.
+    sizes = np.zeros(rows.n_columns + 1)
     size = np.maximum(np.sqrt(second), np.abs(first))
-    size = np.maximum(size, np.abs(origin) * (present > 0))
-    if not size.max() < LIMIT or ((size < 1 / LIMIT) & (size > 0)).any():
-        _validation.refuse_non_finite(rows, part.names)
-        j = int((~(size < LIMIT) | (size < 1 / LIMIT) & (size > 0)).argmax())
-        label = j if part.names is None else repr(part.names[j])
-        raise ValueError(_out_of_range(f"X's column {label}"))
+    np.maximum(size, np.abs(origin) * (present > 0), out=sizes[:-1])
+    if not sizes.max() < LIMIT:
+        _refuse_non_finite(part)
+        _check_sizes(np.where(sizes < LIMIT, 0, sizes), part.names)
     shift = first / summed
     mean, variance = origin + shift, np.maximum(second / summed - shift * shift, 0)
     density = present / seen
     if not dense:
         variance = density * (variance + (1 - density) * mean * mean)
         mean *= density
-    return mean, variance, density
+    return mean, variance, density, sizes
+
+
+def _refuse_non_finite(part: Partition) -> None:
+    for k, (batch, _) in enumerate(part.blocks()):
+        with counting_from(part.first_row + k * part.rows_a_call):
+            _validation.refuse_non_finite(batch.rows, part.names)
+
+
+def _check_sizes(sizes: Floats, names: Sequence[object] | None) -> None:
+    """Of each column, and then of y."""
+    bad = ~(sizes < LIMIT) | (sizes < 1 / LIMIT) & (sizes > 0)
+    if bad[-1]:
+        raise ValueError(_out_of_range("y"))
+    if bad[j := int(bad.argmax())]:
+        label = j if names is None else repr(names[j])
+        raise ValueError(_out_of_range(f"X's column {label}"))
 
 
 def _out_of_range(name: str) -> str:
     return f"{name} must be between {1 / LIMIT:g} and {LIMIT:g} in size. Rescale it."
 
 
-def _merge(parts: list[Summary]) -> Summary:
+def _resembles(part: Summary, whole: Summary) -> bool:
+    """Whether its columns' means are about as close as those of a random sample."""
+    scatter = (part.mean - whole.mean) ** 2 / np.maximum(whole.variance, 1e-300)
+    return bool(scatter.mean() < 2 / part.n_counted)
+
+
+def _merge(parts: Sequence[Summary]) -> Summary:
     total = sum(part.total_weight for part in parts)
     shares = np.array([part.total_weight / total for part in parts])
 

@@ -1,0 +1,201 @@
+"""A Dask array or frame as blocks of rows, with their labels, weights and offsets."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any
+
+import dask
+import dask.array
+import numpy as np
+
+from isgd._conversion import column_names, counting_from, is_lazy
+from isgd._types import Array, Batch, Data
+from isgd.scaling.cluster import Cluster, Held
+from isgd.solver.partition import Partition
+
+
+def template(X: Data) -> Data:
+    """No rows, with X's width and column names."""
+    if hasattr(X, "columns"):
+        return X._meta
+    if X.ndim != 2 or not X.shape[1] > 0:
+        raise ValueError(
+            f"X must have rows and a known number of columns, but its shape is "
+            f"{X.shape}. Reshape it, or call compute_chunk_sizes()."
+        )
+    return np.empty((0, X.shape[1]))
+
+
+class Blocks:
+    """Computes X, and keeps it on the workers. `others` have a value for each row."""
+
+    def __init__(self, X: Data, **others: Data) -> None:
+        self._X, self._get = X, dask.base.get_scheduler(collections=[X])
+        lazy = {"X": X} | {name: data for name, data in others.items() if is_lazy(data)}
+        # Together, so that columns of one file are read once.
+        kept = dask.persist(*map(_delayed, lazy.values()), scheduler=self._get)
+        blocks = dict(zip(lazy, kept, strict=True))
+        lengths = dask.compute(
+            {name: _lengths(lazy[name], blocks[name]) for name in lazy},
+            scheduler=self._get,
+        )[0]
+        self._ends = [*pairwise(accumulate(lengths["X"], initial=0))]
+        if not sum(lengths["X"]):
+            raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
+        self._columns = [blocks["X"]] + [
+            _recut(name, blocks[name], lengths[name], self._ends)
+            if name in lazy
+            else _cut(name, data, self._ends)
+            for name, data in others.items()
+        ]
+
+    def _tasks(self, function: Callable[..., Any]) -> list[Any]:
+        """function(first row, X, *others) of each block that has rows."""
+        task = _task(function)
+        return [
+            task(start, *blocks)
+            for (start, stop), *blocks in zip(self._ends, *self._columns, strict=True)
+            if stop > start
+        ]
+
+    def map(self, function: Callable[..., Any]) -> Sequence[Any]:
+        """function(X, *others) of each block that has rows."""
+        tasks = self._tasks(partial(_counted, function))
+        return dask.compute(*tasks, scheduler=self._get)
+
+    def partitions(self, read: Callable[..., Batch], n_outputs: int) -> Cluster:
+        """`read` turns a block into a batch."""
+        blank = template(self._X)
+        n_columns, names = blank.shape[1], column_names(blank)
+        held = self._tasks(partial(_hold, read, n_columns, names, n_outputs))
+        return Cluster(held, self._get, n_columns, names)
+
+
+def mapped(
+    function: Callable[[Data, Data], Array], X: Data, offset: Data, like: Array
+) -> Data:
+    """function(X, offset) of each block, lazily. `like` is its result for no rows."""
+    blocks, lengths = _delayed(X), _known_lengths(X)
+    if offset is None or np.isscalar(offset):
+        offsets = [offset] * len(blocks)
+    elif lengths is None and is_lazy(offset) and _same_blocks(X, offset):
+        offsets = _delayed(offset)
+    else:
+        lengths = dask.compute(*_lengths(X, blocks))
+        ends = [*pairwise(accumulate(lengths, initial=0))]
+        if is_lazy(offset):
+            offsets = _delayed(offset)
+            offsets = _recut(
+                "offset", offsets, dask.compute(*_lengths(offset, offsets)), ends
+            )
+        else:
+            offsets = _cut("offset", offset, ends)
+    if lengths is None:
+        task, places = _task(partial(_in_partition, function)), [*range(len(blocks))]
+    else:
+        task = _task(partial(_counted, function))
+        places = [*accumulate(lengths[:-1], initial=0)]
+    pieces = [
+        dask.array.from_delayed(
+            task(places[k], block, offsets[k]),
+            (lengths[k] if lengths else np.nan, *like.shape[1:]),
+            meta=like,
+        )
+        for k, block in enumerate(blocks)
+    ]
+    return dask.array.concatenate(pieces)
+
+
+def _task(function: Callable[..., Any]) -> Callable[..., Any]:
+    return dask.delayed(function, pure=False, traverse=False)
+
+
+def _delayed(data: Data) -> list[Any]:
+    if not isinstance(data, dask.array.Array):
+        return data.to_delayed()
+    whole_rows = data.rechunk(dict.fromkeys(range(1, data.ndim), -1))
+    return whole_rows.to_delayed().ravel().tolist()
+
+
+def _known_lengths(data: Data) -> Sequence[int] | None:
+    known = isinstance(data, dask.array.Array) and not np.isnan(data.shape[0])
+    return data.chunks[0] if known else None
+
+
+def _lengths(data: Data, blocks: list[Any]) -> list[Any]:
+    """Numbers, or tasks that count."""
+    return [*(_known_lengths(data) or map(_task(_length), blocks))]
+
+
+def _length(block: Data) -> int:
+    return block.shape[0]
+
+
+def _same_blocks(X: Data, other: Data) -> bool:
+    return _known_lengths(other) is None and X.npartitions == other.npartitions
+
+
+def _require_rows(name: str, n_rows: int, ends: list[tuple[int, int]]) -> None:
+    if n_rows != ends[-1][1]:
+        raise ValueError(
+            f"{name} must have one value for each of X's {ends[-1][1]} rows, "
+            f"but it has {n_rows}."
+        )
+
+
+def _cut(name: str, data: Data, ends: list[tuple[int, int]]) -> list[Any]:
+    """Values in this process, cut to X's blocks."""
+    if data is None or np.isscalar(data):
+        return [data] * len(ends)
+    values = np.atleast_1d(np.asanyarray(data))
+    _require_rows(name, len(values), ends)
+    return [_task(np.asanyarray)(values[start:stop]) for start, stop in ends]
+
+
+def _recut(
+    name: str, blocks: list[Any], lengths: Sequence[int], ends: list[tuple[int, int]]
+) -> list[Any]:
+    """Blocks of these lengths, cut to X's. Rows are matched by position."""
+    _require_rows(name, sum(lengths), ends)
+    if [*lengths] == [stop - start for start, stop in ends]:
+        return blocks
+    starts, pieces = np.cumsum([0, *lengths[:-1]]), []
+    for start, stop in ends:
+        first, last = starts.searchsorted([start, max(start, stop - 1)], "right") - 1
+        skipped = start - int(starts[first])
+        pieces.append(_task(_joined)(blocks[first : last + 1], skipped, stop - start))
+    return pieces
+
+
+def _joined(blocks: list[Data], skipped: int, length: int) -> Array:
+    return np.concatenate(blocks)[skipped : skipped + length]
+
+
+def _counted(function: Callable[..., Any], first_row: int, *blocks: Data) -> Any:
+    with counting_from(first_row):
+        return function(*blocks)
+
+
+def _in_partition(function: Callable[..., Any], k: int, *blocks: Data) -> Any:
+    """For a block whose first row is unknown until all before it are computed."""
+    try:
+        return function(*blocks)
+    except ValueError as error:
+        raise ValueError(f"In partition {k}: {error}") from error
+
+
+def _hold(
+    read: Callable[..., Batch],
+    n_columns: int,
+    names: Sequence[object] | None,
+    n_outputs: int,
+    first_row: int,
+    *blocks: Data,
+) -> Held:
+    batch = _counted(read, first_row, *blocks)
+    if batch.rows.n_columns != n_columns or column_names(blocks[0]) != names:
+        raise ValueError(
+            f"X's block from row {first_row} on has other columns than X declares."
+        )
+    return Held(Partition(batch, n_outputs, names, first_row))
