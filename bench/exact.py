@@ -204,6 +204,24 @@ def _solve_with_l1(problem: Problem, varying: Any, model: Model) -> Model:
             model = scaled.model(_minimise_with_l1(scaled, scaled.point(model)))
 
 
+def newton_gap(problem: Problem, model: Model, null: float) -> float:
+    """The gap of a nearly optimal model with one margin, from one Newton step.
+
+    It is far quicker than `optimum`. The L1 term is replaced by a tangent below it, on
+    the columns that are not 0 or want to move. `null` is F₀.
+    """
+    pull = -problem.gradient(model).coef
+    moving = (model.coef != 0) | (np.abs(pull) > problem.l1)
+    columns = np.flatnonzero(moving & (problem.moments[1] > 0))
+    scaled = _Standardised(problem, columns)
+    _, slope, curvature = scaled.evaluate(scaled.point(model))
+    signs = np.sign(np.where(model.coef != 0, model.coef, pull))[columns]
+    slope[:-1] += problem.l1 * signs / scaled.scale
+    left = -slope @ scaled.newton_direction(slope, curvature) / 2
+    explained = null - problem.objective(model) + left
+    return float(left / max(explained, 1e-12 * abs(null)))
+
+
 def is_unique(problem: Problem, model: Model) -> bool:
     """Whether an L1 optimum is surely unique: its tied columns are independent."""
     if problem.l2.all():

@@ -169,9 +169,7 @@ def _report_fits(
         pipe.send((seconds, best.gap(problem, Model.of(fitted))))
 
 
-def _finish(
-    name: str, problem: Problem, best: Optimum, limit: float
-) -> Finisher | None:
+def finish(name: str, problem: Problem, best: Optimum, limit: float) -> Finisher | None:
     """Tighten the peer's tolerance in a child process, which the limit can stop."""
     context = multiprocessing.get_context("fork")
     ours, theirs = context.Pipe()
@@ -207,7 +205,7 @@ def finishers(problem: Problem, best: Optimum, cache: Path | None) -> list[Finis
         patience = min(30, 3 + 5e-7 * problem.X.size * np.prod(problem.class_shape))
         for name in solvers(problem):
             limit = 0.3 + 2 * min(found).seconds if found else patience
-            if finisher := _finish(name, problem, best, limit):
+            if finisher := finish(name, problem, best, limit):
                 found.append(finisher)
         return sorted(found)
 

@@ -27,7 +27,7 @@ def _ridge(load: Loader, alpha: float | None = 1e-4) -> Problem:
     """With no alpha, scikit-learn's default strength."""
     problem = load()
     return replace(
-        problem, X=_narrow_indices(problem.X), alpha=alpha or 1 / len(problem.y)
+        problem, X=narrow_indices(problem.X), alpha=alpha or 1 / len(problem.y)
     )
 
 
@@ -36,11 +36,11 @@ def _lasso(load: Loader, share: float) -> Problem:
     problem = load()
     alpha = share * largest_per_column(problem.gradient(null_model(problem)).coef).max()
     return replace(
-        problem, X=_narrow_indices(problem.X), alpha=float(f"{alpha:.2g}"), l1_ratio=1.0
+        problem, X=narrow_indices(problem.X), alpha=float(f"{alpha:.2g}"), l1_ratio=1.0
     )
 
 
-def _narrow_indices(X: Any) -> Any:
+def narrow_indices(X: Any) -> Any:
     """Several peers refuse 64-bit indices."""
     if sparse.issparse(X):
         X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)

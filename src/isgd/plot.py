@@ -23,7 +23,7 @@ __all__ = ["coefficients", "history", "learning_rates", "path"]
 
 
 def history(model: Any, *, ax: Axes | None = None) -> Axes:
-    """An optimizer's loss by epoch, or the bound on an estimator's gap by round.
+    """An optimizer's loss by epoch, or an estimator's estimated gap by round.
 
     >>> from isgd import ImplicitSGD
     >>> model = ImplicitSGD("squared_error", 0.1).fit([[1.0], [2.0]], [2, 4], epochs=9)
@@ -43,7 +43,7 @@ def history(model: Any, *, ax: Axes | None = None) -> Axes:
         ax.set_yscale("log")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.set_xlabel("round" if by_round else "epoch")
-    ax.set_ylabel("gap to the optimum, at most" if by_round else "loss")
+    ax.set_ylabel("estimated gap to the optimum" if by_round else "loss")
     ax.legend(frameon=False)
     return ax
 
@@ -173,9 +173,12 @@ def learning_rates(
     # A run that ends far above every implicit one would flatten the picture.
     ceiling = 100 * implicit.max(where=np.isfinite(implicit), initial=0)
     ax = _axes(ax)
-    for name, losses in (("implicit", implicit), ("explicit", explicit)):
+    for name, losses, style in (
+        ("implicit", implicit, {"marker": "o", "markersize": 4}),
+        ("explicit", explicit, {"marker": "s", "fillstyle": "none", "linestyle": "--"}),
+    ):
         lost = ~(losses <= ceiling)
-        (line,) = ax.plot(rates, np.where(lost, np.nan, losses), "o-", ms=4, label=name)
+        (line,) = ax.plot(rates, np.where(lost, np.nan, losses), label=name, **style)
         if lost.any():
             ax.plot(
                 rates[lost],
@@ -188,6 +191,8 @@ def learning_rates(
     ax.set(xscale="log", yscale="log", xlabel="learning rate")
     ax.set_ylabel(f"{loss.name} loss after {epochs} epoch" + "s" * (epochs > 1))
     ax.margins(y=0.15)
+    if ax.get_ylim()[1] < 30 * ax.get_ylim()[0]:
+        ax.set_yscale("linear")
     ax.legend(frameon=False)
     return ax
 

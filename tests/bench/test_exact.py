@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn import linear_model, svm
 
 from bench.data import dense_rows, generated
-from bench.exact import optimum
+from bench.exact import newton_gap, optimum
 from bench.losses import Loss
 from bench.problem import Model
 
@@ -46,3 +46,11 @@ def test_optimum_agrees_with_scikit_learn(labels, loss, l1_ratio, peer, store):
         problem = replace(problem, alpha=ALPHA, l1_ratio=l1_ratio)
     gap = optimum(problem).gap(problem, Model.of(peer.fit(X, problem.y)))
     assert abs(gap) < (1e-5 if problem.loss.kinked else 1e-10)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_one_newton_step_measures_a_small_gap(l1_ratio):
+    problem = replace(generated(dense_rows(ROWS, 9)), alpha=ALPHA, l1_ratio=l1_ratio)
+    best, near = optimum(problem), optimum(replace(problem, alpha=1.02 * ALPHA)).model
+    expected = best.gap(problem, near)
+    assert newton_gap(problem, near, best.null) == pytest.approx(expected, rel=0.05)

@@ -61,32 +61,28 @@ def standard_errors(
     if evidence.fit_intercept:
         report[0] = np.append(-centre, 1.0)
     response, tied = _solve(bread + np.diag(total * l2), report)
-    variance = _spread(response, meat)
+    variance = np.maximum(((response @ meat) * response).sum(axis=1), 0)
     distance = response @ (score - total * shrinkage)
-    plain_response, step, plain_variance = response, distance, variance
-    if ridge.fading:
-        plain_response, tied = _solve(bread, report)
-        step = plain_response @ score
-        plain_variance = _spread(plain_response, sums.meat[own, own])
 
     faults = np.full(len(report), "", object)
     if loss.code.family in _CAN_SEPARATE and not evidence.streamed:
-        # Towards infinity a Newton step moves margins by 1, while the pulls vanish.
+        # Towards infinity the pulls vanish, yet a Newton step still moves margins by 1.
         squared_scale = np.append(1.0, ridge.squared_scale)
-        moved, beyond_noise = step**2 * squared_scale, step**2 > 0.9 * plain_variance
-        modelled = (plain_response * report).sum(axis=1) * total_of_squares / total
         if ridge.fading:
-            runs = (moved > 0.6) & beyond_noise & (plain_variance < 0.5 * modelled)
+            # The step that a column would take alone, if the ridge let go of it.
+            steps = (score / np.maximum(bread.diagonal(), 1e-300))[: len(coef)]
+            runs = np.append(0.0, steps) ** 2 * squared_scale > 0.5
         else:
-            runs = (moved > 0.04) & (beyond_noise | (modelled * squared_scale > 100))
+            modelled = (response * report).sum(axis=1) * total_of_squares / total
+            runs = (distance**2 * squared_scale > 0.04) & (
+                (distance**2 > 0.9 * variance) | (modelled * squared_scale > 100)
+            )
         faults[runs] = SEPARATING
+    if ridge.fading:
+        tied = _solve(bread, report)[1]
     faults[tied] = COLLINEAR
     values = np.sqrt(variance + distance * distance)
     return Errors(np.where(faults == "", values, np.nan), faults)
-
-
-def _spread(response: Floats, meat: Floats) -> Floats:
-    return np.maximum(((response @ meat) * response).sum(axis=1), 0)
 
 
 def _solve(matrix: Floats, report: Floats) -> tuple[Floats, Array]:

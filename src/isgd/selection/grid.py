@@ -102,6 +102,6 @@ def _overfits(
     """Whether held-out rows suffer by more than chance, with no strong column left."""
     least = min(held_out)
     twice = least < held_out[-2] < held_out[-1]
-    margin = 0.02 if twice else max(0.02, 3 / math.sqrt(n_held_out))
+    margin = 0.02 if twice else max(0.02, 2 / math.sqrt(n_held_out))
     suffers = held_out[-1] > least + margin * held_out[0]
     return suffers and gain <= 1e-2 * _explained(training)
