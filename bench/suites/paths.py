@@ -79,7 +79,11 @@ def _rows(case: str, problem: Problem, options: Options) -> Iterator[Row]:
         return {"case": case, **cells, "by": name}
 
     def gap(alpha: float, model: Model) -> float:
-        return newton_gap(replace(problem, alpha=alpha), model, null)
+        penalised = replace(problem, alpha=alpha)
+        quick = newton_gap(penalised, model, null)
+        if quick > peers.TARGET_GAP:  # it overstates where a column is about to enter
+            return optimum(penalised, options.cache).gap(penalised, model)
+        return quick
 
     folds = list(KFold(5, shuffle=True, random_state=0).split(problem.y))
     kind = isgd.ISGDClassifierCV if problem.loss.classifies else isgd.ISGDRegressorCV
@@ -103,7 +107,7 @@ def _rows(case: str, problem: Problem, options: Options) -> Iterator[Row]:
         name, search = SEARCHES[solver]
         finisher = remembered(
             options.cache,
-            f"finish {solver} {at_best.fingerprint}",
+            f"tolerance {solver} {at_best.fingerprint}",
             partial(peers.finish, solver, at_best, best, max(limit / 10, 3)),
         )
         if finisher is None:

@@ -12,6 +12,8 @@ from isgd._types import Floats
 
 # Keeps tied columns solvable; the outer rounds remove its bias.
 _DAMPING = 1e-12
+# Beyond this many unknowns, an exact solve costs many sweeps.
+_WIDE = 200
 
 
 def minimize_lasso(
@@ -20,6 +22,15 @@ def minimize_lasso(
     """The minimum and its gain over `start`, to about `enough`."""
     point, moved_gradient = start.copy(), gradient.copy()
     n_sweeps = 4 + len(point) // 16
+    if len(point) > _WIDE:
+        # A long move will be corrected anyway, so it needs no exact solve.
+        for _ in range(n_sweeps // 4):
+            last = coordinates.descend(matrix, l1, point, moved_gradient, 4, enough)
+            gain = -_change(l1, start, point, gradient, moved_gradient)
+            if gain < 100 * enough:
+                break
+            if last < 1e-3 * gain:
+                return point, gain
     solved = False
     for _ in range(100):
         signs = np.sign(point)
@@ -38,8 +49,9 @@ def _solve_on_support(
     if not len(support):
         return True
     lines, l1, start = matrix[support], l1[support], point[support]
-    inner = lines[:, support]
-    damped = inner + _DAMPING * np.eye(len(support))
+    inner = lines.take(support, axis=1)
+    damped = inner.copy()
+    damped.flat[:: len(support) + 1] += _DAMPING
     slope = gradient[support] + l1 * np.sign(start)
     _, step, failed = lapack.dposv(damped.T, -slope, overwrite_a=True)
     if failed:
