@@ -13,7 +13,6 @@ from joblib import effective_n_jobs
 from sklearn.base import is_classifier
 from sklearn.model_selection import check_cv
 from sklearn.utils.parallel import Parallel, delayed
-from threadpoolctl import threadpool_limits
 
 from isgd import _options, _validation
 from isgd._conversion import column_names, real_array
@@ -22,6 +21,7 @@ from isgd._types import Data, Floats
 from isgd.estimators.base import LinearModel
 from isgd.estimators.cv_saving import check_path, restored_splitter, saved_splitter
 from isgd.estimators.cv_scoring import Scoring
+from isgd.scaling.blas import single_threaded_blas
 from isgd.selection.folds import Fold, mean_deviances, weight_of
 from isgd.selection.grid import alpha_grid
 from isgd.selection.path import Path, Points, polish
@@ -142,7 +142,7 @@ class CrossValidatedModel(LinearModel):
             progress_bar(
                 self.progress, total=len(jobs) * len(alphas), unit="fit"
             ) as bar,
-            threadpool_limits(1) if n_threads > 1 else nullcontext(),
+            single_threaded_blas() if n_threads > 1 else nullcontext(),
         ):
             try:
                 path, *scored = Parallel(n_threads, require="sharedmem")(jobs)

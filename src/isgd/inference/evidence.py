@@ -108,7 +108,7 @@ def after_fit(
     # Centring a rare column would tie it to the intercept, or fill in sparse rows.
     centred = far | (summary.all_dense & (summary.density > 0.5))
     centre = np.where(centred & problem.fit_intercept, summary.mean, 0.0)
-    first, *others = problem.data.map(
+    sums = problem.data.total(
         sums_at_model,
         problem.loss.code,
         solution.coef,
@@ -116,13 +116,11 @@ def after_fit(
         centre,
         summary.total_weight / summary.n_counted,
     )
-    for other in others:
-        first = first.plus(other)
     squared_scale = summary.variance / np.maximum(summary.density, 1e-300)
     ridge = Ridge(problem.to_user(penalty.l2)[0][0], squared_scale, fading)
     n_rows = int(summary.n_counted)
     largest = max(problem.data.map(_largest_label))
-    return Evidence(first, centre, ridge, n_rows, problem.fit_intercept, False, largest)
+    return Evidence(sums, centre, ridge, n_rows, problem.fit_intercept, False, largest)
 
 
 def _largest_label(part: Partition) -> float:
