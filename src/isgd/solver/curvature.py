@@ -8,10 +8,13 @@ from isgd._types import Floats, Integers
 from isgd.solver.costs import Costs
 from isgd.solver.factor import Factor
 from isgd.solver.hessian import hessian
-from isgd.solver.lasso import minimize_lasso
+from isgd.solver.lasso import minimize_lasso, uncouple_last
 from isgd.solver.objective import CURVATURE_FLOOR, EPSILON, Move, Objective, Point
 from isgd.solver.problem import Problem
 from isgd.solver.secants import Secants
+
+# A larger matrix is soon replaced anyway, as columns come and go.
+_LEARNING_LIMIT = 200
 
 
 def row_size(problem: Problem, columns: Integers | None) -> float:
@@ -88,7 +91,25 @@ class Curvature:
         else:
             self._l1 = penalty.l1[own].repeat(n_outputs) * scale
             matrix.flat[:: self._size + 1] = np.maximum(matrix.diagonal(), 1)
-            self._matrix = matrix
+            self._matrix, self._lean = matrix, np.zeros(self._size)
+            if problem.fit_intercept and n_outputs == 1:
+                self._lean = uncouple_last(matrix)
+
+    def learn(self, objective: Objective, start: Point, end: Point) -> None:
+        """Make a lasso's matrix agree with the last move, as BFGS does.
+
+        Along a path the next moves point much the same way. Without L1 the secants
+        do this instead.
+        """
+        if self._l1 is None or self._size > _LEARNING_LIMIT:
+            return
+        step = (end.theta - start.theta)[self._own].ravel()
+        seen = (end.gradient - start.gradient)[self._own].ravel() - self._l2 * step
+        expected = self._loss_matrix @ step
+        if 0 < 0.25 * (bend := step @ expected) < step @ seen < 4 * bend:
+            self._loss_matrix += np.outer(seen, seen / (step @ seen))
+            self._loss_matrix -= np.outer(expected, expected / bend)
+            self.use(objective)
 
     def _remeasure(self, basis: Floats) -> Floats:
         problem = self._problem
@@ -127,9 +148,11 @@ class Curvature:
             assert self._l1 is not None
             start = point.theta[own].ravel()
             scaled_start, gradient = start / scale, point.gradient[own].ravel() * scale
+            gradient -= self._lean * gradient[-1]
             end, gain = minimize_lasso(
                 self._matrix, self._l1, scaled_start, gradient, enough
             )
+            end[-1] -= self._lean @ (end - scaled_start)
             return Move(
                 spread(np.where(end, (end - scaled_start) * scale, -start)), gain
             )

@@ -84,7 +84,10 @@ class Solver:
             if penalty.is_zero and _separates(problem):
                 failure = _SEPARABLE
             solution = self._solution(self._untied(rounds, penalty), history, failure)
-        self._last = (rounds, solution.coef, problem.n_sweeps)
+        if (
+            problem.loss.code.width
+        ):  # a kinked loss must start again from a wide version
+            self._last = (rounds, solution.coef, problem.n_sweeps)
         return solution
 
     def _untied(self, rounds: Rounds, penalty: Penalty) -> Floats:

@@ -1,11 +1,11 @@
-"""The exact minimum of a quadratic plus an L1 term, for a unit-diagonal matrix.
+"""The exact minimum of a quadratic plus an L1 term, for a diagonal of about 1.
 
 Coordinate descent finds the support and signs. It crawls on correlated columns, so
 it alternates with exact solves on that support.
 """
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from isgd._kernels import coordinates
 from isgd._types import Floats
@@ -39,6 +39,18 @@ def minimize_lasso(
             break
         solved = _solve_on_support(matrix, l1, point, moved_gradient)
     return point, -_change(l1, start, point, gradient, moved_gradient)
+
+
+def uncouple_last(matrix: Floats) -> Floats:
+    """Let the last, free unknown follow the others, which centres their columns.
+
+    Changes `matrix` in place, and returns how far it falls for each one's rise.
+    """
+    lean = np.append(matrix[-1, :-1], 0.0)
+    blas.dger(-1.0, lean, lean, a=matrix.T, overwrite_a=True)
+    matrix[-1, :-1] = matrix[:-1, -1] = 0
+    np.fill_diagonal(matrix, np.maximum(matrix.diagonal(), _DAMPING))
+    return lean
 
 
 def _solve_on_support(

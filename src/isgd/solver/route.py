@@ -76,6 +76,8 @@ class Route:
         self._spent += n_sweeps * self.costs.sweep
         if self.curvature is not None:
             self.curvature.age += 1
+            if not (self.curvature.exact and self._is_quadratic):
+                self.curvature.learn(self._objective, start, end)
 
     def propose(self, point: Point, target: float) -> tuple[Move | None, float]:
         """How far the objective can still fall, and a move unless that is `target`."""
