@@ -130,6 +130,33 @@ def test_a_wide_path_ends_soon_after_it_overfits():
     assert model.alpha_ > model.alphas_[-1] > 1e-3 * model.alphas_[0]
 
 
+@pytest.mark.parametrize("layout", [np.array, sparse.csr_array])
+@pytest.mark.parametrize(
+    "options",
+    [{"penalty_factor": "scale"}, {"fit_intercept": False}, {"l1_ratio": 0}],
+    ids=str,
+)
+def test_tall_least_squares_paths_match_plain_fits(layout, options):
+    X, y = sample(rows=40_000, columns=8)
+    X = np.column_stack(
+        [X * np.logspace(-1, 1, 8), X[:, 0] - X[:, 1], 0 * y + 0.1, 0 * y]
+    )
+    X, extras = layout(X), weights_and_offsets(40_000)
+    options = {"l1_ratio": 0.5, "tol": 1e-14} | options
+    model = ISGDRegressorCV(alphas=[0.1, 1e-3], cv=2, **options).fit(X, y, **extras)
+    for k, alpha in enumerate(model.alphas_):
+        plain = ISGDRegressor(alpha=alpha, **options).fit(X, y, **extras)
+        np.testing.assert_allclose(model.coef_path_[k], plain.coef_, atol=1e-5)
+        assert model.intercept_path_[k] == pytest.approx(plain.intercept_, abs=1e-6)
+
+
+def test_a_tall_path_keeps_a_signal_between_nearly_equal_columns():
+    common, faint, noise = np.random.default_rng(0).standard_normal((3, 200_000))
+    X = np.column_stack([common, common + 1e-6 * faint])
+    model = ISGDRegressorCV(alphas=[0.0], cv=2).fit(X, faint + noise)
+    np.testing.assert_allclose(model.coef_, [-1e6, 1e6], rtol=0.02)
+
+
 def test_nothing_to_learn():
     model = ISGDRegressorCV(alphas=3).fit(sample()[0], np.full(40, 2.0))
     assert not model.coef_path_.any()

@@ -68,6 +68,12 @@ def test_a_timestamp_loses_no_digits(layout, method):
     )
 
 
+def test_threads_sum_to_the_same_errors():
+    X, y = sample("poisson", rows=100_000, columns=8)
+    one, two = (inferring("poisson", n_jobs=n).fit(X, y) for n in (1, 2))
+    np.testing.assert_allclose(two.standard_errors_, one.standard_errors_, rtol=1e-5)
+
+
 def test_no_intercept_has_no_error():
     X, y = sample(rows=200)
     model = inferring(fit_intercept=False).fit(X, y)

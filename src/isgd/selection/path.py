@@ -9,6 +9,7 @@ import numpy as np
 
 from isgd._one_vs_rest import joined
 from isgd._types import Array, Floats
+from isgd.selection.condense import condensed
 from isgd.selection.outset import outset, prospect
 from isgd.selection.task import Task
 from isgd.solver.fit import Solution, Solver
@@ -68,7 +69,7 @@ class _Leg:
 class Path:
     def __init__(self, task: Task) -> None:
         self.task = task
-        self.legs = [_Leg(task, problem) for problem in task.problems()]
+        self.legs = [_Leg(task, condensed(one, task.batch)) for one in task.problems()]
 
     def solve(self, alpha: float) -> Solution:
         """Go on from the last alpha, which must be larger."""
