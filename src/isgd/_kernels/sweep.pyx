@@ -6,7 +6,7 @@ metric. Rows' margins and curvatures are kept for the pass that follows.
 
 from libc.math cimport INFINITY, fabs
 
-from .arrays cimport describe, doubles
+from .arrays cimport doubles
 from .centred cimport (
     Entries,
     Selection,
@@ -51,7 +51,7 @@ cdef struct Job:
     double* diagonal
     double* margins
     double* curvatures
-    float* norms
+    double* norms
     Entries entries
     double* class_room
     double loss_sum
@@ -242,7 +242,7 @@ cdef inline void sweep_blocks(
                 kind, &job, start, size, job.gradient, pull, curvature, norm, block * p
             )
             for i in range(size):
-                job.norms[start + i] = min(norm[i] + job.inverse_metric[p], 1e30)
+                job.norms[start + i] = norm[i] + job.inverse_metric[p]
         for c in range(job.inverse_metric != NULL, n_classes):
             add_block(
                 kind, &job, start, size, job.gradient + c * (p + 1), pull + c * BLOCK,
@@ -286,7 +286,7 @@ cdef void sweep_sparse_classes(const SparseRow* kind, Job* job) noexcept nogil:
                 square = entries.values[k] * entries.values[k]
                 job.diagonal[entries.slots[k]] += weight * at.curvature * square
                 norm += job.inverse_metric[entries.slots[k]] * square
-            job.norms[i] = min(norm, 1e30)
+            job.norms[i] = norm
 
 
 cdef Py_ssize_t run(const Row* kind, Job* job) noexcept nogil:
@@ -323,7 +323,7 @@ def accumulate(batch, frame, coef, inverse_metric, gradient, diagonal, kept, scr
     job.diagonal = doubles(diagonal, p)
     job.margins = doubles(kept.margins, n * job.n_classes)
     job.curvatures = doubles(kept.curvatures, n)
-    job.norms = <float*>describe(kept.norms).data
+    job.norms = doubles(kept.norms, n)
     job.entries = entries_in(scratch, p)
     class_room = bytearray((BLOCK + 3) * width * sizeof(double))
     job.class_room = <double*><char*>class_room

@@ -6,7 +6,7 @@ thereby sampled, and heavy ones split into several visits.
 
 from libc.stdint cimport int64_t, uint64_t
 
-from .arrays cimport describe, doubles, integers
+from .arrays cimport doubles, integers
 from .hashing cimport uniform
 
 
@@ -14,7 +14,7 @@ cdef struct Importance:
     const double* weight  # NULL: all 1
     double per_weight
     const double* curvature
-    const float* norm
+    const double* norm
     double floor
     Py_ssize_t n_rows
 
@@ -23,7 +23,7 @@ cdef Importance importance_of(weight, per_weight, kept, floor) except *:
     cdef Py_ssize_t n_rows = len(kept.norms)
     return Importance(
         doubles(weight, n_rows), per_weight, doubles(kept.curvatures, n_rows),
-        <const float*>describe(kept.norms).data, floor, n_rows,
+        doubles(kept.norms, n_rows), floor, n_rows,
     )
 
 

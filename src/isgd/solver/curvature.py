@@ -86,7 +86,7 @@ class Curvature:
         self._l1 = self._factor = None
         if penalty.l1 is None:
             level = np.abs(problem.centre[own]) / np.sqrt(problem.spread[own])
-            blur = 8 * EPSILON * (1 + level).repeat(n_outputs)
+            blur = 300 * EPSILON * (1 + level).repeat(n_outputs)
             self._factor = Factor(matrix, self._remeasure, blur)
         else:
             self._l1 = penalty.l1[own].repeat(n_outputs) * scale

@@ -42,7 +42,7 @@ class Factor:
         bends, rotation = np.linalg.eigh(remeasure(basis))
         basis = basis @ rotation
         least_pivot = self._lower.diagonal().min() ** 2 if rank else 1.0
-        noise = (blur * blur) @ (basis * basis) + 1e-31 / least_pivot
+        noise = (blur * blur) @ (basis * basis) + 1e-30 / least_pivot
         curved = bends > np.maximum(noise, 1e-14 * bends[-1])
         self._weak = basis[:, curved] / np.sqrt(bends[curved])
         self.ties = basis[:, ~curved]

@@ -83,11 +83,9 @@ class Solver:
             failure = None if converged else _shortfall(rounds, history, tol)
             if penalty.is_zero and _separates(problem):
                 failure = _SEPARABLE
+            n_sweeps = problem.n_sweeps
             solution = self._solution(self._untied(rounds, penalty), history, failure)
-        if (
-            problem.loss.code.width
-        ):  # a kinked loss must start again from a wide version
-            self._last = (rounds, solution.coef, problem.n_sweeps)
+        self._last = (rounds, solution.coef, n_sweeps)
         return solution
 
     def _untied(self, rounds: Rounds, penalty: Penalty) -> Floats:
@@ -95,8 +93,14 @@ class Solver:
         if rounds.prefers_null:
             return self.null.theta
         theta = rounds.point.theta
-        if rounds.route.curvature is not None:
-            theta = rounds.route.curvature.untie(theta)
+        if rounds.last_step is not None:
+            theta = theta + rounds.last_step
+        curvature, point = rounds.route.curvature, rounds.point
+        if curvature and (untied := curvature.untie(theta)) is not theta:
+            # Rows far out on a flat part of the loss can pass for a tie.
+            noise = 1e-13 * abs(point.value) + 1e3 * rounds.objective.rounding(point)
+            if rounds.objective.at(untied, profile=False).value <= point.value + noise:
+                theta = untied
         if theta.shape[1] > 1:
             theta = theta - penalty.free[:, None] * theta.mean(axis=1, keepdims=True)
         return theta
@@ -124,7 +128,8 @@ def _shortfall(rounds: Rounds, history: History, tol: float) -> str:
     if rounds.stalled:
         return (
             f"No further step lowers the objective in float64, yet {gap}. The columns "
-            "are too nearly collinear for this tol: drop some, or raise alpha or tol."
+            "are too nearly collinear for this tol, or hold wild values: drop or clip "
+            "those, or raise alpha or tol."
         )
     return (
         f"After max_iter={len(history)} rounds {gap}. Raise max_iter or tol, or add a "

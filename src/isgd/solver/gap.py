@@ -6,10 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from isgd.solver import smoothing
+from isgd.solver.null_model import NullModel
 from isgd.solver.objective import Objective, Point
 
 # A part of the gap that nothing bounds is taken to be this many times its estimate.
 CAUTION = 1e3
+# For a loss with kinks, a gain below this share of the null loss counts as none.
+_NOTHING = 1e-8
 
 
 def relative_gap(left: float, explained: float) -> float:
@@ -27,29 +30,51 @@ class Standing(NamedTuple):
     slack: float  # see smoothing.py
     rounding: float
     target: float  # how closely the smooth problem should now be solved
+    leverage: float  # see `gap`; 0 for a smooth loss
+    is_last: bool  # whether the slack is small enough
 
     def gap(self, left: float) -> float:
-        """The gap of the better of this point and the null model."""
-        left += self.slack + min(self.explained, 0) - self.rounding
-        return relative_gap(left, self.explained)
+        """The gap, given how far the smooth objective can fall.
+
+        Beyond a kink the curvature ends, so a gradient may run on for a part R of a
+        typical residual. That is a fall of sqrt(2 * left * curvature) * R.
+        """
+        if self.leverage:
+            left += math.sqrt(left * self.leverage)
+        return relative_gap(left + self.slack - self.rounding, self.explained)
 
 
 def standing(
-    objective: Objective, point: Point, null_loss: float, tol: float
+    objective: Objective, point: Point, null: NullModel, tol: float
 ) -> Standing:
     """The rows must be at `point`."""
-    problem, value, slack = objective.problem, point.value, 0.0
-    rounding = objective.rounding(point)
-    if is_smoothed := objective.code != problem.loss.code:
+    problem, rounding = objective.problem, objective.rounding(point)
+    value, slack = point.value, 0.0
+    explained = max(null.loss - value, 0)
+    if rounding > 1e-9 * explained:
+        # Huge coefficients that cancel are no excuse for a gap.
+        at_null = objective.rounding(point, null.theta)
+        rounding = min(rounding, 1e-9 * explained + at_null)
+    if not smoothing.has_ramps(objective.code):
+        return Standing(
+            value, explained, 0, rounding, tol * explained + rounding, 0, True
+        )
+    if objective.code != problem.loss.code:
         true_loss, slack = smoothing.true_loss_and_slack(problem, objective.code)
         value += true_loss - point.loss
-        # The slack falls only in step with the width, and never to rounding.
-        rounding += 1e-10 * null_loss
-    explained = null_loss - value if is_smoothed else max(null_loss - value, 0)
-    target = tol * max(explained, 0) + rounding
-    if is_smoothed:
-        target = max(target, slack) / 2
-    return Standing(value, explained, slack, rounding, target)
+        explained = null.loss - value
+    # At a kink the null model is often the optimum, and only narrowing shows it.
+    if explained <= _NOTHING * null.loss:
+        rounding += _NOTHING * null.loss
+        is_last = slack < rounding / 2
+        target = (rounding if is_last else slack) / 20
+        return Standing(value, explained, slack, rounding, target, 0, is_last)
+    leverage = 0.1 * point.curvature * null.margin_scale**2
+    rounding += 1e-11 * null.loss + math.sqrt(rounding * leverage)
+    room = tol * explained + rounding - slack
+    is_last = room > 0.4 * slack
+    target = min(room / 2, room**2 / (4 * leverage + 1e-300)) if is_last else slack / 2
+    return Standing(value, explained, slack, rounding, target, leverage, is_last)
 
 
 def proven_fall(objective: Objective, point: Point) -> float:

@@ -14,8 +14,6 @@ from isgd.solver.partition import Partition
 # Rows go to BLAS in blocks that stay in the cache, but are tall enough to keep it busy.
 _BLOCK_VALUES = 2**16
 _LEAST_BLOCK_ROWS = 384
-# So that a row whose curvature has underflowed still shows which columns are tied.
-_LEAST_CURVATURE = 1e-12
 
 
 def hessian(
@@ -40,7 +38,7 @@ def hessian(
     block_rows = max(_BLOCK_VALUES // (width * n_outputs), _LEAST_BLOCK_ROWS)
     for batch, kept, rows, shares in part.sampled(frame, sample):
         if n_outputs == 1:
-            shares *= kept.curvatures[rows] + _LEAST_CURVATURE * sample.floor
+            shares *= kept.curvatures[rows]
         factors = np.sqrt(shares, out=shares)
         collect = partial(gram.collect, batch, frame.centre, index)
         if add_products:
@@ -53,7 +51,6 @@ def hessian(
             collect(rows[chosen], factors[chosen], part.scratch, block, False)
             if n_outputs > 1:
                 probabilities = softmax(kept.margins[rows[chosen]], axis=1)
-                probabilities += _LEAST_CURVATURE * sample.floor
                 total += _softmax_hessian(block, probabilities, basis)
             else:
                 block = block if basis is None else block @ basis
@@ -66,7 +63,7 @@ def _softmax_hessian(block: Floats, shares: Floats, basis: Floats | None) -> Flo
     (n_rows, width), n_classes = block.shape, shares.shape[1]
     if basis is not None:
         moves = (block @ basis.reshape(width, -1)).reshape(n_rows, n_classes, -1)
-        moves -= shares[:, None, :] @ moves / shares.sum(axis=1)[:, None, None]
+        moves -= shares[:, None, :] @ moves
         lines = (moves * np.sqrt(shares)[:, :, None]).reshape(n_rows * n_classes, -1)
         return lines.T @ lines
     spread = (block[:, :, None] * shares[:, None, :]).reshape(n_rows, -1)

@@ -21,23 +21,16 @@ def minimize_lasso(
 ) -> tuple[Floats, float]:
     """The minimum and its gain over `start`, to about `enough`."""
     point, moved_gradient = start.copy(), gradient.copy()
-    n_sweeps = 4 + len(point) // 16
-    if len(point) > _WIDE:
-        # A long move will be corrected anyway, so it needs no exact solve.
-        for _ in range(n_sweeps // 4):
-            last = coordinates.descend(matrix, l1, point, moved_gradient, 4, enough)
-            gain = -_change(l1, start, point, gradient, moved_gradient)
-            if gain < 100 * enough:
-                break
-            if last < 1e-3 * gain:
-                return point, gain
-    solved = False
-    for _ in range(100):
+    n_sweeps, gain = 4 + len(point) // 16, 0.0
+    coordinates.descend(matrix, l1, point, moved_gradient, n_sweeps, enough)
+    for _ in range(len(point) + 10):
+        while not _solve_on_support(matrix, l1, point, moved_gradient):
+            pass  # the support has shrunk, so this ends
+        before, gain = gain, -_change(l1, start, point, gradient, moved_gradient)
         signs = np.sign(point)
         coordinates.descend(matrix, l1, point, moved_gradient, n_sweeps, enough)
-        if solved and (np.sign(point) == signs).all():
+        if gain - before <= 0.01 * gain + enough or (np.sign(point) == signs).all():
             break
-        solved = _solve_on_support(matrix, l1, point, moved_gradient)
     return point, -_change(l1, start, point, gradient, moved_gradient)
 
 
@@ -56,7 +49,7 @@ def uncouple_last(matrix: Floats) -> Floats:
 def _solve_on_support(
     matrix: Floats, l1: Floats, point: Floats, gradient: Floats
 ) -> bool:
-    """Move `point` and `gradient` in place. True if no coefficient was stopped at 0."""
+    """Move `point` and `gradient` in place. False if a coefficient was stopped at 0."""
     support = np.flatnonzero((point != 0) | (l1 == 0))
     if not len(support):
         return True
@@ -67,7 +60,7 @@ def _solve_on_support(
     slope = gradient[support] + l1 * np.sign(start)
     _, step, failed = lapack.dposv(damped.T, -slope, overwrite_a=True)
     if failed:
-        return False
+        return True
     moved = start + step
     crossing = (moved * start < 0) & (l1 > 0)
     if crossing.any():
@@ -75,7 +68,7 @@ def _solve_on_support(
         reach = np.full(len(support), np.inf)
         reach[crossing] = -start[crossing] / step[crossing]
         before, best = gradient[support], np.inf
-        for length in np.geomspace(1, max(reach.min(), 1e-300), 5):
+        for length in reach.min() ** np.array([0, 0.25, 0.5, 1]):
             trial = np.where(reach <= length * (1 + 1e-12), 0, start + length * step)
             change = _change(l1, start, trial, before, before + inner @ (trial - start))
             if change < best:

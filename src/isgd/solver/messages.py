@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from isgd._types import Array, Floats, Integers, LossCode
+from isgd._types import Floats, Integers, LossCode
 
 
 class Summary(NamedTuple):
@@ -34,7 +34,7 @@ class Kept(NamedTuple):
 
     margins: Floats
     curvatures: Floats
-    norms: Array  # float32
+    norms: Floats
 
     def between(self, start: int, stop: int) -> "Kept":
         return Kept(*(field[start:stop] for field in self))

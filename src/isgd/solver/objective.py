@@ -77,9 +77,10 @@ class Objective:
         gradient = point.gradient - other.penalty.l2 * point.theta
         return self._penalised(point.theta, point.loss, gradient, point.curvature)
 
-    def rounding(self, point: Point) -> float:
+    def rounding(self, point: Point, theta: Floats | None = None) -> float:
         """The gap that rounding of the margins and the pulls alone accounts for."""
-        margin = float((self._sizes @ np.abs(point.theta)).max())
+        theta = point.theta if theta is None else theta
+        margin = float((self._sizes @ np.abs(theta)).max())
         if self.code.family != Family.RESIDUAL:
             margin += 1
         return 16 * EPSILON**2 * (point.curvature * margin * margin + abs(point.value))
@@ -88,10 +89,11 @@ class Objective:
         """A lower point along the move, or None. The rows are left at the result."""
         noise = 1e-10 * abs(start.value) + 1e6 * self.rounding(start)
         length, best, best_length = 1.0, start, 0.0
-        for _ in range(40):
+        for attempt in range(40):
             theta = start.theta + length * move.step
             if move.signs is not None:
                 theta[theta * move.signs < 0] = 0
+            theta = self.penalty.levelled(theta)
             step = theta - start.theta
             kink = self.penalty.l1_change(start.theta, theta)
             first = float(np.vdot(start.gradient, step)) + kink
@@ -120,6 +122,7 @@ class Objective:
                 break
             else:
                 shrink = first / (2 * (first - change)) if math.isfinite(change) else 0
-                length *= min(max(shrink, 0.1), 0.5)
+                # Where all rows are flat, a move can be too long by any factor.
+                length *= min(max(shrink, 0.1), 0.5) ** (1 + attempt // 4)
         point = self.at(best.theta, profile=profile)
         return point if best_length else None

@@ -50,7 +50,7 @@ class Partition:
         self.kept = Kept(
             np.empty(n_rows if n_outputs == 1 else (n_rows, n_outputs)),
             np.empty(n_rows),
-            np.ones(n_rows, np.float32),
+            np.ones(n_rows),
         )
         self.diagonal: Floats | None = None  # this partition's part; intercept last
         self.scratch = np.empty(2 * rows.n_columns + 8)

@@ -26,6 +26,21 @@ class Penalty:
             return 0.0
         return float((self.l1 * (np.abs(moved) - np.abs(theta))).sum())
 
+    def levelled(self, theta: Floats) -> Floats:
+        """Shift each column's classes together, which softmax ignores, to cost least.
+
+        The shift is the median of the kinks and of each linear piece's own optimum.
+        """
+        if self.l1 is None or (n_classes := theta.shape[1]) == 1:
+            return theta
+        rows = np.flatnonzero(theta.any(axis=1) & (self.l1[:, 0] > 0))
+        values, balance = theta[rows], np.linspace(-1, 1, n_classes + 1)
+        reach = np.minimum(self.l1[rows] / self.l2[rows], 1e300)
+        optima = values.mean(axis=1, keepdims=True) + reach * balance
+        shift = np.sort(np.hstack([values, optima]), axis=1)[:, n_classes, None]
+        theta[rows] = values - shift
+        return theta
+
     def slope(self, theta: Floats, gradient: Floats) -> Floats:
         """The least subgradient of the objective, from its smooth part's gradient."""
         if self.l1 is None:

@@ -37,6 +37,7 @@ class Rounds:
         self.objective = Objective(problem, penalty, null.smooth_code, null.curvature)
         self.route = Route(self.objective, keys)
         self.stalled = self.prefers_null = False
+        self.last_step: Floats | None = None  # one that is safe to take unchecked
         self._last_stage: Floats | None = None
 
     def begin(self, start: Floats | None) -> None:
@@ -65,15 +66,16 @@ class Rounds:
     def run(self, tol: float, max_rounds: int) -> bool:
         """Whether the gap came within `tol`."""
         while True:
-            now = standing(self.objective, self.point, self._null.loss, tol)
+            now = standing(self.objective, self.point, self._null, tol)
             move, left = self.route.propose(self.point, now.target)
             self.prefers_null = now.explained < 0
             self._history.judge(min(now.value, self._null.loss), now.gap(left))
             if self._history.gap <= tol:
+                self.last_step = move.step if move and self.route.is_exact else None
                 return True
             if len(self._history) >= max_rounds or self.stalled:
                 return False
-            if left <= now.target and left < now.slack:
+            if left <= now.target and not now.is_last:
                 self._narrow()
             else:
                 self._advance(move or self.route.implicit_move(self.point))

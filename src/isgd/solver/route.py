@@ -16,6 +16,7 @@ from isgd.solver.curvature import Curvature, row_size
 from isgd.solver.gap import CAUTION, proven_fall
 from isgd.solver.implicit_moves import anchored_move, movable
 from isgd.solver.objective import Move, Objective, Point
+from isgd.solver.outliers import WildColumns
 from isgd.solver.secants import Secants
 
 # Rounds that each leave less than this share of the gap need no better metric.
@@ -38,7 +39,16 @@ class Route:
         self._gains: list[float] = []  # as each move predicted
         self._spent = 0.0  # since the matrix was built, or before the first
         self._outdated = False
+        self._wild: WildColumns | None = None
+        self._wild_tries = 3  # in vain if the wild rows are misfits, which hold on
         self.is_tiny = self._matrix_cost(None) < self.costs.setup
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether moves come from a model that is the objective itself."""
+        return (
+            self._is_quadratic and self.curvature is not None and self.curvature.exact
+        )
 
     def inherit(self, earlier: "Route") -> None:
         """Take over what a fit under another penalty found at this same point."""
@@ -47,6 +57,7 @@ class Route:
         if (curvature := earlier.curvature) is not None:
             curvature.use(self._objective)
             self.curvature, self._spent = curvature, earlier._spent
+            self._wild = earlier._wild
 
     def forget(self) -> None:
         """The curvature is no longer what it was."""
@@ -91,6 +102,11 @@ class Route:
             self.curvature = None
         elif self.curvature or self._matrix_pays(point, columns, left, target):
             move, estimate = self._matrix_move(point, columns, target)
+            if self._wild and (hidden := self._wild.move(point, penalty)):
+                if estimate < 1e-6 * target < 1e-6 * hidden.gain and self._wild_tries:
+                    move, self._outdated = hidden, True
+                    self._wild_tries -= 1
+                estimate += hidden.gain
             return move, min(left, estimate)
         move = self.implicit_move(point)
         if len(self._gains) > _WINDOW:
@@ -185,6 +201,8 @@ class Route:
         self.curvature = curvature = Curvature(
             self._objective, point, columns, n_rows, self.costs, next(self._keys)
         )
+        if not self._is_quadratic and (self._wild is None or columns is not None):
+            self._wild = WildColumns(self._problem, columns)
         self.n_matrices += 1
         self._spent, self._outdated = 0.0, False
         self.secants.clear()
@@ -203,12 +221,16 @@ class Route:
             caution *= max(2 ** min(curvature.age, 3), flattening)
         if self._penalty.l1 is not None:
             caution *= 10  # the support settles later than the objective
+        if len(self._falls) > 1 and self._falls[-1] > 0.3 * self._falls[-2]:
+            caution *= 10  # slow progress has many more such gains ahead
+        if self.bent:
+            caution *= 20  # tails that fall at different rates hide each other
         return caution * max(move.gain, 0)
 
     def _is_stale(
         self, curvature: Curvature, move: Move, columns: Integers | None
     ) -> bool:
-        if curvature.exact and self._is_quadratic:
+        if self.is_exact:
             return False
         slow = bool(self._gains) and move.gain > _FAST * self._gains[-1]
         return slow and self._spent > 0.4 * self._matrix_cost(columns)

@@ -1,0 +1,138 @@
+"""`converged_` is true only within `tol`, and a warning says why it is not."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hard_problems import (
+    LOSSES,
+    fit_and_gap,
+    labels,
+    pulls_at_null,
+    raw_problem,
+    word_counts,
+)
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+
+import isgd
+from bench.exact import optimum
+from bench.problem import Problem
+
+
+@pytest.mark.parametrize("tol", [1e-2, 1e-4, 1e-9])
+@pytest.mark.parametrize("name", ["squared_error", "log_loss", "poisson", "softmax"])
+def test_the_reported_gap_covers_the_true_one(name, tol):
+    problem = raw_problem(name, 20_000, seed=3)
+    fitted, gap = fit_and_gap(problem, tol=tol)
+    assert gap - 1e-12 <= fitted.history_["gap"][-1] <= tol
+
+
+def test_too_few_rounds_warn_with_the_gap():
+    problem = raw_problem("poisson", 20_000)
+    with pytest.warns(ConvergenceWarning, match=r"max_iter=1 rounds the gap may be"):
+        fitted, gap = fit_and_gap(problem, max_iter=1)
+    assert not fitted.converged_
+    assert fitted.n_iter_ == 1
+    assert 1e-6 < gap <= fitted.history_["gap"][-1]
+
+
+def test_a_signal_between_nearly_equal_columns_is_not_missed():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(50_000, 6))
+    hidden = rng.normal(size=len(X))
+    X[:, 1] = X[:, 0] + 1e-7 * hidden
+    y = X[:, 2] + 0.1 * hidden + 0.1 * rng.normal(size=len(X))
+    residual = y - isgd.ISGDRegressor().fit(X, y).predict(X)
+    assert residual.std() == pytest.approx(0.1, rel=0.01)
+
+
+def test_columns_that_differ_in_two_rows_are_told_apart():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100_000, 5))
+    X[:, 1] = X[:, 0]
+    X[[17, 90_000], 1] += 1
+    y = X[:, 2] + 50 * (X[:, 1] - X[:, 0]) + rng.normal(size=len(X))
+    assert fit_and_gap(Problem(X, y, LOSSES["squared_error"]))[1] <= 1e-6
+
+
+@pytest.mark.parametrize("wild", [1e5, 999_999_999])
+@pytest.mark.parametrize("name", ["log_loss", "hinge"])
+def test_a_wild_value_does_not_hide_its_column(name, wild):
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(2000, 3))
+    y = (X[:, 0] + X[:, 1] + rng.logistic(size=len(X)) > 0).astype(float)
+    model = isgd.ISGDClassifier(name, alpha=1e-4)
+    clean = model.fit(X, y).coef_
+    X[y.argmax(), 0] = wild  # a row that this column would classify rightly anyway
+    np.testing.assert_allclose(model.fit(X, y).coef_, clean, atol=0.05)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("storage", [np.array, sparse.csr_array])
+def test_separable_classes_are_named(n_classes, storage):
+    X = np.random.default_rng(0).normal(size=(300, 4))
+    y = X[:, :n_classes].argmax(axis=1)
+    with pytest.warns(ConvergenceWarning, match="separable"):
+        model = isgd.ISGDClassifier(alpha=0).fit(storage(X), y)
+    assert not model.converged_
+    assert np.isfinite(model.coef_).all()
+    assert model.score(X, y) == 1
+    assert isgd.ISGDClassifier().fit(storage(X), y).converged_
+
+
+def test_a_level_without_events_is_not_separation():
+    problem = raw_problem("poisson", 5000)
+    problem.y[problem.X[:, -2] == 1] = 0
+    assert fit_and_gap(problem)[1] <= 1e-6
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "poisson", isgd.Quantile(0.3)])
+def test_when_no_column_helps_the_constant_is_the_answer(loss):
+    X = np.array([[1.0], [1.0], [2.0], [2.0]] * 3)
+    model = isgd.ISGDRegressor(loss).fit(X, [1.0, 3.0] * 6)
+    assert model.converged_
+    assert model.coef_ == pytest.approx(0, abs=1e-12)
+
+
+def test_rare_events_leave_the_hinge_at_the_constant():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(5000, 10)), rng.random(5000) < 0.01
+    model = isgd.ISGDClassifier("hinge").fit(X, y)
+    assert not model.coef_.any()
+    assert model.intercept_ == pytest.approx(-1)
+
+
+def test_a_strong_l1_is_not_taken_for_proof_of_zero():
+    problem = raw_problem("log_loss", 20_000)
+    problem = replace(problem, alpha=0.9 * pulls_at_null(problem)[0], l1_ratio=1)
+    fitted, gap = fit_and_gap(problem)
+    assert np.count_nonzero(fitted.coef_) == 1
+    assert gap <= 1e-5
+
+
+def test_a_wide_unpenalised_fit_converges_on_its_estimate():
+    rng = np.random.default_rng(2)
+    X = sparse.csr_array(word_counts(60_000, 4500, rng, per_row=8))
+    y = X @ rng.normal(size=4500) + rng.normal(size=60_000)
+    design = sparse.hstack([X, np.ones((60_000, 1))], format="csr")
+    scaled = design / np.sqrt(design.power(2).sum(axis=0) + 1e-9)
+    least = sparse.linalg.lsqr(scaled, y, atol=1e-13, btol=1e-13)[3] ** 2
+    found = np.sum((y - isgd.ISGDRegressor().fit(X, y).predict(X)) ** 2)
+    assert found - least <= 1e-6 * (y.var() * len(y) - least)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_small_odd_problems_with_tied_columns(seed):
+    rng = np.random.default_rng(seed)
+    name = ["quantile", "huber", "tweedie", "squared_error", "hinge"][seed % 5]
+    rows, columns = rng.integers(8, 120), rng.integers(5, 40)
+    X = rng.lognormal(size=(rows, columns)) * (rng.random((rows, columns)) < 0.5)
+    X[:, :3] = np.eye(3)[np.arange(rows) % 3]
+    X[:, 3] = 2 * X[:, 4]
+    X *= 10.0 ** rng.uniform(-3, 3, columns)
+    y = labels(name, X, rng)
+    y[:2] = 0, 1
+    problem = Problem(X, y, LOSSES[name], alpha="auto" if name == "hinge" else 0.0)
+    gap = fit_and_gap(problem, optimum(problem))[1]
+    assert gap <= (1e-3 if problem.loss.kinked else 1e-6)
