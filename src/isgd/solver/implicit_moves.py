@@ -6,11 +6,8 @@ from isgd._types import Array, Floats, Integers
 from isgd.solver.costs import Costs
 from isgd.solver.local_pass import local_pass
 from isgd.solver.messages import PassPlan
-from isgd.solver.objective import CURVATURE_FLOOR, Move, Objective, Point
+from isgd.solver.objective import CURVATURE_FLOOR, NEWCOMERS, Move, Objective, Point
 from isgd.solver.secants import Secants
-
-# Under L1, at most this many zeros, or as many as are non-zero, start to move at once.
-_NEWCOMERS = 100
 
 
 def plain_step(
@@ -64,7 +61,7 @@ def movable(objective: Objective, point: Point, nearly: float = 1.0) -> Array:
     urge = (np.abs(point.gradient) - nearly * l1) / np.sqrt(objective.metric)[:, None]
     urge[moving] = 0
     waiting = urge[urge > 0]
-    room = max(_NEWCOMERS, int(np.count_nonzero(moving)))
+    room = max(NEWCOMERS, int(np.count_nonzero(moving)))
     least = np.partition(waiting, -room - 1)[-room - 1] if len(waiting) > room else 0
     chosen: Array = moving | (urge >= least if least else urge > 0)
     return chosen
@@ -102,6 +99,7 @@ def _run_pass(
     rows = slice(None) if columns is None else np.append(columns, len(metric) - 1)
     in_x = problem.in_x(columns)
     low, high = (None, None) if bounds is None else (bounds[0][rows], bounds[1][rows])
+    floor = max(CURVATURE_FLOOR * curvature, 1e-100)
     plan = PassPlan(
         in_x,
         metric[rows],
@@ -111,9 +109,10 @@ def _run_pass(
         low,
         high,
         anchored,
+        float((diagonal[rows] + floor * problem.spread[rows]) @ (1 / metric[rows])),
     )
-    # Plain steps are noisy wherever the pull is, so flat rows get more visits.
-    floor = max((CURVATURE_FLOOR if anchored else 3) * curvature, 1e-100)
+    if not anchored:
+        floor *= 60  # plain steps are noisy wherever the pull is, also in flat rows
     sample = problem.sample(floor, costs.visits(len(plan.metric)), key)
     frame = problem.with_code(objective.code)
     step[rows] = problem.data.total(local_pass, frame, plan, sample)

@@ -24,8 +24,8 @@ def local_pass(part: Partition, frame: Frame, plan: PassPlan, sample: Sample) ->
     stake = _stake(part, plan, fraction)
     # Longer steps would add more noise than the average removes. Plain steps keep
     # theirs at the optimum, so they must be shorter still.
-    longest = (2.5 if plan.anchored else 0.25) * math.sqrt(n_visits * sample.load)
-    time = min(0.5 * n_visits, longest) / sample.load
+    longest = (2.5 if plan.anchored else 0.25) * math.sqrt(n_visits * plan.trace)
+    time = min(0.5 * n_visits, longest) / plan.trace
     index = part.index_of(plan.columns)
 
     width = n_outputs if part.is_dense else lane_width(n_outputs)

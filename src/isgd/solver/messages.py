@@ -69,6 +69,7 @@ class PassPlan(NamedTuple):
     low: Floats | None
     high: Floats | None
     anchored: bool
+    trace: float  # of the Hessian in the metric: the mean row's curvature times norm
 
 
 def lane_width(n_outputs: int) -> int:

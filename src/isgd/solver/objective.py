@@ -13,6 +13,8 @@ from isgd.solver.problem import Problem
 EPSILON = np.finfo(np.float64).eps
 # Steps also reach rows that are flat now, so each gets this share of the mean.
 CURVATURE_FLOOR = 0.05
+# Under L1, at most this many zeros, or as many as are non-zero, start to move at once.
+NEWCOMERS = 100
 
 
 class Point(NamedTuple):
@@ -53,11 +55,21 @@ class Objective:
 
     def at(self, theta: Floats, *, profile: bool, ceiling: float = math.inf) -> Point:
         """Sweep the rows. Only a point below `ceiling` may change the metric."""
-        sums = self.problem.sweep(theta, self.code, self.metric if profile else None)
+        metric = self._metric_for_norms(theta) if profile else None
+        sums = self.problem.sweep(theta, self.code, metric)
         point = self._penalised(theta, sums.loss, sums.gradient, sums.curvature)
         if sums.diagonal is not None and point.value < ceiling:
             self._set_metric(sums.diagonal, sums.curvature)
         return point
+
+    def _metric_for_norms(self, theta: Floats) -> Floats:
+        """Under L1 few zeros will move, so together they count as only that many."""
+        if self.penalty.l1 is None:
+            return self.metric
+        resting = ~(theta.any(axis=1) | self.penalty.free)
+        n_resting = int(np.count_nonzero(resting))
+        discount = max(n_resting / max(NEWCOMERS, len(theta) - n_resting), 1)
+        return np.where(resting, discount * self.metric, self.metric)
 
     def _penalised(
         self, theta: Floats, loss: float, gradient: Floats, curvature: float

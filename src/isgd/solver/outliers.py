@@ -52,13 +52,14 @@ class WildColumns:
 
 
 def _probe(part: Partition, columns: Integers | None, size: int) -> Floats:
-    """Evenly spaced rows of positive weight, with a 1 for the intercept."""
-    batch = part.batch
-    if batch.weight is None:
-        rows = np.arange(0, len(batch.y), len(batch.y) // size + 1)
-    else:
-        rows = np.flatnonzero(batch.weight)
-        rows = rows[:: len(rows) // size + 1].copy()
+    """Evenly spaced rows of the first block with weight, and a 1 for the intercept."""
+    batch, rows = part.batch, np.arange(0)
+    for batch, _ in part.blocks():
+        weight = batch.weight
+        rows = np.arange(len(batch.y)) if weight is None else np.flatnonzero(weight)
+        if len(rows):
+            break
+    rows = rows[:: len(rows) // size + 1].copy()
     width = batch.rows.n_columns if columns is None else len(columns)
     probe, index = np.empty((len(rows), width + 1)), part.index_of(columns)
     gram.collect(

@@ -87,7 +87,11 @@ class Rounds:
 
     def _advance(self, move: Move) -> None:
         objective, start, n_sweeps = self.objective, self.point, self._problem.n_sweeps
-        point = objective.search(start, move, profile=self.route.bent)
+        # Rows' norms count the columns in play, so they also change with the support.
+        profile = self.route.bent or (
+            move.signs is not None and bool(move.step[start.theta == 0].any())
+        )
+        point = objective.search(start, move, profile=profile)
         if point is None:
             self.route.forget()
             steepest = self._keeping_signs(diagonal_step(objective, start.slope))
