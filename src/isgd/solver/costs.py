@@ -24,8 +24,8 @@ class Costs:
         summary = problem.summary
         self._n_rows, self._n_outputs = summary.n_counted, problem.n_outputs
         self._dense = summary.all_dense
-        # A lasso takes several solves with the matrix.
-        self._n_solves = 1 if penalty.l1 is None else 6
+        # A lasso takes a few solves with the matrix.
+        self._n_solves = 1 if penalty.l1 is None else 2
         self._row_size = summary.n_stored / summary.n_counted
         per_entry = 0.35 if self._dense else 1.3
         if self._n_outputs > 1:

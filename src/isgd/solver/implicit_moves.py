@@ -41,14 +41,21 @@ def anchored_move(
         if costs.needs_row_space:
             return diagonal_step(objective, gradient)
         return _run_pass(
-            objective, gradient, point.curvature, costs, key, columns, bounds
+            objective,
+            gradient,
+            point.curvature,
+            costs,
+            key,
+            columns,
+            bounds,
+            secants.slowest,
         )
 
     step = secants.correct(slope, respond, entries)
     if signs is not None:
         # An average never lands exactly on zero.
         doomed = objective.metric[:-1, None] * np.abs(theta[:-1]) < (slope * signs)[:-1]
-        doomed &= step[:-1] * signs[:-1] < -0.5 * np.abs(theta[:-1])
+        doomed &= step[:-1] * signs[:-1] < -0.8 * np.abs(theta[:-1])
         step[:-1][doomed] = -theta[:-1][doomed]
     return Move(step, -0.5 * float(np.vdot(slope, step)), signs)
 
@@ -90,6 +97,7 @@ def _run_pass(
     key: int,
     columns: Integers | None = None,
     bounds: tuple[Floats, Floats] | None = None,
+    slowest: float = 2.0,
     *,
     anchored: bool = True,
 ) -> Floats:
@@ -109,6 +117,7 @@ def _run_pass(
         low,
         high,
         anchored,
+        slowest,
         float((diagonal[rows] + floor * problem.spread[rows]) @ (1 / metric[rows])),
     )
     if not anchored:

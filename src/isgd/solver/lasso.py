@@ -21,8 +21,14 @@ def minimize_lasso(
 ) -> tuple[Floats, float]:
     """The minimum and its gain over `start`, to about `enough`."""
     point, moved_gradient = start.copy(), gradient.copy()
-    n_sweeps, gain = 4 + len(point) // 16, 0.0
-    coordinates.descend(matrix, l1, point, moved_gradient, n_sweeps, enough)
+    n_sweeps = 4 + len(point) // 16
+    coordinates.descend(matrix, l1, point, moved_gradient, 1, enough)
+    gain = -_change(l1, start, point, gradient, moved_gradient)
+    last = coordinates.descend(matrix, l1, point, moved_gradient, n_sweeps, 1e-6 * gain)
+    gain = -_change(l1, start, point, gradient, moved_gradient)
+    # Far from the optimum a quick descent will do. Near it, the gain must be right.
+    if last <= 1e-6 * gain and gain > 1e3 * enough:
+        return point, gain
     for _ in range(len(point) + 10):
         while not _solve_on_support(matrix, l1, point, moved_gradient):
             pass  # the support has shrunk, so this ends

@@ -22,10 +22,7 @@ def local_pass(part: Partition, frame: Frame, plan: PassPlan, sample: Sample) ->
         return np.zeros(plan.gradient.shape)
     fraction = load / sample.load
     stake = _stake(part, plan, fraction)
-    # Longer steps would add more noise than the average removes. Plain steps keep
-    # theirs at the optimum, so they must be shorter still.
-    longest = (2.5 if plan.anchored else 0.25) * math.sqrt(n_visits * plan.trace)
-    time = min(0.5 * n_visits, longest) / plan.trace
+    time = _duration(plan, n_visits)
     index = part.index_of(plan.columns)
 
     width = n_outputs if part.is_dense else lane_width(n_outputs)
@@ -79,6 +76,16 @@ def local_pass(part: Partition, frame: Frame, plan: PassPlan, sample: Sample) ->
     if len(missed := np.flatnonzero(counts == 0)):
         average[missed] = -plan.gradient[missed] * inverse_metric[missed, None]
     return average * np.reshape(stake, (-1, 1))
+
+
+def _duration(plan: PassPlan, n_visits: int) -> float:
+    """The sum of the pass's step sizes: what its slowest direction needs, within limits.
+
+    Longer steps would be unstable, or add more noise than the average removes.
+    """
+    stable = (0.5 if plan.anchored else 2) * n_visits
+    longest = min(stable, 3 * math.sqrt(n_visits * plan.trace)) / plan.trace
+    return min(max(12 / plan.slowest, longest / 4), longest)
 
 
 def _stake(part: Partition, plan: PassPlan, fraction: float) -> Floats | float:

@@ -69,6 +69,7 @@ class PassPlan(NamedTuple):
     low: Floats | None
     high: Floats | None
     anchored: bool
+    slowest: float  # the curvature, in the metric, along the last move
     trace: float  # of the Hessian in the metric: the mean row's curvature times norm
 
 

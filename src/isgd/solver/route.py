@@ -75,6 +75,9 @@ class Route:
         fall = -float(first + last) / 2 - self._penalty.l1_change(
             start.theta, end.theta
         )
+        rows = slice(None if self._problem.fit_intercept else -1)
+        length = np.vdot(step[rows], self._objective.metric[rows, None] * step[rows])
+        self.secants.slowest = max(float((last - first) / length), 1e-12)
         # The trapezoid rule is exact on a quadratic.
         error = abs(start.value - end.value - fall) - 1e-12 * abs(end.value)
         self.bent = not self._is_quadratic and error > 1e-3 * (last - first)

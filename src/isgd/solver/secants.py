@@ -15,6 +15,7 @@ DEPTH = 10
 class Secants:
     def __init__(self) -> None:
         self._pairs: deque[tuple[Floats, Floats, float]] = deque(maxlen=DEPTH)
+        self.slowest = 2.0  # the curvature along the last move, in the diagonal metric
 
     def clear(self) -> None:
         self._pairs.clear()
