@@ -44,8 +44,9 @@ class Rounds:
         """From `start`, or else by plain implicit steps, unless the null is better."""
         objective, null, costs = self.objective, self._null, self.route.costs
         # Plain steps keep no signs, and a partition's own optimum may be far off.
-        plain = start is None and self._penalty.l1 is None and self._problem.is_mixed
-        if plain := plain and not (self.route.is_tiny or costs.needs_row_space):
+        plain = start is None and self._penalty.l1 is None
+        plain &= self._problem.is_mixed and not costs.needs_row_space
+        if plain := plain and not self.route.needs_one_step:
             null.restore_rows()
             step = plain_step(objective, null.curvature, costs, next(self._keys))
             start = null.theta + step

@@ -41,7 +41,12 @@ class Route:
         self._outdated = False
         self._wild: WildColumns | None = None
         self._wild_tries = 3  # in vain if the wild rows are misfits, which hold on
-        self.is_tiny = self._matrix_cost(None) < self.costs.setup
+        self._is_tiny = self._matrix_cost(None) < self.costs.setup
+
+    @property
+    def needs_one_step(self) -> bool:
+        """A small least squares problem, which the matrix solves outright."""
+        return self._is_tiny and self._is_quadratic
 
     @property
     def is_exact(self) -> bool:
@@ -173,7 +178,7 @@ class Route:
     def _matrix_pays(
         self, point: Point, columns: Integers | None, proven: float, target: float
     ) -> bool:
-        if self.is_tiny:
+        if self._is_tiny:
             return True
         likely, rate = self._forecast(point)
         seems_done = likely <= target
