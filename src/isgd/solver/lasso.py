@@ -12,8 +12,6 @@ from isgd._types import Floats
 
 # Keeps tied columns solvable; the outer rounds remove its bias.
 _DAMPING = 1e-12
-# Beyond this many unknowns, an exact solve costs many sweeps.
-_WIDE = 200
 
 
 def minimize_lasso(
@@ -24,10 +22,10 @@ def minimize_lasso(
     n_sweeps = 4 + len(point) // 16
     coordinates.descend(matrix, l1, point, moved_gradient, 1, enough)
     gain = -_change(l1, start, point, gradient, moved_gradient)
-    last = coordinates.descend(matrix, l1, point, moved_gradient, n_sweeps, 1e-6 * gain)
+    last = coordinates.descend(matrix, l1, point, moved_gradient, n_sweeps, 1e-4 * gain)
     gain = -_change(l1, start, point, gradient, moved_gradient)
     # Far from the optimum a quick descent will do. Near it, the gain must be right.
-    if last <= 1e-6 * gain and gain > 1e3 * enough:
+    if last <= 1e-4 * gain and gain > 1e3 * enough:
         return point, gain
     for _ in range(len(point) + 10):
         while not _solve_on_support(matrix, l1, point, moved_gradient):

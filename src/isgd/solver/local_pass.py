@@ -79,7 +79,7 @@ def local_pass(part: Partition, frame: Frame, plan: PassPlan, sample: Sample) ->
 
 
 def _duration(plan: PassPlan, n_visits: int) -> float:
-    """The sum of the pass's step sizes: what its slowest direction needs, within limits.
+    """The sum of the step sizes: what the slowest direction needs, within limits.
 
     Longer steps would be unstable, or add more noise than the average removes.
     """
