@@ -83,8 +83,12 @@ SEARCHES: dict[str, tuple[str, Search]] = {
     ),
     "lbfgs": ("LogisticRegressionCV, lbfgs", partial(_logistic, solver="lbfgs")),
     "liblinear, intercept x100": (
-        "LogisticRegressionCV, liblinear",
+        "LogisticRegressionCV, liblinear, intercept x100",
         partial(_logistic, solver="liblinear", intercept_scaling=100),
+    ),
+    "liblinear, intercept x10000": (
+        "LogisticRegressionCV, liblinear, intercept x10000",
+        partial(_logistic, solver="liblinear", intercept_scaling=1e4),
     ),
     "saga": ("LogisticRegressionCV, saga", partial(_logistic, solver="saga")),
     "ElasticNet": ("LassoCV", _lasso),

@@ -117,6 +117,11 @@ def solvers(problem: Problem) -> dict[str, Solver]:
             partial(liblinear, intercept_scaling=100),
             binary,
         ),
+        (
+            "liblinear, intercept x10000",
+            partial(liblinear, intercept_scaling=1e4),
+            binary and l1,
+        ),
         ("liblinear dual", partial(liblinear, dual=True), binary and not l1),
         ("saga", partial(_logistic, solver="saga"), problem.loss.classifies),
     ]

@@ -1,8 +1,9 @@
 """CPU seconds for 5-fold cross-validation over 50 alphas, and the gap along the path.
 
-Peers get isgd's alphas and folds, and the loosest tolerance at which one fit at the
-best alpha reaches a gap of 1e-5. "gap" is isgd's worst over the whole path, and a
-peer's at its final model. A peer is stopped once it has taken ten times as long.
+Peers get isgd's alphas and folds, and the loosest tolerance at which single fits at
+the fifth alpha and at the best one reach a gap of 1e-5. "gap" is isgd's worst over the
+whole path, and a peer's at its final model. A peer is stopped once it has taken ten
+times as long.
 """
 
 import multiprocessing
@@ -73,6 +74,18 @@ def _within(
         child.join()
 
 
+def _tolerance(
+    solver: str, problem: Problem, limit: float, options: Options
+) -> float | None:
+    def search() -> peers.Finisher | None:
+        best = optimum(problem, options.cache)
+        return peers.finish(solver, problem, best, max(limit / 10, 3))
+
+    key = f"tolerance {solver} {problem.fingerprint}"
+    finisher = remembered(options.cache, key, search)
+    return finisher.tol if finisher else None
+
+
 def _rows(case: str, problem: Problem, options: Options) -> Iterator[Row]:
     def row(name: str, taken: object, ratio: object, gap: object, alpha: object) -> Row:
         cells = {"seconds": taken, "x isgd": ratio, "gap": gap, "best alpha": alpha}
@@ -97,22 +110,21 @@ def _rows(case: str, problem: Problem, options: Options) -> Iterator[Row]:
     if options.alone:
         return
 
-    at_best = replace(problem, alpha=float(f"{ours.alpha_:.1g}"))
-    best, limit = optimum(at_best, options.cache), max(PATIENCE * seconds, 5)
-    for solver in peers.solvers(at_best):
-        if solver not in SEARCHES or (
-            problem.loss.name == "poisson" and solver != "glum"
-        ):
-            continue
+    limit = max(PATIENCE * seconds, 5)
+    at_best, near_top = (
+        replace(problem, alpha=float(f"{alpha:.1g}"))
+        for alpha in (ours.alpha_, ours.alphas_[4])
+    )
+    solvers = ["glum"] if problem.loss.name == "poisson" else peers.solvers(at_best)
+    for solver in filter(SEARCHES.__contains__, solvers):
         name, search = SEARCHES[solver]
-        finisher = remembered(
-            options.cache,
-            f"tolerance {solver} {at_best.fingerprint}",
-            partial(peers.finish, solver, at_best, best, max(limit / 10, 3)),
-        )
-        if finisher is None:
+        if (tol := _tolerance(solver, at_best, limit, options)) is None:
             yield row(f"{name}: one fit takes too long", None, None, None, None)
-        elif ran := _within(limit, search, problem, ours.alphas_, folds, finisher.tol):
+            continue
+        if (top_tol := _tolerance(solver, near_top, limit, options)) is None:
+            name += ": misses the gap at large alphas"
+        tol = min(tol, top_tol or tol)
+        if ran := _within(limit, search, problem, ours.alphas_, folds, tol):
             yield row(name, ran[0], ran[0] / seconds, gap(*ran[1:]), ran[1])
         else:
             yield row(name, f">{limit:.0f}", f">{limit / seconds:.0f}", None, None)
