@@ -157,6 +157,15 @@ def test_a_tall_path_keeps_a_signal_between_nearly_equal_columns():
     np.testing.assert_allclose(model.coef_, [-1e6, 1e6], rtol=0.02)
 
 
+def test_a_wide_ridge_path_is_at_its_optimum():
+    X, y = sample("log_loss", rows=200, columns=6000, density=0.02)
+    X, alphas = sparse.csr_array(X), np.geomspace(1e-2, 2e-3, 6)
+    model = ISGDClassifierCV(alphas=alphas, l1_ratio=0, cv=2).fit(X, y)
+    problem = Problem(X, y, Loss("log_loss"), alpha=alphas[-1])
+    last = Model(model.coef_path_[-1, 0], model.intercept_path_[-1, 0])
+    assert optimum(problem).gap(problem, last) <= 1e-6
+
+
 def test_nothing_to_learn():
     model = ISGDRegressorCV(alphas=3).fit(sample()[0], np.full(40, 2.0))
     assert not model.coef_path_.any()

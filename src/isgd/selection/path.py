@@ -1,6 +1,7 @@
 """Warm-started fits of the same rows under a falling penalty."""
 
 import math
+from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from isgd._types import Array, Floats
 from isgd.selection.condense import condensed
 from isgd.selection.outset import outset, prospect
 from isgd.selection.task import Task
+from isgd.solver.costs import MATRIX_LIMIT
 from isgd.solver.fit import Solution, Solver
 from isgd.solver.problem import Problem
 
@@ -47,6 +49,10 @@ class _Leg:
         self._task, self.problem = task, problem
         self._solver = Solver(problem, task.key)
         self.last = self._outset = outset(task, self._solver)
+        # A ridge path is smooth, and a wide one has no matrix to predict its next move.
+        is_wide = len(problem.spread) * problem.n_outputs > MATRIX_LIMIT
+        self._extrapolates = is_wide and not task.l1_ratio and task.loss.code.width > 0
+        self._recent: deque[tuple[float, Solution]] = deque(maxlen=3)
         self._zeroing_alpha = math.inf
         if task.l1_ratio and task.loss.code.width:
             self._zeroing_alpha = prospect(task, problem, self.last).largest_alpha
@@ -59,11 +65,25 @@ class _Leg:
             task.penalty(self.problem, alpha),
             tol=task.tol,
             max_iter=task.max_iter,
-            start=(self.last.coef, self.last.intercept),
+            start=self._start(alpha),
         )
         if self.last.interrupted:
             raise KeyboardInterrupt
+        if self._extrapolates:
+            self._recent.append((alpha, self.last))
         return self.last
+
+    def _start(self, alpha: float) -> tuple[Floats, Floats]:
+        """The last model, or where a parabola through the last three leads."""
+        if len(self._recent) == 3:
+            alphas, (first, second, third) = zip(*self._recent, strict=True)
+            ratios = np.divide([*alphas[1:], alpha], alphas)
+            if ratios[0] > 0.5 and np.allclose(ratios, ratios[0]):
+                return (
+                    first.coef + 3 * (third.coef - second.coef),
+                    first.intercept + 3 * (third.intercept - second.intercept),
+                )
+        return self.last.coef, self.last.intercept
 
 
 class Path:
