@@ -68,7 +68,7 @@ def _storages(X: Any) -> dict[str, Any]:
     )
 
 
-def _target(problem: Problem) -> float:
+def target_gap(problem: Problem) -> float:
     if problem.loss.kinked:
         return 1e-3
     return 1e-5 if problem.l1 or problem.class_shape else 1e-6
@@ -89,14 +89,14 @@ def _judge(problem: Problem, best: Optimum, seeds: int) -> Row:
     right_support = (mismatch or 0) <= max(1, 0.02 * support.sum())
     return {
         "gap": gap,
-        "target": _target(problem),
+        "target": target_gap(problem),
         "seconds": float(np.median([seconds for seconds, _ in fits])),
         "rounds": max(int(np.max(estimator.n_iter_)) for _, estimator in fits),
         "warnings": len(caught or []),
         "non-zeros": int(support.sum()),
         "mismatch": mismatch,
         "verdict": "ok"
-        if gap <= _target(problem) and right_support and not caught
+        if gap <= target_gap(problem) and right_support and not caught
         else "MISS",
     }
 

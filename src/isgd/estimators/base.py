@@ -12,7 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
 from isgd import _options, _validation
-from isgd._conversion import column_names, is_lazy
+from isgd._conversion import c_ordered_floats, column_names, is_lazy
 from isgd._one_vs_rest import against_rest, joined
 from isgd._types import Batch, Data, Floats
 from isgd.estimators.saving import SaveableEstimator
@@ -257,6 +257,7 @@ def _of_block(
     offset: Data,
 ) -> Data:
     rows, names = _validation.as_rows(X, allow_empty=True), column_names(X)
+    coef, intercept = c_ordered_floats(coef), c_ordered_floats(intercept)  # realigned
     _validation.require_same_columns(rows.n_columns, None, coef.shape[1], None)
     offsets = _validation.as_offsets(offset, rows.n_rows, len(coef))
     return link(_validation.checked_margins(rows, coef, intercept, offsets, names))

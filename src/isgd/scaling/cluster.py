@@ -54,10 +54,14 @@ class Held:
         arrays = (*batch.rows[:3], *batch[1:], *self.part.kept)
         return sum(getattr(array, "nbytes", 0) for array in arrays)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        vars(self.part).update(aligned(vars(self.part)))
+
     def sweep(self, sweep: Sweep) -> Sums:
         profiles = sweep.inverse_metric is not None
         self._last, self._profiled = "", "" if profiles else self._profiled
-        sums = self.part.sweep(*sweep[1:])
+        sums = self.part.sweep(*aligned(sweep[1:]))
         self._last = sweep.token
         if profiles:
             self._profiled = sweep.token
@@ -146,7 +150,18 @@ class Cluster(Partitions):
         # Coefficients belong in the graph: scattered ones would die with their worker.
         quiet = {"distributed.admin.large-graph-warning-threshold": 2**62}
         with dask.config.set(quiet), single_threaded_blas():
-            return list(self._get(graph, keys))
+            return [*map(aligned, self._get(graph, keys))]
+
+
+def aligned(value: Any) -> Any:
+    """Arrays come off the wire at any address, and the kernels need them aligned."""
+    if isinstance(value, np.ndarray):
+        return np.require(value, requirements="A")
+    if isinstance(value, dict):
+        return {key: aligned(entry) for key, entry in value.items()}
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)(map(aligned, value))
+    return value
 
 
 def _call(
@@ -159,7 +174,7 @@ def _call(
 ) -> Result:
     with np.errstate(all="ignore"):
         held.catch_up(profiled, last)
-        return function(held.part, *args, **kwargs)
+        return function(held.part, *aligned(args), **aligned(kwargs))
 
 
 def _sweep(

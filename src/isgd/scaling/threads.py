@@ -24,7 +24,6 @@ LEAST_VALUES = 2**20
 _ROW_VALUES = 16
 # In a fit it also needs this many for each column, of which it keeps its own copies.
 _VALUES_A_COLUMN = 16
-_WAKING = 100e3  # nanoseconds
 
 
 class Threads(Partitions):
@@ -35,8 +34,6 @@ class Threads(Partitions):
         super().__init__([whole.between(start, stop) for start, stop in ends])
         self.whole: Partition = whole
         self.n_threads, self._cuts = len(self), cuts
-        self.call_cost = _WAKING * self.n_threads
-        self.number_cost = float(self.n_threads)
 
     def __enter__(self) -> Self:
         self._stack = ExitStack()

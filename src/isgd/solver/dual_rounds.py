@@ -5,8 +5,8 @@ as the ridge weakens, so it gives up when its pace shows that; rounds then take 
 
 Threads share out each *window* of the visiting order. Each works on a copy of the
 weights, and their changes are added at the window's end. Where several would correct
-the same column, each takes that column's ridge to be weaker by their number, so that
-the sum does not overshoot.
+the same column, each takes that column's ridge to be weaker by up to their number,
+so that the sum does not overshoot.
 """
 
 import math
@@ -31,10 +31,9 @@ _LEAST_COLUMNS = 1000
 _INTERCEPT_SHARE = 0.05
 _PATIENCE = {"smooth": 80, "kinked": 600}
 # In a window, a thread reads this many stored values for each column that it copies.
-_READS_A_COLUMN = 4
+_READS_A_COLUMN = 12
 _LEAST_READS = 2**18
-# A column counts as shared once one window's curvature is this share of its ridge.
-_SHARED = 0.25
+_LEAST_WINDOWS = 4  # in a pass
 
 
 def suits(problem: Problem, penalty: Penalty) -> bool:
@@ -96,10 +95,13 @@ class _Passes:
         self._weights = problem.for_x(null.theta[:, 0]).copy()
         if n_threads > 1:
             reads = max(_READS_A_COLUMN * problem.n_columns, _LEAST_READS)
-            self._window = min(reads // part.row_size + 1, self._window)
+            most = len(self._memory) // (_LEAST_WINDOWS * n_threads)
+            self._window = min(reads // part.row_size, most, self._window) + 1
             stiffness = inverse_l2 * problem.spread * null.curvature
             stiffness *= self._window / len(self._memory)
-            crowding = 1 + (n_threads - 1) * np.minimum(stiffness / _SHARED, 1)
+            # This keeps a column's summed correction below 1.5 times its error.
+            slack = 1 / ((n_threads - 1) * stiffness + 1e-300)
+            crowding = np.maximum(n_threads - slack, 1)
             inverse_l2 *= crowding
             self._relief = problem.for_x(1 / crowding)
         # The kernel's table, for each thread: a weight and an inverse ridge.
@@ -131,8 +133,7 @@ class _Passes:
         if not part.is_mapped:
             yield part.batch, self._memory, key
             return
-        starts = np.arange(0, len(self._memory), part.rows_a_call)
-        for start in np.random.default_rng(key).permutation(starts).tolist():
+        for start in part.shuffled_blocks(key):
             memory = self._memory[start : start + part.rows_a_call]
             yield part.paged_in(start)[0], memory, part.key_at(key, start)
 

@@ -22,7 +22,7 @@ def local_pass(part: Partition, frame: Frame, plan: PassPlan, sample: Sample) ->
         return np.zeros(plan.gradient.shape)
     fraction = load / sample.load
     stake = _stake(part, plan, fraction)
-    time = _duration(plan, n_visits)
+    time = _duration(plan, n_visits, fraction)
     index = part.index_of(plan.columns)
 
     width = n_outputs if part.is_dense else lane_width(n_outputs)
@@ -37,7 +37,7 @@ def local_pass(part: Partition, frame: Frame, plan: PassPlan, sample: Sample) ->
             anchored.count(
                 batch, frame, index, kept.margins, some, part.scratch, counts
             )
-    part.shuffle(rows, shares, part.key_at(sample.key + 1))
+    part.shuffle(rows, shares, sample.key + 1)
     move, drift, low, high = (
         records[:, _MOVE + k * width :][:, :n_outputs] for k in range(4)
     )
@@ -78,13 +78,14 @@ def local_pass(part: Partition, frame: Frame, plan: PassPlan, sample: Sample) ->
     return average * np.reshape(stake, (-1, 1))
 
 
-def _duration(plan: PassPlan, n_visits: int) -> float:
+def _duration(plan: PassPlan, n_visits: int, fraction: float) -> float:
     """The sum of the step sizes: what the slowest direction needs, within limits.
 
-    Longer steps would be unstable, or add more noise than the average removes.
+    Longer steps would be unstable, or add more noise than the average over all
+    partitions' visits removes; this one has a `fraction` of them.
     """
     stable = (0.5 if plan.anchored else 2) * n_visits
-    longest = min(stable, 3 * math.sqrt(n_visits * plan.trace)) / plan.trace
+    longest = min(stable, 3 * math.sqrt(n_visits / fraction * plan.trace)) / plan.trace
     return min(max(12 / plan.slowest, longest / 4), longest)
 
 

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
 
 import numpy as np
@@ -94,20 +95,6 @@ class Partition:
         _maps.page_in(batch.rows)
         return batch, kept
 
-    def shuffle(self, rows: Integers, shares: Floats, key: int) -> None:
-        """Shuffle sorted visits; in a memory map, only the blocks and within them."""
-        if not self.is_mapped:
-            visits.shuffle(rows, shares, key)
-            return
-        starts = range(0, len(self.batch.y) + self.rows_a_call, self.rows_a_call)
-        ends = rows.searchsorted(starts)
-        order = np.random.default_rng(key).permutation(len(ends) - 1)
-        pieces = [slice(ends[k], ends[k + 1]) for k in order]
-        for piece in pieces:
-            visits.shuffle(rows[piece], shares[piece], (key + int(piece.start)) % 2**64)
-        for array in (rows, shares):
-            array[:] = np.concatenate([array[piece] for piece in pieces])
-
     def runs(self, rows: Integers, most: int) -> Iterator["Run"]:
         """Cut visits after every `most`, and where they leave a block of a map."""
         block, start = (self.batch, self.kept), None
@@ -116,8 +103,7 @@ class Partition:
             if not self.is_mapped:
                 yield Run(*block, some, slice(done, done + len(some)))
                 continue
-            changes = np.flatnonzero(np.diff(some // self.rows_a_call)) + 1
-            for low, high in zip([0, *changes], [*changes, len(some)], strict=True):
+            for low, high in pairwise(self._block_ends(some)):
                 if start != (first := int(some[low] - some[low] % self.rows_a_call)):
                     block, start = self.paged_in(first), first
                 yield Run(
@@ -184,47 +170,79 @@ class Partition:
     def visits(
         self, frame: Frame, sample: Sample, load: float
     ) -> tuple[Integers, Floats]:
-        """Rows to visit, in order, and the share of all weight that each stands for."""
-        key = self.key_at(sample.key)
-        return _choose(self.batch, self.kept, frame, sample, key, load, split=True)
+        """Rows to visit, and the share of all weight that each stands for.
+
+        They come in row order, but a memory map's blocks come in random order.
+        """
+        rows, shares = _room(sample, load, math.inf)
+        size, step = 0, self.rows_a_call if self.is_mapped else len(self.batch.y) + 1
+        for start in self.shuffled_blocks(sample.key) if self.is_mapped else [0]:
+            room = rows[size:], shares[size:]
+            count = self._choose(frame, sample, start, start + step, *room, split=True)
+            rows[size : size + count] += start
+            size += count
+        return rows[:size], shares[:size]
+
+    def shuffled_blocks(self, key: int) -> list[int]:
+        """Their first rows."""
+        starts = np.arange(0, len(self.batch.y), self.rows_a_call)
+        return np.random.default_rng(self.key_at(key)).permutation(starts).tolist()
+
+    def shuffle(self, rows: Integers, shares: Floats, key: int) -> None:
+        """Shuffle visits; in a memory map, only within its blocks."""
+        ends = self._block_ends(rows) if self.is_mapped else [0, len(rows)]
+        for low, high in pairwise(ends):
+            visits.shuffle(rows[low:high], shares[low:high], self.key_at(key, low))
+
+    def _block_ends(self, rows: Integers) -> list[int]:
+        """Where visits begin, leave one block for another, and end."""
+        ends, size = [0], self.rows_a_call
+        for start in range(0, len(rows), size):
+            blocks = rows[start : start + size + 1] // size
+            ends += (start + 1 + np.flatnonzero(np.diff(blocks))).tolist()
+        return [*ends, len(rows)]
 
     def sampled(
         self, frame: Frame, sample: Sample
     ) -> Iterator[tuple[Batch, Kept, Integers, Floats]]:
-        """The same block by block, and with no row twice."""
+        """Visits block by block, in row order, and with no row twice."""
         for k, (batch, kept) in enumerate(self.blocks()):
             load = visits.total_load(batch.weight, frame.per_weight, kept, sample.floor)
-            key = self.key_at(sample.key, k * self.rows_a_call)
-            chosen = _choose(batch, kept, frame, sample, key, load, split=False)
-            yield batch, kept, *chosen
+            rows, shares = _room(sample, load, len(batch.y))
+            ends = k * self.rows_a_call, k * self.rows_a_call + len(batch.y)
+            count = self._choose(frame, sample, *ends, rows, shares, split=False)
+            yield batch, kept, rows[:count], shares[:count]
+
+    def _choose(
+        self,
+        frame: Frame,
+        sample: Sample,
+        start: int,
+        stop: int,
+        rows: Integers,
+        shares: Floats,
+        *,
+        split: bool,
+    ) -> int:
+        weight = self.batch.weight
+        return visits.choose(
+            None if weight is None else weight[start:stop],
+            frame.per_weight,
+            self.kept.between(start, stop),
+            sample.floor,
+            sample.size / sample.load,
+            split,
+            self.key_at(sample.key, start),
+            rows,
+            shares,
+        )
 
 
-def _choose(
-    batch: Batch,
-    kept: Kept,
-    frame: Frame,
-    sample: Sample,
-    key: int,
-    load: float,
-    *,
-    split: bool,
-) -> tuple[Integers, Floats]:
+def _room(sample: Sample, load: float, most: float) -> tuple[Integers, Floats]:
+    """For the visits to rows that have this `load`."""
     expected = sample.size * load / sample.load if load else 0.0
-    room = expected + 6 * math.sqrt(expected) + 16
-    room = int(room if split else min(room, batch.rows.n_rows)) + 1
-    rows, shares = np.empty(room, np.int64), np.empty(room)
-    size = visits.choose(
-        batch.weight,
-        frame.per_weight,
-        kept,
-        sample.floor,
-        sample.size / sample.load,
-        split,
-        key,
-        rows,
-        shares,
-    )
-    return rows[:size], shares[:size]
+    room = int(min(expected + 6 * math.sqrt(expected) + 16, most)) + 1
+    return np.empty(room, np.int64), np.empty(room)
 
 
 class Partitions:

@@ -1,0 +1,86 @@
+"""The gap in each mode, with rows sorted by target and cut unevenly."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+
+from bench.data import real_sets
+from bench.exact import optimum
+from bench.harness import Options, Row
+from bench.ours import fit_estimator
+from bench.problem import Model, Problem
+from bench.scaling.cluster import from_files
+from bench.scaling.local import mapped
+from bench.suites.accuracy import target_gap, variants
+from isgd import _maps
+from isgd.scaling import threads
+
+SETS = ("fremtpl2", "diamonds", "adult", "imdb5k", "digits")
+COUNTS = (2, 9, 64)
+
+
+def _sorted(problem: Problem) -> Problem:
+    order = np.argsort(problem.y, kind="stable")
+    fields = {name: getattr(problem, name) for name in ("X", "y", "weight", "offset")}
+    return replace(
+        problem,
+        **{name: rows[order] for name, rows in fields.items() if rows is not None},
+    )
+
+
+def _cuts(n_rows: int, count: int) -> list[int]:
+    """At random, and beyond two partitions with an empty one."""
+    cuts = np.random.default_rng(count).integers(0, n_rows, count - 1)
+    cuts[-1] = cuts[0]
+    return sorted(cuts.tolist())
+
+
+def _on_threads(problem: Problem, count: int, _: Path) -> Any:
+    """`n_jobs` would cut evenly, and leave the smaller sets on one thread."""
+    cuts = _cuts(len(problem.y), count)
+    with patch.object(
+        threads, "shared_out", lambda rows, _: threads.Threads(rows, cuts)
+    ):
+        return fit_estimator(problem)
+
+
+def _on_a_map(problem: Problem, count: int, folder: Path) -> Any:
+    """With blocks small enough that there are about `count`."""
+    X = mapped(problem.X, folder / "accuracy")
+    size = min((X.size + 16 * X.shape[0]) // count, X.size - 1)
+    with patch.object(_maps, "BLOCK_VALUES", size):
+        return fit_estimator(replace(problem, X=X))
+
+
+def _on_dask(problem: Problem, count: int, folder: Path) -> Any:
+    X = from_files(problem.X, _cuts(len(problem.y), count), folder)
+    return fit_estimator(replace(problem, X=X))
+
+
+def sorted_partitions(options: Options, folder: Path) -> Iterator[Row]:
+    """The worst gap, and the rounds with 2, 9 and 64 partitions."""
+    sets = real_sets(options.data)
+    modes = {"threads": _on_threads, "map": _on_a_map, "Dask": _on_dask}
+    for name in (name for name in SETS if name in sets):
+        for variant, problem in variants(sets[name]()):
+            if not variant.startswith(("default", "L1 medium")):
+                continue
+            for mode, fit in modes.items():
+                if not options.wants(case := f"sorted: {name}, {variant}, {mode}"):
+                    continue
+                best, rows = optimum(problem, options.cache), _sorted(problem)
+                counts = COUNTS[:1] if options.quick else COUNTS
+                models = [fit(rows, count, folder) for count in counts]
+                gap = max(best.gap(problem, Model.of(model)) for model in models)
+                right = gap <= target_gap(problem) and all(m.converged_ for m in models)
+                yield {
+                    "case": case,
+                    "gap": gap,
+                    "target": target_gap(problem),
+                    "rounds with 2/9/64": "/".join(str(m.n_iter_) for m in models),
+                    "verdict": "ok" if right else "MISS",
+                }
