@@ -2,6 +2,7 @@
 
 import os
 from importlib import import_module
+from importlib.util import find_spec
 from types import ModuleType
 
 from .cpu import supported_variants
@@ -15,6 +16,6 @@ if VARIANT not in SUPPORTED:
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name.startswith("_"):
-        raise AttributeError(name)
-    return import_module(f"{__name__}.{name}_{VARIANT}")
+    if find_spec(build := f"{__name__}.{name}_{VARIANT}") is None:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return import_module(build)

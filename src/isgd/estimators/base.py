@@ -134,7 +134,7 @@ class LinearModel(SaveableEstimator):
     ) -> Prepared:
         raise NotImplementedError
 
-    def _reader(self, blocks: "Blocks") -> Reader:
+    def _reader(self, blocks: "Blocks", n_columns: int) -> Reader:
         raise NotImplementedError
 
     def _fit(self, X: Data, y: Data, sample_weight: Data, offset: Data) -> None:
@@ -146,7 +146,7 @@ class LinearModel(SaveableEstimator):
             lazy, X = X, template(X)
             options = self._checked_options(X.shape[1])
             blocks = Blocks(lazy, y=y, sample_weight=sample_weight, offset=offset)
-            read, loss, n_outputs, fitted = self._reader(blocks)
+            read, loss, n_outputs, fitted = self._reader(blocks, X.shape[1])
             data = blocks.partitions(read, n_outputs)
             del blocks  # the workers may now drop those that they converted
         else:

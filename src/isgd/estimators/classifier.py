@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from scipy.special import expit, log_expit, log_softmax, softmax
 from sklearn.base import ClassifierMixin
-from sklearn.metrics import accuracy_score
 from sklearn.utils.metaestimators import available_if
 
 from isgd import _validation
@@ -19,8 +18,8 @@ from isgd.estimators.labels import (
     class_factors,
     class_totals,
     encode_labels,
-    label_vector,
     merged_classes,
+    outputs_for,
     times_class,
     weigh_classes,
 )
@@ -62,7 +61,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
     ) -> Prepared:
         loss, rows = self._checked_loss(), _validation.as_rows(X, in_blocks=in_blocks)
         classes, indices = encode_labels(y, rows.n_rows)
-        n_outputs = len(classes) if len(classes) > 2 else 1
+        n_outputs = outputs_for(classes, rows.n_columns)
         weight = _validation.as_weights(sample_weight, rows.n_rows)
         batch = Batch(
             rows,
@@ -72,12 +71,12 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         )
         return batch, loss, n_outputs, {"classes_": classes}
 
-    def _reader(self, blocks: "Blocks") -> Reader:
+    def _reader(self, blocks: "Blocks", n_columns: int) -> Reader:
         loss, factors = self._checked_loss(), None
         classes, totals = merged_classes(blocks.map(_classes_in), self.class_weight)
         if self.class_weight is not None:
             factors = class_factors(self.class_weight, classes, totals)
-        n_outputs = len(classes) if len(classes) > 2 else 1
+        n_outputs = outputs_for(classes, n_columns)
         read = partial(_read_block, classes, factors, n_outputs)
         return read, loss, n_outputs, {"classes_": classes}
 
@@ -113,11 +112,11 @@ class LinearClassifier(ClassifierMixin, LinearModel):
 
             counts = Blocks(predicted, y=y, sample_weight=sample_weight).map(_n_right)
             right, total = np.sum(counts, axis=0)
-            if total == 0:
-                raise ValueError("sample_weight is zero for every row.")
-            return float(right / total)
-        weight = _validation.as_weights(sample_weight, len(predicted))
-        return float(accuracy_score(y, predicted, sample_weight=weight))
+        else:
+            right, total = _n_right(predicted, y, sample_weight)
+        if total == 0:
+            raise ValueError("sample_weight is zero for every row.")
+        return float(right / total)
 
 
 class ISGDClassifier(LinearClassifier, StreamingModel, InferringModel):
@@ -198,7 +197,7 @@ class ISGDClassifier(LinearClassifier, StreamingModel, InferringModel):
         loss, rows = self._checked_loss(), _validation.as_rows(X, allow_empty=True)
         classes = declared_classes(classes, vars(self).get("classes_"))
         indices = class_indices(y, rows.n_rows, classes)
-        n_outputs = len(classes) if len(classes) > 2 else 1
+        n_outputs = outputs_for(classes, rows.n_columns)
         weight = _validation.as_weights(sample_weight, rows.n_rows)
         weight = streamed_weights(self.class_weight, classes, indices, weight)
         offsets = _validation.as_offsets(offset, rows.n_rows, n_outputs)
@@ -232,11 +231,18 @@ def _read_block(
 
 def _n_right(predicted: Array, y: Data, sample_weight: Data) -> tuple[float, float]:
     """The weight of a block's rows that are classified correctly, and of all."""
-    labels = label_vector(y, len(predicted))
-    weight = _validation.as_weights(sample_weight, len(predicted))
-    if not (total := len(labels) if weight is None else float(weight.sum())):
-        return 0.0, 0.0
-    return total * accuracy_score(labels, predicted, sample_weight=weight), total
+    classes, indices = encode_labels(y, len(predicted))
+    if isinstance(classes[0], str) != isinstance(predicted[0], str):
+        raise ValueError(
+            f"y has labels like {classes[0]!r}, but the model's are like "
+            f"{predicted[0]!r}."
+        )
+    is_right = classes[indices.astype(np.intp)] == predicted
+    if (weight := _validation.as_weights(sample_weight, len(predicted))) is None:
+        return float(np.count_nonzero(is_right)), len(predicted)
+    if not (largest := weight.max()) < 1e290:
+        raise ValueError(f"sample_weight reaches {largest:g}. Rescale it.")
+    return weight @ is_right, weight.sum()
 
 
 def _best_class(classes: Array, margins: Floats) -> Array:

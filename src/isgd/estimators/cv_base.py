@@ -28,6 +28,8 @@ from isgd.selection.path import Path, Points, polish
 from isgd.selection.task import Task
 from isgd.solver.fit import Solution
 
+MAX_PATH_VALUES = 2**30
+
 
 class CrossValidatedModel(LinearModel):
     # Parameters of the plain estimators that a path has no use for.
@@ -51,6 +53,7 @@ class CrossValidatedModel(LinearModel):
         batch, loss, n_outputs, fitted = self._prepared(X, y, sample_weight, offset)
         options = self._checked_options(batch.rows.n_columns)
         alphas, names = _checked_alphas(self.alphas), column_names(X)
+        _check_path_size(alphas, batch.rows.n_columns * n_outputs)
         task = Task(
             batch,
             names,
@@ -169,6 +172,15 @@ class CrossValidatedModel(LinearModel):
         if snapshot["fitted"]:
             check_path(snapshot["fitted"])
         return model
+
+
+def _check_path_size(alphas: int | Floats, n_coefficients: int) -> None:
+    n_alphas = alphas if isinstance(alphas, int) else len(alphas)
+    if n_alphas * n_coefficients > MAX_PATH_VALUES:
+        raise ValueError(
+            f"{n_alphas} alphas times {n_coefficients} coefficients is more than the "
+            f"limit of {MAX_PATH_VALUES} for a path. Use fewer alphas."
+        )
 
 
 def _checked_alphas(alphas: object) -> int | Floats:

@@ -8,6 +8,7 @@ from sklearn.utils import column_or_1d
 from isgd import _options
 from isgd._conversion import MISSING_REMEDY, is_missing, place
 from isgd._types import Array, Data, Floats
+from isgd._validation import MAX_COLUMNS
 
 MAX_CLASSES = 10_000
 
@@ -49,6 +50,17 @@ def encode_labels(y: Data, n_rows: int) -> tuple[Array, Floats]:
     return classes, indices
 
 
+def outputs_for(classes: Array, n_columns: int) -> int:
+    """The margins of a row: one for two classes, or else one for each."""
+    n_outputs = len(classes) if len(classes) > 2 else 1
+    if n_columns * n_outputs > MAX_COLUMNS:
+        raise ValueError(
+            f"{n_columns} columns times {n_outputs} classes is more than the limit of "
+            f"{MAX_COLUMNS} coefficients."
+        )
+    return n_outputs
+
+
 def _two_classes(labels: Array) -> tuple[Array, Floats] | None:
     """The usual case, without a sort."""
     if labels.dtype.kind not in "biuf":
@@ -77,6 +89,7 @@ def _any_classes(labels: Array) -> tuple[Array, Floats]:
     return np.array(ordered, object if isinstance(ordered[0], str) else None), indices
 
 
+@np.errstate(all="ignore")  # times_class refuses what overflows
 def weigh_classes(
     class_weight: object, classes: Array, indices: Floats, weight: Floats | None
 ) -> Floats | None:
@@ -110,7 +123,12 @@ def times_class(
     if factors is None:
         return weight
     by_row = factors[indices.astype(np.intp)]
-    return by_row if weight is None else by_row * weight
+    if weight is not None:
+        with np.errstate(over="ignore"):
+            by_row *= weight
+    if not np.isfinite(by_row).all():
+        raise ValueError("sample_weight times class_weight overflows. Rescale them.")
+    return by_row
 
 
 def merged_classes(

@@ -50,7 +50,7 @@ class LinearRegressor(RegressorMixin, LinearModel):
         )
         return batch, loss, 1, {}
 
-    def _reader(self, blocks: "Blocks") -> Reader:
+    def _reader(self, blocks: "Blocks", n_columns: int) -> Reader:
         loss = self._checked_loss()
         return partial(_validation.as_batch, loss=loss), loss, 1, {}
 

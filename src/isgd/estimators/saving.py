@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
 
 from isgd import _options
+from isgd.estimators.labels import outputs_for
 from isgd.losses import Loss
 from isgd.saving.checks import require_finite, saved_array
 from isgd.saving.models import Saveable
@@ -41,7 +42,7 @@ class SaveableEstimator(Saveable, BaseEstimator):
         if not (isinstance(loss, Loss) and all(map(_is_fitted_name, fitted))):
             raise ValueError("the loss or an attribute's name is not valid")
         n_columns = _options.whole("n_features_in_", fitted["n_features_in_"])
-        n_outputs = _checked_outputs(fitted) if is_classifier(model) else 1
+        n_outputs = _checked_outputs(fitted, n_columns) if is_classifier(model) else 1
         _check_arrays(fitted, n_columns, n_outputs, is_classifier(model))
         model.__dict__.update(fitted, _loss=loss)
         if snapshot["past"] is not None:
@@ -60,11 +61,11 @@ def _is_fitted_name(name: str) -> bool:
     return name.endswith("_") and not name.startswith("_")
 
 
-def _checked_outputs(fitted: dict[str, Any]) -> int:
+def _checked_outputs(fitted: dict[str, Any], n_columns: int) -> int:
     classes = fitted["classes_"]
     if classes.ndim != 1 or len(classes) < 2 or classes.dtype.kind in "cV":
         raise ValueError("classes_ has the wrong type or shape")
-    return len(classes) if len(classes) > 2 else 1
+    return outputs_for(classes, n_columns)
 
 
 def _check_arrays(

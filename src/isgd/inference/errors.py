@@ -20,6 +20,7 @@ EXPLANATIONS = {
 }
 # In a matrix with unit diagonal, rounding of the sums can reach this eigenvalue.
 _FLAT = 1e-11
+_OUT_OF_RANGE = "their sums left the range of float64. Rescale X, y or sample_weight"
 _CAN_SEPARATE = (Family.LOGISTIC, Family.POISSON, Family.TWEEDIE)
 
 
@@ -30,6 +31,7 @@ class Errors(NamedTuple):
     faults: Array
 
 
+@np.errstate(all="ignore")
 def standard_errors(
     evidence: Evidence, loss: Loss, coef: Floats, intercept: float
 ) -> Errors:
@@ -46,7 +48,7 @@ def standard_errors(
             f"{size} coefficients are too many for {evidence.n_rows} rows"
         )
     if not all(np.isfinite(part).all() for part in sums):
-        raise InferenceError("their sums overflowed. Rescale X, y or sample_weight")
+        raise InferenceError(_OUT_OF_RANGE)
     total, total_of_squares = sums.shares
     theta = np.append(coef, intercept + centre @ coef)[:size]
     l2, own = np.append(ridge.l2, 0.0)[:size], slice(size)
@@ -82,6 +84,8 @@ def standard_errors(
         tied = _solve(bread, report)[1]
     faults[tied] = COLLINEAR
     values = np.sqrt(variance + distance * distance)
+    if not np.isfinite(values[faults == ""]).all():
+        raise InferenceError(_OUT_OF_RANGE)
     return Errors(np.where(faults == "", values, np.nan), faults)
 
 
@@ -90,6 +94,8 @@ def _solve(matrix: Floats, report: Floats) -> tuple[Floats, Array]:
     diagonal = matrix.diagonal()
     scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1))
     matrix, report = matrix * scale * scale[:, None], report * scale
+    if not np.isfinite(matrix).all():
+        raise InferenceError(_OUT_OF_RANGE)
     factor, failed = lapack.dpotrf(matrix, lower=True)
     if not failed and lapack.dpocon(factor, 1.0, "L")[0] > 100 * _FLAT:
         solved = lapack.dpotrs(factor, report.T, lower=True)[0]

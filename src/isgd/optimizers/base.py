@@ -46,7 +46,8 @@ class Optimizer(Saveable, ABC):
     def _new_learner(self, n_columns: int, coef_init: Floats | None) -> Learner: ...
 
     @abstractmethod
-    def _penalty(self, coef: Floats) -> float: ...
+    def _strengths(self) -> tuple[float, float]:
+        """l1 and l2 in the objective."""
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -192,7 +193,12 @@ class Optimizer(Saveable, ABC):
             if not counted.any():
                 raise ValueError("sample_weight is zero for every row.")
             losses = losses[counted] * batch.weight[counted]
-        return float(losses.mean()) + self._penalty(self.coef_)
+        value, (l1, l2) = float(losses.mean()), self._strengths()
+        if l1 or l2:
+            # Strengths go in first, or an overflow times a strength of 0 would be NaN.
+            size = np.abs(self.coef_)
+            value += float(size @ (l1 + l2 / 2 * size))
+        return value
 
     def _margins(
         self, rows: Rows, names: list[object] | None, offset: Floats | None

@@ -1,7 +1,5 @@
 """What the implicit and the explicit optimizers share."""
 
-import numpy as np
-
 from isgd._types import Floats
 from isgd.optimizers.base import Optimizer
 from isgd.optimizers.lazy import LazyLearner
@@ -14,6 +12,5 @@ class Descent(Optimizer):
     def _new_learner(self, n_columns: int, coef_init: Floats | None) -> LazyLearner:
         return LazyLearner(self._rule, self._loss, n_columns, coef_init)
 
-    def _penalty(self, coef: Floats) -> float:
-        l1 = self._rule.cumulative_l1 + self._rule.subgradient_l1
-        return float(l1 * np.abs(coef).sum() + self._rule.l2 / 2 * (coef @ coef))
+    def _strengths(self) -> tuple[float, float]:
+        return self._rule.cumulative_l1 + self._rule.subgradient_l1, self._rule.l2

@@ -1,5 +1,6 @@
 """Follow the regularised leader, with a rate for each column."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -75,9 +76,9 @@ class FTRL(Optimizer):
     def _new_learner(self, n_columns: int, coef_init: Floats | None) -> Learner:
         return Leader(self._rule, self._loss, n_columns, coef_init)
 
-    def _penalty(self, coef: Floats) -> float:
-        total = self._rule.l1 * np.abs(coef).sum() + self._rule.l2 / 2 * (coef @ coef)
-        return float(total) / max(self.n_updates_, 1)
+    def _strengths(self) -> tuple[float, float]:
+        n_updates = max(self.n_updates_, 1)
+        return self._rule.l1 / n_updates, self._rule.l2 / n_updates
 
 
 class Leader(Learner):
@@ -136,7 +137,8 @@ class Leader(Learner):
                 return
             for start in (None, self.coef_init):
                 usual = max(usual, mean_deviance(self.loss, rows, start, 0.0))
-        if not loss <= BLOW_UP * usual:
+        # A start that fits every row exactly gives nothing to compare with.
+        if not (loss <= BLOW_UP * usual if usual else math.isfinite(loss)):
             raise _divergence(f"the loss rose from {usual:.3g} to {loss:.3g}")
 
     def overflow_error(self, row: int) -> Exception:

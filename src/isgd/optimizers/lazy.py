@@ -177,18 +177,20 @@ class LazyLearner(Learner):
 
     def checkpoint(self, rows: Rows) -> Callable[[], None]:
         n_touched = int(self._get("n_touched"))
-        scalars, touched = self.scalars.copy(), self.touched[:n_touched].copy()
+        scalars = self.scalars.copy()
+        touched = self.touched[: n_touched + rows.n_stored].copy()
         changing: slice | Integers = slice(None)
-        n_eras = int(self._get("era"))
+        eras = slice(None)
         if rows.columns is not None and self._stays_lazy(rows):
-            changing, n_eras = np.concatenate([rows.columns, touched]), 0
+            changing = np.concatenate([rows.columns, touched[:n_touched]])
+            eras = slice(era := int(self._get("era")), era + rows.n_rows)
         columns = np.array(self.columns[:, changing])
-        ledger = self.ledger[:n_eras].copy()
+        ledger = self.ledger[eras].copy()
 
         def undo() -> None:
             self.scalars[:] = scalars
             self.columns[:, changing] = columns
-            self.ledger[:n_eras] = ledger
+            self.ledger[eras] = ledger
             self.touched[: len(touched)] = touched
 
         return undo

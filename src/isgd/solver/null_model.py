@@ -19,7 +19,13 @@ class NullModel:
 
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
-        intercept, sums = _best_intercept(problem)
+        with np.errstate(all="ignore"):
+            intercept, sums = _best_intercept(problem)
+        if not math.isfinite(sums.loss):
+            raise ValueError(
+                "offset is so large that the loss of a constant model overflows. It is "
+                "added to the margin, so for an exposure pass its log."
+            )
         self.theta = np.zeros((len(problem.spread), problem.n_outputs))
         self.theta[-1] = intercept
         self.loss = sums.loss
