@@ -1,11 +1,13 @@
 """The gap in each mode, with rows sorted by target and cut unevenly."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import dask
 import numpy as np
 
 from bench.data import real_sets
@@ -57,8 +59,13 @@ def _on_a_map(problem: Problem, count: int, folder: Path) -> Any:
 
 
 def _on_dask(problem: Problem, count: int, folder: Path) -> Any:
+    """The most partitions run in this process, which gives the same bits sooner."""
     X = from_files(problem.X, _cuts(len(problem.y), count), folder)
-    return fit_estimator(replace(problem, X=X))
+    scheduler = {"scheduler": "sync"} if count == max(COUNTS) else {}
+    with dask.config.set(scheduler), warnings.catch_warnings():
+        # The labels travel in the graph.
+        warnings.filterwarnings("ignore", "Sending large graph")
+        return fit_estimator(replace(problem, X=X))
 
 
 def sorted_partitions(options: Options, folder: Path) -> Iterator[Row]:

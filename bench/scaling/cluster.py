@@ -80,6 +80,11 @@ def _soonest(
     return {"seconds": seconds, "gap": gap, "rounds": max_iter}
 
 
+def _bytes_between_workers(client: Client) -> int:
+    sent = client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total)
+    return sum(sent.values())
+
+
 def against_dask_ml(options: Options, folder: Path, client: Client) -> Iterator[Row]:
     """Unpenalised logistic regression on 8 blocks that the workers already hold."""
     n = 10**5 if options.quick else 400_000
@@ -105,7 +110,10 @@ def against_dask_ml(options: Options, folder: Path, client: Client) -> Iterator[
             "x isgd": run["seconds"] / first["seconds"],
         }
 
+    before = _bytes_between_workers(client)
     first = min((ours() for _ in range(3)), key=lambda run: run["seconds"])
+    moved = (_bytes_between_workers(client) - before) / 3
+    yield {"case": prefix, "MB of X": X.nbytes / 1e6, "MB between workers": moved / 1e6}
     yield line("isgd", first)
     limit = math.inf  # the peer's best time so far
     for solver in LADDERS:

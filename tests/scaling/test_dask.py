@@ -210,6 +210,7 @@ def test_a_killed_worker_changes_no_bit(monkeypatch):
             os.kill(client.run(os.getpid)[holder], signal.SIGKILL)
 
     before_each_call(monkeypatch, kill_on_the_way)
+    monkeypatch.setattr("isgd.scaling.cluster._MOST_REPEATED", 0)
     with two_workers() as client, dask.config.set(scheduler=client):
         model = fit("logistic", X)
     assert len(calls) > 6

@@ -5,6 +5,7 @@ hand a task an older copy. So each call brings the sweeps that it relies on, and
 partition that has not seen them runs them first. The result is the same to the bit.
 """
 
+import operator
 import uuid
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -31,6 +32,9 @@ FAN_IN = 16
 _ROUND_TRIP, _TASK, _NUMBER = 10e6, 1e6, 30.0
 # The workers that wait out a round trip. A constant keeps the route reproducible.
 _MOST_WAITING = 8
+# Beyond this many columns times partitions, a call's arguments go once to each worker
+# and not with each task, though that takes one more hop.
+_MOST_REPEATED = 10_000
 
 
 class Sweep(NamedTuple):
@@ -138,9 +142,12 @@ class Cluster(Partitions):
         # Dask ignores locality within a large group of tasks, so each call is its own.
         token, graph = uuid.uuid4().hex, dict(self._graph)
         keys = [(f"isgd-{token}", k) for k in range(len(self))]
-        graph |= {
-            key: (task, one.key) for key, one in zip(keys, self._held, strict=True)
-        }
+        call: tuple[Any, ...] = (task,)
+        if self.n_columns * len(self) > _MOST_REPEATED:
+            graph[shared := f"isgd-arguments-{token}"] = task
+            call = (operator.call, shared)
+        for key, held in zip(keys, self._held, strict=True):
+            graph[key] = (*call, held.key)
         while len(keys) > most:
             groups = [keys[k : k + FAN_IN] for k in range(0, len(keys), FAN_IN)]
             keys = [(f"isgd-sum-{token}-{len(keys)}", k) for k in range(len(groups))]

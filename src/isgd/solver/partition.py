@@ -284,6 +284,8 @@ class Partitions:
         **kwargs: Arguments.kwargs,
     ) -> list[Result]:
         """`function` of each partition, always in the same order."""
+        if self.n_threads == 1:
+            return [function(part, *args, **kwargs) for part in self.partitions]
         return self.each(lambda part: function(part, *args, **kwargs), self.partitions)
 
     def total(
