@@ -19,6 +19,7 @@ import pandas as pd
 import polars as pl
 from scipy import sparse
 from sklearn import linear_model, metrics
+from sklearn.preprocessing import StandardScaler
 
 import isgd
 from bench.data import dense_rows, generated, sparse_rows
@@ -50,6 +51,10 @@ def _their_sgd(loss: str = "log_loss", **options: Any) -> Any:
     return kind(loss, **fixed | {"alpha": ALPHA} | options)
 
 
+def _scaled(learn: Any, scaler: Any, X: Any) -> Any:
+    return learn(scaler.partial_fit(X).transform(X))
+
+
 def _by_layout(problem: Problem, X: Any) -> Iterator[Cell]:
     y = problem.y
     optimizer, sgd = isgd.ImplicitSGD("log_loss", RATE, alpha=ALPHA), _their_sgd()
@@ -59,13 +64,14 @@ def _by_layout(problem: Problem, X: Any) -> Iterator[Cell]:
         [partial(sgd.fit, X, y)],
         problem,
     )
-    stream = isgd.ISGDClassifier(alpha=ALPHA)
-    for name, call in {
-        "ImplicitSGD": partial(optimizer.partial_fit, X, y),
-        "ISGDClassifier": partial(stream.partial_fit, X, y, classes=[0, 1]),
-    }.items():
-        theirs = partial(_their_sgd(shuffle=False).partial_fit, X, y, [0, 1])
-        yield f"{name}.partial_fit", call, [theirs], None
+    theirs = partial(_their_sgd(shuffle=False).partial_fit, y=y, classes=[0, 1])
+    ours = partial(optimizer.partial_fit, X, y)
+    yield "ImplicitSGD.partial_fit", ours, [partial(theirs, X)], None
+    # The estimator scales its columns, so the peer must too.
+    scaler = StandardScaler(with_mean=not sparse.issparse(X))
+    ours = partial(isgd.ISGDClassifier(alpha=ALPHA).partial_fit, X, y, classes=[0, 1])
+    peers = [partial(_scaled, theirs, scaler, X)]
+    yield "ISGDClassifier.partial_fit", ours, peers, None
     model = isgd.ISGDClassifier(alpha=ALPHA)
     solvers = ["lbfgs", "liblinear" if sparse.issparse(X) else "newton-cholesky"]
     exact = partial(linear_model.LogisticRegression, C=1 / (ALPHA * len(y)), tol=1e-5)
@@ -176,7 +182,7 @@ def _by_model(problem: Problem) -> Iterator[Cell]:
         yield f"{name}.predict, 10 rows", partial(ours.predict, X[few]), peers, None
         yield from _saving(name, ours, theirs)
     classes = (dense_rows(n, 1)[:, 0] + y).argsort().argsort() * 100 // n
-    if n * 100 <= 2e6 and X.shape[1] <= 2**15:
+    if n <= 3000 and X.shape[1] <= 2**12:
         model = isgd.ISGDClassifier(alpha=ALPHA)
         peer = linear_model.LogisticRegression(C=1 / (ALPHA * n), tol=1e-5)
         calls = partial(model.fit, X, classes), [partial(peer.fit, X, classes)]

@@ -15,7 +15,7 @@ BLOCK_VALUES = 2**22
 
 @dataclass(frozen=True)
 class Unconverted:
-    """Mapped values of another type or order. No kernel takes it for an array."""
+    """Values of another type or order. No kernel takes it for an array."""
 
     source: Array
 

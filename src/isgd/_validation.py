@@ -17,19 +17,26 @@ from isgd._conversion import (
     place,
     real_array,
 )
-from isgd._kernels import evaluate, scan
-from isgd._maps import floats_or_unconverted
+from isgd._kernels import scan
+from isgd._maps import Unconverted, floats_or_unconverted
 from isgd._types import Array, Batch, Data, Floats, Rows
 from isgd.losses import Hinge, Loss
 
 MAX_COLUMNS = 2**28
-_LARGEST = sys.float_info.max
+LARGEST = sys.float_info.max
 
 
-def as_rows(X: Data, *, allow_empty: bool = False, in_blocks: bool = False) -> Rows:
+def as_rows(
+    X: Data,
+    *,
+    allow_empty: bool = False,
+    in_blocks: bool = False,
+    to_predict: bool = False,
+) -> Rows:
     """C-ordered floats and CSR are viewed in place; other input is converted once.
 
     A caller that reads `in_blocks` gets a memory map unconverted; see _maps.py.
+    One that only wants `to_predict` also gets Fortran order and CSC unconverted.
     """
     is_sparse = not isinstance(X, np.ndarray) and sparse.issparse(X)
     if not isinstance(X, np.ndarray) and is_lazy(X):
@@ -52,10 +59,22 @@ def as_rows(X: Data, *, allow_empty: bool = False, in_blocks: bool = False) -> R
         )
     if n_columns > MAX_COLUMNS:
         raise ValueError(f"X has {n_columns} columns; the limit is {MAX_COLUMNS}.")
+    if to_predict and _is_by_columns(X, is_sparse):
+        return Rows(Unconverted(X), None, None, n_rows, n_columns)  # type: ignore[arg-type]
     convert = floats_or_unconverted if in_blocks else c_ordered_floats
     if is_sparse:
         return _sparse_rows(X, convert)
     return Rows(convert(X), None, None, n_rows, n_columns)
+
+
+def _is_by_columns(X: Data, is_sparse: bool) -> bool:
+    if X.dtype not in (np.float64, np.float32):
+        return False
+    if not is_sparse:
+        return X.flags.f_contiguous and not X.flags.c_contiguous
+    if X.format == "csc":
+        _checked_indices(X, "column")
+    return X.format == "csc"
 
 
 def _sparse_rows(X: Data, convert: Callable[[Array], Array]) -> Rows:
@@ -109,7 +128,7 @@ def as_vector(
     name: str,
     data: Data,
     length: int,
-    bounds: tuple[float, float] = (-_LARGEST, _LARGEST),
+    bounds: tuple[float, float] = (-LARGEST, LARGEST),
     rule: str = "finite",
     entry: str = "row",
 ) -> Floats:
@@ -148,7 +167,7 @@ def as_weights(sample_weight: Data, n_rows: int) -> Floats | None:
     if np.isscalar(sample_weight):
         sample_weight = np.full(n_rows, sample_weight)
     rule = "finite and not negative"
-    return as_vector("sample_weight", sample_weight, n_rows, (0.0, _LARGEST), rule)
+    return as_vector("sample_weight", sample_weight, n_rows, (0.0, LARGEST), rule)
 
 
 def as_offsets(offset: Data, n_rows: int, n_outputs: int = 1) -> Floats | None:
@@ -214,7 +233,7 @@ def refuse_non_finite(
     """Raise a ValueError that names the first NaN or infinity, if there is one."""
     values = rows.values.reshape(-1)
     first = 0 if rows.starts is None else int(rows.starts[0])
-    bad = scan.first_outside(values[first : first + rows.n_stored], -_LARGEST, _LARGEST)
+    bad = scan.first_outside(values[first : first + rows.n_stored], -LARGEST, LARGEST)
     if bad < 0:
         return
     bad += first
@@ -225,26 +244,6 @@ def refuse_non_finite(
     remedy = f" {MISSING_REMEDY}" if np.isnan(values[bad]) else ""
     where = place(index, names)
     raise ValueError(f"{name} has {_spelled(values[bad])} at {where}.{remedy}")
-
-
-def checked_margins(
-    rows: Rows,
-    coef: Floats,
-    intercept: Floats,
-    offset: Floats | None = None,
-    names: Sequence[object] | None = None,
-) -> Floats:
-    """X coef' + intercept + offset, with a column for each output if there are many."""
-    n_outputs = len(intercept)
-    margins = np.empty((rows.n_rows, n_outputs) if n_outputs > 1 else rows.n_rows)
-    if (bad_row := evaluate.margins(rows, coef, intercept, margins)) >= 0:
-        refuse_non_finite(rows, names)
-        raise ValueError(
-            f"X's {place([bad_row])} is so large that its margin overflows."
-        )
-    if offset is not None:
-        margins += offset
-    return margins
 
 
 def _spelled(value: float) -> str:

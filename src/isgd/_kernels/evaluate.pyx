@@ -1,10 +1,12 @@
 """Margins and losses of a fixed model."""
 
-from libc.math cimport NAN, isfinite
+from libc.math cimport NAN, fabs
 
 from .arrays cimport Array, describe, doubles
+from .elementary cimport exp
 from .losses cimport Loss, expand_many, half_deviance, least_value, loss_of, loss_values
 from .rows cimport Dense64, Matrix, Row, dot, matrix_of, read_row
+from .softmax cimport softmax
 
 
 cdef struct Job:
@@ -18,33 +20,53 @@ cdef struct Job:
 cdef Py_ssize_t run(const Row* kind, Job* job) noexcept nogil:
     cdef Row row
     cdef Matrix X = job.X
-    cdef Py_ssize_t i, k, n_outputs = job.n_outputs, bad_row = -1
-    cdef double margin
+    cdef Py_ssize_t i, k, n_outputs = job.n_outputs
+    cdef double* margins = job.margins
+    cdef const double* coef = job.coef
+    cdef double first = job.intercept[0]
     for i in range(X.n_rows):
         read_row(&row, &X, i)
-        for k in range(n_outputs):
-            margin = dot(&row, job.coef + k * X.n_columns) + job.intercept[k]
-            job.margins[i * n_outputs + k] = margin
-            if not isfinite(margin) and bad_row < 0:
-                bad_row = i
-    return bad_row
+        margins[0] = dot(&row, coef) + first
+        for k in range(1, n_outputs):
+            margins[k] = dot(&row, coef + k * X.n_columns) + job.intercept[k]
+        margins += n_outputs
+    return 0
 
 
 include "dispatch.pxi"
 
 
 def margins(rows, coef, intercept, out):
-    """out = X coef' + intercept. Returns the first row that is not finite, or -1."""
+    """out = X coef' + intercept."""
     cdef Job job
-    cdef Py_ssize_t bad_row
     job.X = matrix_of(rows)
     job.n_outputs = len(intercept)
     job.coef = doubles(coef, job.n_outputs * job.X.n_columns)
     job.intercept = doubles(intercept, job.n_outputs)
     job.margins = doubles(out, job.n_outputs * job.X.n_rows)
     with nogil:
-        bad_row = dispatch(job.X.storage, &job)
-    return bad_row
+        dispatch(job.X.storage, &job)
+
+
+def probabilities(margin, out):
+    """Each class's, from one margin for two classes or else from one for each."""
+    cdef Py_ssize_t i, n_rows = out.shape[0], n_classes = out.shape[1]
+    cdef Py_ssize_t n_outputs = n_classes if margin.ndim == 2 else 1
+    cdef const double* u = doubles(margin, n_rows * n_outputs)
+    cdef double* shares = doubles(out, n_rows * max(n_classes, 2))
+    cdef double tail, large
+    pull_room = bytearray(n_classes * sizeof(double))
+    cdef double* pulls = <double*><char*>pull_room
+    with nogil:
+        if n_outputs > 1:
+            for i in range(n_rows):
+                softmax(n_classes, 0, u + i * n_classes, shares + i * n_classes, pulls)
+        else:
+            for i in range(n_rows):
+                tail = exp(-fabs(u[i]))
+                large = 1 / (1 + tail)
+                shares[2 * i] = tail * large if u[i] > 0 else large
+                shares[2 * i + 1] = large if u[i] > 0 else tail * large
 
 
 def margin_of_one(x, coef):

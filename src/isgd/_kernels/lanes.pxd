@@ -3,12 +3,12 @@
 cdef extern from * nogil:
     """
     typedef double Lanes __attribute__((vector_size(32), aligned(8), may_alias));
-    #define lanes_at(p) ((Lanes){(p)[0], (p)[1], (p)[2], (p)[3]})
+    #define lanes_every(p, s) ((Lanes){(p)[0], (p)[s], (p)[2 * (s)], (p)[3 * (s)]})
     #define lanes_of(v) ((Lanes){(v), (v), (v), (v)})
     #define lanes_sum(v) (((v)[0] + (v)[2]) + ((v)[1] + (v)[3]))
     """
     ctypedef double Lanes
-    Lanes lanes_at(const void* values)
+    Lanes lanes_every(const void* values, Py_ssize_t stride)
     Lanes lanes_of(double value)
     double lanes_sum(Lanes lanes)
     void prefetch "__builtin_prefetch"(const void* address)
@@ -22,7 +22,7 @@ cdef inline Lanes load(const Real* values) noexcept nogil:
     if Real is double:
         return (<const Lanes*>values)[0]
     else:
-        return lanes_at(values)
+        return lanes_every(values, 1)
 
 
 cdef inline void store(double* values, Lanes lanes) noexcept nogil:

@@ -3,7 +3,7 @@
 from libc.stdint cimport int32_t, int64_t
 
 from .arrays cimport Array, describe, doubles, integers
-from .lanes cimport Real
+from .lanes cimport Real, prefetch
 
 ctypedef fused Index:
     int32_t
@@ -11,8 +11,7 @@ ctypedef fused Index:
 
 cdef enum:
     BLOCK = 2048
-    TILE_ROWS = 32
-    TILE_COLUMNS = 64
+    TILE = 64
 
 
 cdef Py_ssize_t find_outside(
@@ -96,13 +95,18 @@ def repeats_column(const Index[::1] columns, const Index[::1] starts, last_row):
 def copy_by_tiles(const Real[:, :] source, Real[:, ::1] target):
     """Copy to C order in tiles that fit the cache."""
     cdef Py_ssize_t n_rows = target.shape[0], n_columns = target.shape[1]
-    cdef Py_ssize_t top = 0, left, i, j
+    cdef Py_ssize_t top = 0, left, right, i, j
     with nogil:
         while top < n_rows:
             left = 0
             while left < n_columns:
-                for j in range(left, min(left + TILE_COLUMNS, n_columns)):
-                    for i in range(top, min(top + TILE_ROWS, n_rows)):
+                right = min(left + TILE, n_columns)
+                for i in range(top, min(top + TILE, n_rows)):
+                    # The hardware cannot follow this many columns at once.
+                    if i % 8 == 0 and i + TILE < n_rows:
+                        for j in range(left, right):
+                            prefetch(&source[i + TILE, j])
+                    for j in range(left, right):
                         target[i, j] = source[i, j]
-                left += TILE_COLUMNS
-            top += TILE_ROWS
+                left = right
+            top += TILE

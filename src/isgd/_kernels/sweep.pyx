@@ -17,7 +17,7 @@ from .centred cimport (
     selection_of,
 )
 from .elementary cimport clamp
-from .lanes cimport Lanes, load, prefetch, splat, store, total
+from .lanes cimport Lanes, lanes_every, load, prefetch, splat, store, total
 from .losses cimport HINGE, Loss, Ramp, expand_many, loss_of, ramp_of
 from .rows cimport (
     Batch,
@@ -59,14 +59,14 @@ cdef struct Job:
 
 
 cdef inline void add_entries(
-    const Row* row, Py_ssize_t start, const Job* job, double* gradient, double pull,
-    double curvature, double* norm,
+    const Row* row, const Job* job, double* gradient, double pull, double curvature,
+    double* norm,
 ) noexcept nogil:
-    """Add the row's stored values from `start` on. No `norm`, no profile."""
+    """Add one row. No `norm`, no profile."""
     cdef Py_ssize_t k, j
     cdef const double* centre = job.columns.centre
     cdef double z, squares = 0
-    for k in range(start, row.size):
+    for k in range(row.size):
         j = column(row, k)
         z = row.values[k] - centre[j] if centre else row.values[k]
         gradient[j] -= pull * z
@@ -81,8 +81,8 @@ cdef inline void add_four_rows(
     const DenseRow* row, const Job* job, double* gradient, const double* pull,
     const double* curvature, double* norm, Py_ssize_t ahead,
 ) noexcept nogil:
-    """`add_entries` for `row` and the next three."""
-    cdef Py_ssize_t j = 0, k, p = row.size
+    """`add_entries` for `row` and the next three, in whole lanes of columns."""
+    cdef Py_ssize_t j = 0, p = row.size
     cdef const double* centre = job.columns.centre
     cdef const double* inverse_metric = job.inverse_metric
     cdef double* diagonal = job.diagonal
@@ -113,11 +113,30 @@ cdef inline void add_four_rows(
         j += 4
     if norm:
         norm[0], norm[1], norm[2], norm[3] = total(na), total(nb), total(nc), total(nd)
-    for k in range(4 if j < p else 0):
-        add_entries(
-            &x, j, job, gradient, pull[k], curvature[k], norm + k if norm else NULL
-        )
-        x.values += p
+
+
+cdef inline void add_last_columns(
+    const DenseRow* first, const Job* job, Py_ssize_t size, double* gradient,
+    const double* pull, const double* curvature, double* norm,
+) noexcept nogil:
+    """The columns past the last whole lane, with `size` rows four to a lane."""
+    cdef Py_ssize_t i, j, p = first.size
+    cdef Lanes z, middle, pulled, curved
+    for j in range(p & ~3, p):
+        middle = splat(job.columns.centre[j] if job.columns.centre else 0.0)
+        pulled = curved = splat(0)
+        i = 0
+        while i < size:
+            z = lanes_every(first.values + i * p + j, p) - middle
+            pulled += load(pull + i) * z
+            if norm:
+                z *= z
+                curved += load(curvature + i) * z
+                store(norm + i, load(norm + i) + splat(job.inverse_metric[j]) * z)
+            i += 4
+        gradient[j] -= total(pulled)
+        if norm:
+            job.diagonal[j] += total(curved)
 
 
 cdef inline void add_block(
@@ -129,18 +148,21 @@ cdef inline void add_block(
     cdef Py_ssize_t i = 0, p = job.batch.X.n_columns
     cdef double pull_sum = 0
     if Row in DenseRow:
-        while p and i + 4 <= size:
+        while p >= 4 and i + 4 <= size:
             read_row(&row, &job.batch.X, start + i)
             add_four_rows(
                 &row, job, gradient, pull + i, curvature + i,
                 norm + i if norm else NULL, ahead,
             )
             i += 4
+        i = size & ~3
+        read_row(&row, &job.batch.X, start)
+        add_last_columns(&row, job, i, gradient, pull, curvature, norm)
     while p and i < size:
         if pull[i] or curvature[i]:
             read_row(&row, &job.batch.X, start + i)
             add_entries(
-                &row, 0, job, gradient, pull[i], curvature[i],
+                &row, job, gradient, pull[i], curvature[i],
                 norm + i if norm else NULL,
             )
         i += 1

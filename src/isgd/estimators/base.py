@@ -13,6 +13,7 @@ from sklearn.utils.validation import validate_data
 
 from isgd import _options, _validation
 from isgd._conversion import c_ordered_floats, column_names, is_lazy
+from isgd._margins import checked_margins
 from isgd._one_vs_rest import against_rest, joined
 from isgd._types import Batch, Data, Floats
 from isgd.estimators.saving import SaveableEstimator
@@ -227,7 +228,10 @@ class LinearModel(SaveableEstimator):
 
     def _margins(self, X: Data, offset: Data) -> Floats:
         coef, intercept = self._model()
-        rows, names = _validation.as_rows(X, in_blocks=True), column_names(X)
+        rows, names = (
+            _validation.as_rows(X, in_blocks=True, to_predict=True),
+            column_names(X),
+        )
         self._note_columns(X, rows.n_columns, names, reset=False)
         offsets = _validation.as_offsets(offset, rows.n_rows, len(coef))
         return threads.margins(rows, coef, intercept, offsets, names, self.n_jobs)
@@ -260,7 +264,7 @@ def _of_block(
     coef, intercept = c_ordered_floats(coef), c_ordered_floats(intercept)  # realigned
     _validation.require_same_columns(rows.n_columns, None, coef.shape[1], None)
     offsets = _validation.as_offsets(offset, rows.n_rows, len(coef))
-    return link(_validation.checked_margins(rows, coef, intercept, offsets, names))
+    return link(checked_margins(rows, coef, intercept, offsets, names))
 
 
 def _is_word(value: object, word: str) -> bool:

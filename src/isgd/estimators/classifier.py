@@ -4,12 +4,13 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from scipy.special import expit, log_expit, log_softmax, softmax
+from scipy.special import log_expit, log_softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
 from isgd import _validation
 from isgd._conversion import is_lazy
+from isgd._kernels import evaluate
 from isgd._options import given_options
 from isgd._types import Array, Batch, Data, Floats
 from isgd.estimators.base import LinearModel, Prepared, Reader
@@ -247,11 +248,13 @@ def _n_right(predicted: Array, y: Data, sample_weight: Data) -> tuple[float, flo
 
 def _best_class(classes: Array, margins: Floats) -> Array:
     best = (margins > 0).view(np.int8) if margins.ndim == 1 else margins.argmax(axis=1)
-    return classes.take(best)
+    return classes.take(best, mode="wrap")  # the quickest mode; no index is outside
 
 
 def _probabilities(margins: Floats) -> Floats:
-    return expit(_both(margins)) if margins.ndim == 1 else softmax(margins, axis=1)
+    shares = np.empty((len(margins), 2) if margins.ndim == 1 else margins.shape)
+    evaluate.probabilities(margins, shares)
+    return shares
 
 
 def _log_probabilities(margins: Floats) -> Floats:

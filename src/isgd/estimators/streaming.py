@@ -39,7 +39,7 @@ class StreamingModel(LinearModel):
     def _margins(self, X: Data, offset: Data) -> Floats:
         if "_stream" not in vars(self) or self._is_assigned():
             return super()._margins(X, offset)
-        rows, names = _validation.as_rows(X), column_names(X)
+        rows, names = _validation.as_rows(X, to_predict=True), column_names(X)
         self._note_columns(X, rows.n_columns, names, reset=False)
         offsets = _validation.as_offsets(offset, rows.n_rows, self._stream.n_outputs)
         return self._stream.margins(rows, offsets, names)

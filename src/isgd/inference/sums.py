@@ -8,9 +8,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from isgd import _validation
 from isgd._conversion import as_matrix
 from isgd._kernels import evaluate, gram
+from isgd._margins import checked_margins
 from isgd._types import Batch, Floats, LossCode
 from isgd.solver.costs import SPARSE_PRODUCTS
 from isgd.solver.partition import Partition
@@ -49,7 +49,7 @@ def sums_at_model(
     """This partition's term after a fit."""
     total = Sandwich.zeros(len(centre))
     for batch, _ in part.blocks():
-        margins = _validation.checked_margins(batch.rows, coef, intercept, batch.offset)
+        margins = checked_margins(batch.rows, coef, intercept, batch.offset)
         weight = np.ones(len(margins)) if batch.weight is None else batch.weight
         total = total.plus(sums_of(batch, code, margins, weight / weight_unit, centre))
     return total

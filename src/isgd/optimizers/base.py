@@ -11,6 +11,7 @@ from scipy import sparse
 from isgd import _options, _validation
 from isgd._conversion import column_names, real_array
 from isgd._kernels import evaluate, order
+from isgd._margins import checked_margins
 from isgd._progress import progress_bar
 from isgd._types import Array, Batch, Data, Floats, Rows
 from isgd.losses import Loss, as_loss
@@ -173,7 +174,7 @@ class Optimizer(Saveable, ABC):
 
     def decision_function(self, X: Data, *, offset: Data = None) -> Floats:
         """The margins u = X w + b + offset."""
-        rows = _validation.as_rows(X, allow_empty=True)
+        rows = _validation.as_rows(X, allow_empty=True, to_predict=True)
         offsets = _validation.as_offsets(offset, rows.n_rows)
         return self._margins(rows, column_names(X), offsets)
 
@@ -185,14 +186,12 @@ class Optimizer(Saveable, ABC):
         self, X: Data, y: Data, *, sample_weight: Data = None, offset: Data = None
     ) -> float:
         """F = Σ sᵢ ℓ(yᵢ, uᵢ) / n + penalty, over the n rows of positive weight."""
-        batch = _validation.as_batch(X, y, sample_weight, offset, self._loss)
-        margins = self._margins(batch.rows, column_names(X), batch.offset)
-        losses = self._loss(batch.y, margins)
-        if batch.weight is not None:
-            counted = batch.weight > 0
-            if not counted.any():
-                raise ValueError("sample_weight is zero for every row.")
-            losses = losses[counted] * batch.weight[counted]
+        margins = self.decision_function(X, offset=offset)
+        losses = self._loss(_validation.as_labels(y, len(margins), self._loss), margins)
+        if (weight := _validation.as_weights(sample_weight, len(margins))) is not None:
+            losses = losses[weight > 0] * weight[weight > 0]
+        if not len(losses):
+            raise ValueError("X has no rows, or sample_weight is zero for every row.")
         value, (l1, l2) = float(losses.mean()), self._strengths()
         if l1 or l2:
             # Strengths go in first, or an overflow times a strength of 0 would be NaN.
@@ -211,9 +210,7 @@ class Optimizer(Saveable, ABC):
             _validation.refuse_non_finite(rows, names)
             coef, intercept = self._trained.read(rows.columns.astype(np.int64))
             rows = rows.with_own_columns()
-        return _validation.checked_margins(
-            rows, coef, np.array([intercept]), offset, names
-        )
+        return checked_margins(rows, coef, np.array([intercept]), offset, names)
 
     def _require_same_columns(self, rows: Rows, names: list[object] | None) -> None:
         _validation.require_same_columns(

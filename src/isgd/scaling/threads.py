@@ -12,8 +12,9 @@ import numpy as np
 from joblib import effective_n_jobs
 from joblib.parallel import get_active_backend
 
-from isgd import _maps, _validation
+from isgd import _maps
 from isgd._conversion import counting_from
+from isgd._margins import checked_margins
 from isgd._types import Batch, Floats, Rows
 from isgd.scaling.blas import single_threaded_blas
 from isgd.solver.partition import Partition, Partitions, Result, derived
@@ -112,8 +113,10 @@ def margins(
     """`checked_margins` on threads, and for a memory map block by block."""
     n_outputs, n_stored = len(intercept), rows.n_stored
     n_threads = _n_threads(n_jobs, n_stored * n_outputs // LEAST_VALUES)
-    if n_threads == 1 and not _maps.is_mapped(rows.values):
-        return _validation.checked_margins(rows, coef, intercept, offset, names)
+    source = getattr(rows.values, "source", rows.values)
+    is_csc = not isinstance(source, np.ndarray)  # which cannot be cut into rows cheaply
+    if is_csc or (n_threads == 1 and not _maps.is_mapped(source)):
+        return checked_margins(rows, coef, intercept, offset, names)
     result = np.empty((rows.n_rows, n_outputs) if n_outputs > 1 else rows.n_rows)
     block_rows = _maps.block_rows(rows)
 
@@ -121,7 +124,7 @@ def margins(
         for start in range(*ends, block_rows):
             stop = min(start + block_rows, ends[1])
             with counting_from(start):
-                result[start:stop] = _validation.checked_margins(
+                result[start:stop] = checked_margins(
                     _maps.readable(rows.between(start, stop)),
                     coef,
                     intercept,

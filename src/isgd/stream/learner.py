@@ -10,6 +10,7 @@ import numpy as np
 
 from isgd import _options, _validation
 from isgd._kernels import scan, stream
+from isgd._margins import checked_margins
 from isgd._types import Batch, Floats, Integers, LossCode, Rows
 from isgd.exceptions import DivergenceError
 from isgd.losses import Family
@@ -123,7 +124,7 @@ class Stream:
             _validation.refuse_non_finite(rows, names)
             coef = self.coef(rows.columns.astype(np.int64))
             rows = rows.with_own_columns()
-        return _validation.checked_margins(rows, coef, self.intercept(), offset, names)
+        return checked_margins(rows, coef, self.intercept(), offset, names)
 
     @property
     def n_rows(self) -> int:
