@@ -26,7 +26,7 @@ def checked_margins(
     names: Sequence[object] | None = None,
 ) -> Floats:
     """With a column for each output if there are many. `rows` may be unconverted."""
-    n_outputs = len(intercept)
+    n_outputs, coef = len(intercept), coef.reshape(len(intercept), -1)
     values: Any = rows.values
     if isinstance(values, Unconverted):
         margins = _product(values.source, coef, intercept)

@@ -17,6 +17,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import isgd
 from bench.exact import optimum
+from bench.ours import fit_estimator
 from bench.problem import Problem
 
 
@@ -136,3 +137,13 @@ def test_small_odd_problems_with_tied_columns(seed):
     problem = Problem(X, y, LOSSES[name], alpha="auto" if name == "hinge" else 0.0)
     gap = fit_and_gap(problem, optimum(problem))[1]
     assert gap <= (1e-3 if problem.loss.kinked else 1e-6)
+
+
+@pytest.mark.parametrize("nudge", [-1e-9, -1e-14, 0, 1e-14])
+@pytest.mark.parametrize("name", ["squared_error", "log_loss", "poisson", "softmax"])
+def test_l1_at_the_alpha_that_zeroes_everything(name, nudge):
+    problem = raw_problem(name, 3000)
+    alpha = pulls_at_null(problem)[0] * (1 + nudge)
+    fitted = fit_estimator(replace(problem, alpha=alpha, l1_ratio=1))
+    assert fitted.n_iter_ < 10
+    assert np.abs(fitted.coef_ * problem.X.std(axis=0)).max() < 1e-7

@@ -30,10 +30,12 @@ from .centred cimport (
     selection_of,
 )
 from .elementary cimport clamp
+from .fetching cimport Fetch, fetch_lines, fetch_of
 from .lanes cimport Lanes, load, prefetch, splat, store, total
 from .losses cimport Loss, expand, loss_of
 from .root cimport anchored_move
 from .rows cimport (
+    PREFETCH_BYTES,
     Batch,
     Dense64,
     DenseRow,
@@ -141,7 +143,8 @@ cdef inline void solve_classes(
 
 
 cdef inline void visit_dense(
-    const DenseRow* row, const Job* job, Py_ssize_t step, Py_ssize_t n_classes
+    const DenseRow* row, const Job* job, Py_ssize_t step, Py_ssize_t n_classes,
+    Fetch fetch,
 ) noexcept nogil:
     cdef Py_ssize_t j = 0, c, stride = job.stride, plane = n_classes * stride
     cdef const double* keep = job.table + KEEP * stride
@@ -150,27 +153,32 @@ cdef inline void visit_dense(
     cdef double* margins = job.class_room
     cdef double* xi = margins + padded(n_classes)
     cdef double* move
-    cdef Lanes moved, even, odd, kappa = splat(0)
+    cdef Lanes moved, scaled, even, odd
     pick(row, job.columns, 1, x)
     for c in range(n_classes):
         move, j = job.table + (MOVE + c) * stride, 0
         even = odd = splat(0)
         while j < stride:
+            if j & 15 == 0:
+                fetch_lines(&fetch, 1)
             moved = load(keep + j) * load(move + j) - load(move + plane + j)
             store(move + j, moved)
             even, odd = odd, even + load(x + j) * moved
             j += 4
         margins[c] = total(even + odd)
-    j = 0
+    even, odd, j = splat(0), splat(0), 0
     while j < stride:
-        moved = load(x + j) * load(inverse_metric + j)
-        kappa += load(x + j) * moved
-        store(x + j, moved)
+        if j & 15 == 0:
+            fetch_lines(&fetch, 1)
+        scaled = load(x + j) * load(inverse_metric + j)
+        even, odd = odd, even + load(x + j) * scaled
+        store(x + j, scaled)
         j += 4
+    cdef double kappa = total(even + odd)
     if n_classes == 1:
-        xi[0] = solve(job, step, margins[0], total(kappa))
+        xi[0] = solve(job, step, margins[0], kappa)
     else:
-        solve_classes(job, step, margins, total(kappa), xi)
+        solve_classes(job, step, margins, kappa, xi)
     cdef Dense64 direction = Dense64(x, stride)
     for c in range(n_classes):
         axpy(&direction, xi[c], job.table + (MOVE + c) * stride)
@@ -210,11 +218,23 @@ cdef inline void visit_classes(
             move[c] = clamp(move[c], move[2 * width + c], move[3 * width + c])
 
 
+cdef inline Fetch rest_of_coming_row(
+    const DenseRow* kind, const Job* job, Py_ssize_t step
+) noexcept nogil:
+    """What `prefetch_row` leaves out of a wide row."""
+    cdef DenseRow row
+    read_row(&row, &job.batch.X, job.visits[min(step + 2, job.size - 1)])
+    cdef Py_ssize_t size = row.size * sizeof(row.values[0])
+    cdef Py_ssize_t fetched = min(size, PREFETCH_BYTES)
+    return fetch_of(<const char*>row.values + fetched, size - fetched)
+
+
 cdef Py_ssize_t run(const Row* kind, Job* shared_job) noexcept nogil:
     cdef Job job = shared_job[0]
     cdef Row row
     cdef Entries entries = job.entries
     cdef Py_ssize_t step, k
+    cdef Fetch fetch
     if Row in DenseRow:
         for k in range(job.columns.size, job.stride):
             entries.values[k] = 0
@@ -225,10 +245,11 @@ cdef Py_ssize_t run(const Row* kind, Job* shared_job) noexcept nogil:
             prefetch(job.margins + job.visits[step + ROWS_AHEAD] * job.n_classes)
         read_row(&row, &job.batch.X, job.visits[step])
         if Row in DenseRow:
+            fetch = rest_of_coming_row(kind, &job, step)
             if job.n_classes == 1:
-                visit_dense(&row, &job, step, 1)
+                visit_dense(&row, &job, step, 1, fetch)
             else:
-                visit_dense(&row, &job, step, job.n_classes)
+                visit_dense(&row, &job, step, job.n_classes, fetch)
         else:
             gather(&row, job.columns, &entries)
             if job.counts:

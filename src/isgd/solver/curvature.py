@@ -40,7 +40,7 @@ class Curvature:
     ) -> None:
         self._problem = problem = objective.problem
         self.columns, self.built_at, self.age = columns, point, 0
-        self.exact = 1.5 * n_rows >= problem.summary.n_counted
+        self.exact = self.takes_all_rows(problem, n_rows)
         n_outputs, n_own = problem.n_outputs, len(problem.spread)
         own = np.arange(n_own) if columns is None else np.append(columns, n_own - 1)
         self._own = own if problem.fit_intercept else own[:-1]
@@ -57,6 +57,11 @@ class Curvature:
         )
         self._loss_matrix = matrix[: self._size, : self._size]
         self.use(objective)
+
+    @staticmethod
+    def takes_all_rows(problem: Problem, n_rows: float) -> bool:
+        """Whether a sample of `n_rows` would save too little."""
+        return 1.5 * n_rows >= problem.summary.n_counted
 
     def use(self, objective: Objective) -> None:
         """Add this objective's penalty, and scale the matrix to a unit diagonal."""

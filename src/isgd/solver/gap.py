@@ -55,6 +55,8 @@ def standing(
         # Huge coefficients that cancel are no excuse for a gap.
         at_null = objective.rounding(point, null.theta)
         rounding = min(rounding, 1e-9 * explained + at_null)
+    if explained < 1e-14 * abs(value):
+        rounding += 1e-15 * abs(value)  # the null model may be optimal to rounding
     if not smoothing.has_ramps(objective.code):
         return Standing(
             value, explained, 0, rounding, tol * explained + rounding, 0, True

@@ -46,7 +46,8 @@ class Route:
     @property
     def needs_one_step(self) -> bool:
         """A small least squares problem, which the matrix solves outright."""
-        return self._is_tiny and self._is_quadratic
+        takes_all = Curvature.takes_all_rows(self._problem, self._matrix_rows(None))
+        return self._is_tiny and self._is_quadratic and takes_all
 
     @property
     def is_exact(self) -> bool:
