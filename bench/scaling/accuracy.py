@@ -59,9 +59,9 @@ def _on_a_map(problem: Problem, count: int, folder: Path) -> Any:
 
 
 def _on_dask(problem: Problem, count: int, folder: Path) -> Any:
-    """The most partitions run in this process, which gives the same bits sooner."""
+    """One count runs on the cluster. This process gives the same bits sooner."""
     X = from_files(problem.X, _cuts(len(problem.y), count), folder)
-    scheduler = {"scheduler": "sync"} if count == max(COUNTS) else {}
+    scheduler = {} if count == COUNTS[1] else {"scheduler": "sync"}
     with dask.config.set(scheduler), warnings.catch_warnings():
         # The labels travel in the graph.
         warnings.filterwarnings("ignore", "Sending large graph")

@@ -110,6 +110,7 @@ def against_dask_ml(options: Options, folder: Path, client: Client) -> Iterator[
             "x isgd": run["seconds"] / first["seconds"],
         }
 
+    ours()  # the workers import isgd
     before = _bytes_between_workers(client)
     first = min((ours() for _ in range(3)), key=lambda run: run["seconds"])
     moved = (_bytes_between_workers(client) - before) / 3

@@ -75,7 +75,7 @@ def speed_ups(options: Options) -> Iterator[Row]:
 
 def mapped_memory(options: Options, folder: Path) -> Iterator[Row]:
     """Peak private memory at two heights gives the cost of a row, and the rest."""
-    n = 6 * 10**5 if options.quick else 3 * 10**6
+    n = 6 * 10**5 if options.quick else 2 * 10**6
     whole_numbers = partial(np.random.default_rng(0).integers, -9, 10, dtype=np.int8)
     cases: dict[str, Callable[[], Problem]] = {
         "map: float64, logistic": lambda: generated(whole_numbers((n, 20)) * 1.0),

@@ -74,7 +74,8 @@ class LinearClassifier(ClassifierMixin, LinearModel):
 
     def _reader(self, blocks: "Blocks", n_columns: int) -> Reader:
         loss, factors = self._checked_loss(), None
-        classes, totals = merged_classes(blocks.map(_classes_in), self.class_weight)
+        found = blocks.map(_classes_in, with_x=False)
+        classes, totals = merged_classes(found, self.class_weight)
         if self.class_weight is not None:
             factors = class_factors(self.class_weight, classes, totals)
         n_outputs = outputs_for(classes, n_columns)
@@ -207,10 +208,12 @@ class ISGDClassifier(LinearClassifier, StreamingModel, InferringModel):
         return self
 
 
-def _classes_in(X: Data, y: Data, sample_weight: Data, _: Data) -> tuple[Array, Floats]:
+def _classes_in(
+    n_rows: int, y: Data, sample_weight: Data, _: Data
+) -> tuple[Array, Floats]:
     """A block's classes, and their weights."""
-    classes, indices = encode_labels(y, X.shape[0])
-    weight = _validation.as_weights(sample_weight, len(indices))
+    classes, indices = encode_labels(y, n_rows)
+    weight = _validation.as_weights(sample_weight, n_rows)
     return classes, class_totals(indices, weight, len(classes))
 
 

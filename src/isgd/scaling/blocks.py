@@ -50,18 +50,22 @@ class Blocks:
             for name, data in others.items()
         ]
 
-    def _tasks(self, function: Callable[..., Any]) -> list[Any]:
+    def _tasks(self, function: Callable[..., Any], with_x: bool = True) -> list[Any]:
         """function(first row, X, *others) of each block that has rows."""
         task = _task(function)
         return [
-            task(start, *blocks)
-            for (start, stop), *blocks in zip(self._ends, *self._columns, strict=True)
+            task(start, X if with_x else stop - start, *others)
+            for (start, stop), X, *others in zip(
+                self._ends, *self._columns, strict=True
+            )
             if stop > start
         ]
 
-    def map(self, function: Callable[..., Any]) -> Sequence[Any]:
-        """function(X, *others) of each block that has rows."""
-        tasks = self._tasks(partial(_counted, function))
+    def map(
+        self, function: Callable[..., Any], *, with_x: bool = True
+    ) -> Sequence[Any]:
+        """function(X, *others) of each block that has rows. X's length can stand in."""
+        tasks = self._tasks(partial(_counted, function), with_x)
         return dask.compute(*tasks, scheduler=self._get)
 
     def partitions(self, read: Callable[..., Batch], n_outputs: int) -> Cluster:
