@@ -88,8 +88,8 @@ def mapped_memory(options: Options, folder: Path) -> Iterator[Row]:
         "map: int8, softmax of 10": lambda: generated(
             whole_numbers((n // 3, 50)), "softmax"
         ),
-        "map: CSR 2^16, logistic": lambda: replace(
-            generated(sparse_rows(n // 2, 2**16, per_row=30)), alpha=1e-5
+        "map: CSR 2^12, logistic": lambda: replace(
+            generated(sparse_rows(n // 2, 2**12, per_row=30)), alpha=1e-5
         ),
     }
     for case in filter(options.wants, cases):
