@@ -119,7 +119,11 @@ def _by_rule(problem: Problem) -> Iterator[Cell]:
         "elastic net": (implicit, {"l1_ratio": 0.5}, net),
         "averaged": (implicit, {"average": True}, {"average": True}),
         "truncated": (implicit, {"alpha": 0, "truncation": gravity}, l1),
-        "rate 1e9": (implicit, {"learning_rate": 1e9}, {"eta0": 1e9, "alpha": 1e-12}),
+        "rate 1e9": (
+            implicit,
+            {"learning_rate": 1e9, "alpha": 0},
+            {"eta0": 1e9, "alpha": 0},
+        ),
         "vanishing weights": (implicit, {"alpha": 100}, {"alpha": 100}),
         "plain": (explicit, {}, {}),
         "batches of 32": (explicit, {"batch_size": 32}, {}),

@@ -27,6 +27,11 @@ class Rows(NamedTuple):
             return self.n_rows * self.n_columns
         return int(self.starts[-1] - self.starts[0])
 
+    @property
+    def touches_few_columns(self) -> bool:
+        """Whether going by stored values beats going through all of a model."""
+        return self.columns is not None and self.n_stored < self.n_columns // 4
+
     def between(self, start: int, stop: int) -> "Rows":
         """A view of rows `start` to `stop`."""
         stop = min(stop, self.n_rows)

@@ -139,7 +139,16 @@ def test_prediction_is_lazy_and_keeps_the_model_of_its_call(method, n_classes):
     frame = dd.from_pandas(rows, npartitions=4)
     frame = frame[frame["weight"] > 0]  # of unknown lengths, and the second is 0
     offset = frame["offset"] if n_classes == 2 else None
-    expected = getattr(model, method)(*dask.compute(frame[COLUMNS], offset))
+    # Block by block, as BLAS rounds the last rows of a block in another order.
+    blocks = [block for block in dask.compute(*frame.to_delayed()) if len(block)]
+    expected = np.concatenate(
+        [
+            getattr(model, method)(
+                block[COLUMNS], None if offset is None else block["offset"]
+            )
+            for block in blocks
+        ]
+    )
     with dask.config.set(scheduler=lambda *_, **__: pytest.fail("computed")):
         lazy = getattr(model, method)(frame[COLUMNS], offset)
     model.coef_[:] = 0

@@ -260,7 +260,8 @@ def _of_block(
     X: Data,
     offset: Data,
 ) -> Data:
-    rows, names = _validation.as_rows(X, allow_empty=True), column_names(X)
+    rows = _validation.as_rows(X, allow_empty=True, to_predict=True)
+    names = column_names(X)
     coef, intercept = c_ordered_floats(coef), c_ordered_floats(intercept)  # realigned
     _validation.require_same_columns(rows.n_columns, None, coef.shape[1], None)
     offsets = _validation.as_offsets(offset, rows.n_rows, len(coef))

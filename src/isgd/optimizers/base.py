@@ -203,7 +203,7 @@ class Optimizer(Saveable, ABC):
         self, rows: Rows, names: list[object] | None, offset: Floats | None
     ) -> Floats:
         self._require_same_columns(rows, names)
-        if rows.columns is None or rows.n_stored > rows.n_columns // 16:
+        if rows.columns is None or not rows.touches_few_columns:
             coef, intercept = self._trained.read()
         else:
             # A few rows of a wide model.

@@ -201,7 +201,7 @@ class LazyLearner(Learner):
         first_rate = rule.rate_scale / (1 + rule.rate_shift) ** rule.rate_power
         return not (
             rule.eager
-            or rows.n_stored + self._get("n_touched") > self.n_columns // 8
+            or rows.n_stored + self._get("n_touched") >= self.n_columns // 4
             or (rule.l2 and self._get("era") + rows.n_rows >= len(self.ledger))
             or (not rule.implicit and first_rate * rule.l2 >= 1)
         )

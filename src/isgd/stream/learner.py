@@ -118,7 +118,7 @@ class Stream:
         self, rows: Rows, offset: Floats | None, names: Sequence[object] | None
     ) -> Floats:
         """A few sparse rows cost their non-zeros, however wide the model."""
-        if rows.columns is None or rows.n_stored > rows.n_columns // 16:
+        if rows.columns is None or not rows.touches_few_columns:
             coef = self.coef()
         else:
             _validation.refuse_non_finite(rows, names)
