@@ -75,6 +75,19 @@ def test_wide_sparse_ridge(name, alpha):
     assert gap <= max(fitted.history_["gap"][-1], 1e-12)
 
 
+def test_a_wide_hinge_is_the_same_dense_and_sparse():
+    rng = np.random.default_rng(3)
+    X = word_counts(900, 30_000, rng, per_row=30)
+    X = X[:, X.sum(axis=0) > 0]
+    assert X.shape[1] > 4096
+    problem = Problem(X, labels("hinge", X, rng), LOSSES["hinge"], alpha="auto")
+    values = [
+        problem.objective(Model.of(fit_estimator(replace(problem, X=stored))))
+        for stored in (X, X.toarray())
+    ]
+    assert values[1] == pytest.approx(values[0], abs=1e-3 * 2 * problem.y.mean())
+
+
 def test_l1_on_raw_word_counts_matches_liblinear():
     rng = np.random.default_rng(4)
     X = sparse.csr_matrix(word_counts(1500, 8000, rng, per_row=40), dtype=float)

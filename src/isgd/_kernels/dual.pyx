@@ -1,4 +1,4 @@
-"""Implicit steps that replace each row's earlier step, for sparse rows and a ridge.
+"""Implicit steps that replace each row's earlier step, for wide rows and a ridge.
 
 At the optimum w = sum(s * q * x) / l2. Keep that form with a remembered pull a for each
 row, and let a visit renew it by an implicit step in the ridge's own metric:
@@ -11,15 +11,15 @@ This is stochastic dual coordinate ascent (Shalev-Shwartz and Zhang 2013).
 from libc.stdint cimport int64_t
 
 from .arrays cimport doubles, integers
-from .lanes cimport prefetch
+from .lanes cimport Lanes, lanes_every, load, prefetch, splat, total
 from .losses cimport Loss, loss_of
 from .root cimport implicit_move
 from .rows cimport (
     Batch,
     DenseRow,
     Row,
-    SparseRow,
     batch_of,
+    column,
     offset_at,
     prefetch_columns,
     prefetch_extent,
@@ -53,18 +53,28 @@ cdef struct Job:
 
 
 cdef inline double visit(
-    const SparseRow* row, const Job* job, Py_ssize_t i, double rate
+    const Row* row, const Job* job, Py_ssize_t i, double rate
 ) noexcept nogil:
-    cdef Py_ssize_t k
+    cdef Py_ssize_t k, start = 0
     cdef Column* intercept = job.columns + job.batch.X.n_columns
     cdef Column* cell
     cdef double x, u = intercept.weight + offset_at(&job.batch, i)
     # An empty row without an intercept must still get its pull.
     cdef double kappa = intercept.inverse_l2 + 1e-100
-    for k in range(row.size):
-        cell, x = job.columns + row.columns[k], row.values[k]
+    cdef Lanes xs, products = splat(0), squares = products
+    if Row in DenseRow:
+        while start + 4 <= row.size:
+            cell, xs = job.columns + start, load(row.values + start)
+            if job.centre:
+                xs -= load(job.centre + start)
+            products += xs * lanes_every(&cell.weight, 2)
+            squares += xs * xs * lanes_every(&cell.inverse_l2, 2)
+            start += 4
+        u, kappa = u + total(products), kappa + total(squares)
+    for k in range(start, row.size):
+        cell, x = job.columns + column(row, k), row.values[k]
         if job.centre:
-            x -= job.centre[row.columns[k]]
+            x -= job.centre[column(row, k)]
         u += x * cell.weight
         kappa += x * x * cell.inverse_l2
     cdef double before = rate * job.memory[i].pull
@@ -76,9 +86,9 @@ cdef inline double visit(
     if xi != 0:
         intercept.weight += xi * intercept.inverse_l2
         for k in range(row.size):
-            cell, x = job.columns + row.columns[k], row.values[k]
+            cell, x = job.columns + column(row, k), row.values[k]
             if job.centre:
-                x -= job.centre[row.columns[k]]
+                x -= job.centre[column(row, k)]
             cell.weight += xi * x * cell.inverse_l2
     return xi * xi * kappa
 
@@ -88,19 +98,18 @@ cdef Py_ssize_t run(const Row* kind, Job* shared_job) noexcept nogil:
     cdef Row row
     cdef Py_ssize_t step, i
     cdef double rate
-    if Row not in DenseRow:
-        for step in range(job.size):
-            if step + 2 * ROWS_AHEAD < job.size:
-                prefetch_extent(kind, &job.batch.X, job.visits[step + 2 * ROWS_AHEAD])
-                prefetch_row(kind, &job.batch, job.visits[step + ROWS_AHEAD])
-                prefetch(job.memory + job.visits[step + ROWS_AHEAD])
-                read_row(&row, &job.batch.X, job.visits[step + 1])
-                prefetch_columns(&row, <const double*>job.columns, 2)
-            i = job.visits[step]
-            rate = weight_at(&job.batch, i) * job.per_weight
-            if rate:
-                read_row(&row, &job.batch.X, i)
-                job.energy += visit(&row, &job, i, rate)
+    for step in range(job.size):
+        if step + 2 * ROWS_AHEAD < job.size:
+            prefetch_extent(kind, &job.batch.X, job.visits[step + 2 * ROWS_AHEAD])
+            prefetch_row(kind, &job.batch, job.visits[step + ROWS_AHEAD])
+            prefetch(job.memory + job.visits[step + ROWS_AHEAD])
+            read_row(&row, &job.batch.X, job.visits[step + 1])
+            prefetch_columns(&row, <const double*>job.columns, 2)
+        i = job.visits[step]
+        rate = weight_at(&job.batch, i) * job.per_weight
+        if rate:
+            read_row(&row, &job.batch.X, i)
+            job.energy += visit(&row, &job, i, rate)
     shared_job.energy = job.energy
     return 0
 
@@ -109,7 +118,7 @@ include "dispatch.pxi"
 
 
 def step(batch, frame, visits, columns, memory):
-    """Visit sparse rows; return the steps' total squared length in the metric."""
+    """Visit rows; return the steps' total squared length in the metric."""
     cdef Batch rows = batch_of(batch)
     cdef Job job = Job(
         rows, loss_of(frame.code), frame.per_weight,

@@ -1,4 +1,4 @@
-"""Wide sparse rows under a ridge: implicit steps that remember; see dual.pyx.
+"""Wide rows under a ridge: implicit steps that remember; see dual.pyx.
 
 A pass costs a quarter of an anchored round, and it takes kinks as they are. It slows
 as the ridge weakens, so it gives up when its pace shows that; rounds then take over.
@@ -39,7 +39,8 @@ _LEAST_WINDOWS = 4  # in a pass
 def suits(problem: Problem, penalty: Penalty) -> bool:
     return (
         problem.n_outputs == 1
-        and not problem.summary.all_dense
+        # Anchored passes serve dense rows as well, unless the loss has a kink.
+        and (not problem.summary.all_dense or problem.loss.code.width == 0)
         and problem.data.whole is not None
         and len(problem.spread) > _LEAST_COLUMNS
         and penalty.l1 is None
