@@ -24,8 +24,7 @@ class Costs:
         summary = problem.summary
         self._n_rows, self._n_outputs = summary.n_counted, problem.n_outputs
         self._dense = summary.all_dense
-        # A lasso takes a few solves with the matrix.
-        self._n_solves = 1 if penalty.l1 is None else 2
+        self._is_lasso = penalty.l1 is not None
         self._row_size = summary.n_stored / summary.n_counted
         per_entry = 0.35 if self._dense else 1.3
         if self._n_outputs > 1:
@@ -87,5 +86,6 @@ class Costs:
     def matrix(self, n_columns: int, row_size: float, n_rows: float) -> float:
         n_unknowns = n_columns * self._n_outputs
         rows = min(n_rows, self._n_rows) * self._per_matrix_row(n_columns, row_size)
-        solves = self._n_solves * (n_unknowns**3 / 70 + 10 * n_unknowns**2)
+        # A lasso is mostly solved by coordinates, and factored only near the end.
+        solves = n_unknowns**3 / (200 if self._is_lasso else 70) + 8 * n_unknowns**2
         return rows + solves + self._per_number * n_unknowns**2 + self._call

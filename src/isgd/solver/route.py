@@ -183,7 +183,9 @@ class Route:
             return True
         likely, rate = self._forecast(point)
         seems_done = likely <= target
-        if (rate < _FAST or len(self._falls) < 2) and not seems_done:
+        # The plain first pass says little of how fast anchored ones will be.
+        is_early = len(self._falls) < (2 if self._penalty.l1 is None else 1)
+        if (rate < _FAST or is_early) and not seems_done:
             return False
         goal = proven if seems_done and not self._penalty.n_free else likely
         n_rounds = math.log(max(goal / target, 1)) / -math.log(max(rate, 1e-6))
