@@ -37,6 +37,7 @@ class Curvature:
         n_rows: float,
         costs: Costs,
         key: int,
+        damping: float,
     ) -> None:
         self._problem = problem = objective.problem
         self.columns, self.built_at, self.age = columns, point, 0
@@ -53,6 +54,7 @@ class Curvature:
             self._frame,
             self._sample,
             problem.in_x(columns),
+            damping=damping,
             add_products=costs.adds_products(len(own), row_size(problem, columns)),
         )
         self._loss_matrix = matrix[: self._size, : self._size]

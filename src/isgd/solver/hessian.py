@@ -23,6 +23,7 @@ def hessian(
     columns: Integers | None,
     *,
     add_products: bool = False,
+    damping: float = 0.0,
     basis: Floats | None = None,
 ) -> Floats:
     """This partition's term, at its last sweep.
@@ -38,7 +39,7 @@ def hessian(
     block_rows = max(_BLOCK_VALUES // (width * n_outputs), _LEAST_BLOCK_ROWS)
     for batch, kept, rows, shares in part.sampled(frame, sample):
         if n_outputs == 1:
-            shares *= kept.curvatures[rows]
+            shares *= kept.curvatures[rows] + damping * sample.floor
         factors = np.sqrt(shares, out=shares)
         collect = partial(gram.collect, batch, frame.centre, index)
         if add_products:

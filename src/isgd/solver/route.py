@@ -39,6 +39,7 @@ class Route:
         self._gains: list[float] = []  # as each move predicted
         self._spent = 0.0  # since the matrix was built, or before the first
         self._outdated = False
+        self._is_far = True  # not at the optimum of a neighbouring penalty
         self._wild: WildColumns | None = None
         self._wild_tries = 3  # in vain if the wild rows are misfits, which hold on
         self._is_tiny = self._matrix_cost(None) < self.costs.setup
@@ -58,6 +59,7 @@ class Route:
 
     def inherit(self, earlier: "Route") -> None:
         """Take over what a fit under another penalty found at this same point."""
+        self._is_far = False
         if np.array_equal(earlier._penalty.l2, self._penalty.l2):
             self.secants = earlier.secants
         if (curvature := earlier.curvature) is not None:
@@ -209,19 +211,42 @@ class Route:
                 return move, estimate
         to_judge = curvature is None and self._forecast(point)[0] <= target
         n_rows = self._matrix_rows(columns, to_judge=to_judge)
+        damping = self._damping()
         self.curvature = curvature = Curvature(
-            self._objective, point, columns, n_rows, self.costs, next(self._keys)
+            self._objective,
+            point,
+            columns,
+            n_rows,
+            self.costs,
+            next(self._keys),
+            damping,
         )
         if not self._is_quadratic and (self._wild is None or columns is not None):
             self._wild = WildColumns(self._problem, columns)
         self.n_matrices += 1
-        self._spent, self._outdated = 0.0, False
+        self._spent, self._outdated = 0.0, damping > 0
         self.secants.clear()
         move = curvature.move(point, self.secants, enough)
         self._gains.append(move.gain)
-        if not curvature.covers(point):
+        if damping or not curvature.covers(point):
             return move, math.inf
         return move, self._estimate(curvature, point, move)
+
+    def _damping(self) -> float:
+        """Curvature for rows that are flat now, in floors, while a lasso is far off.
+
+        Without it the columns of those rows overshoot. With it the matrix serves for
+        one move, and cannot judge the gap.
+        """
+        is_wide_lasso = (
+            self._penalty.l1 is not None and len(self._problem.spread) > 1000
+        )
+        if not (is_wide_lasso and self._problem.n_outputs == 1 and self._falls):
+            return 0.0
+        share = self._falls[-1] / sum(self._falls)
+        return (
+            min(20 * share, 4) if self._is_far and self.bent and share > 0.02 else 0.0
+        )
 
     def _estimate(self, curvature: Curvature, point: Point, move: Move) -> float:
         """The quadratic model's gap, times all that could make it too small."""
