@@ -38,22 +38,8 @@ def test_margins_are_the_reported_model_before_each_row():
     for i in range(50):
         row = batch_of(X[i : i + 1], y[i : i + 1], None, offset[i : i + 1])
         expected = stream.margins(row.rows, row.offset, None)[0]
-        assert seen.margins[i] == pytest.approx(expected, abs=1e-12)
+        assert seen[i] == pytest.approx(expected, abs=1e-12)
         stream.learn(row)
-
-
-def test_influence_gives_the_weighted_fit_that_the_stream_tracks():
-    X, y = sample(rows=100_000, columns=3, density=1.0)
-    stream = new_stream(3)
-    influence = stream.learn(batch_of(X, y)).influence
-    design = np.column_stack([X, np.ones(len(y))])
-
-    def distance(weight):
-        exact = np.linalg.solve(design.T * weight @ design, design.T * weight @ y)
-        return np.linalg.norm(np.append(stream.coef(), stream.intercept()) - exact)
-
-    assert distance(influence) < distance(np.ones(len(y))) / 2
-    assert np.mean(influence**2) / influence.mean() ** 2 < 1.2**2
 
 
 @pytest.mark.parametrize("penalty", [{}, {"l2": 0.1}, {"l1": 0.02, "scaled": True}])

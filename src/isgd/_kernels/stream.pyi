@@ -1,9 +1,7 @@
 from isgd._types import Batch, Floats, Integers
 from isgd.stream.state import Rule, State
 
-def learn(
-    rule: Rule, state: State, batch: Batch, margins: Floats, influence: Floats
-) -> None: ...
+def learn(rule: Rule, state: State, batch: Batch, margins: Floats) -> None: ...
 def coefficients(
     rule: Rule, state: State, columns: Integers | None, out: Floats
 ) -> None: ...

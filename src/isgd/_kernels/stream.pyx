@@ -82,7 +82,7 @@ cdef void add_losses(Job* job, Py_ssize_t start, Py_ssize_t stop) noexcept nogil
         size = min(BLOCK, stop - start)
         block_losses(
             job.loss, size, n_outputs, job.batch.y + start,
-            job.margins + start * n_outputs, values,
+            job.margins + start * n_outputs, job.class_room, values,
         )
         for i in range(size):
             if weight_at(&job.batch, start + i) > 0:
@@ -149,6 +149,7 @@ cdef object make_room(Job* job, Py_ssize_t slots):
     cdef Py_ssize_t n_outputs = job.panel.n_outputs, n_quads = slots // LANES + 1
     cdef size_t size = (
         n_outputs * (n_quads * sizeof(Quad) + sizeof(Column) + sizeof(Reading))
+        + 2 * n_outputs * sizeof(double)
         + n_quads * LANES * sizeof(Column*)
     )
     scratch = np.empty(size // sizeof(double) + 8)
@@ -156,13 +157,14 @@ cdef object make_room(Job* job, Py_ssize_t slots):
     job.panel.quads = <Quad*>((<size_t>doubles(scratch, 0) + 63) // 64 * 64)
     job.panel.blank = <Column*>(job.panel.quads + n_outputs * n_quads)
     job.readings = <Reading*>(job.panel.blank + n_outputs)
-    job.panel.lines = <Column**>(job.readings + n_outputs)
+    job.class_room = <double*>(job.readings + n_outputs)
+    job.panel.lines = <Column**>(job.class_room + 2 * n_outputs)
     memset(job.panel.blank, 0, n_outputs * sizeof(Column))
     return scratch
 
 
-def learn(rule, state, batch, margins, influence):
-    """Learn a validated batch, and fill `margins` and `influence`."""
+def learn(rule, state, batch, margins):
+    """Learn a validated batch, and fill `margins`."""
     cdef Job job = job_of(rule, state)
     job.batch = batch_of(batch)
     cdef Py_ssize_t n_rows = job.batch.X.n_rows, n_columns = job.panel.n_columns
@@ -170,7 +172,6 @@ def learn(rule, state, batch, margins, influence):
         raise ValueError(f"Expected rows of {n_columns} columns.")
     job.offsets = doubles(batch.offset, n_rows * job.panel.n_outputs)
     job.margins = doubles(margins, n_rows * job.panel.n_outputs)
-    job.influence = doubles(influence, n_rows)
     job.next_row = 0
     job.needed = 0
     while job.next_row < n_rows:

@@ -33,7 +33,7 @@ cdef struct Job:
     Batch batch
     const double* offsets  # (rows, outputs), or NULL
     double* margins  # (rows, outputs)
-    double* influence
+    double* class_room  # two values for each output
     Py_ssize_t next_row
     Py_ssize_t needed  # slots
 
@@ -207,5 +207,4 @@ cdef inline bint learn_row(
     cdef double share = totals.averaged * ((1 + totals.lateness) / totals.rows)
     share = share if totals.rows > 1 else 1.0
     totals.averaged += share
-    job.influence[i] = share * job.intercepts.precision * rate
     return reviewing and job.has_intercept

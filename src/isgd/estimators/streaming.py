@@ -79,10 +79,10 @@ class StreamingModel(LinearModel):
             self.__dict__.pop(name, None)
         self._stream, self._last_options = stream, given
         self.n_iter_, self.converged_ = 1, False
-        seen = stream.learn(batch)
+        margins = stream.learn(batch)
         if infers:
             before = vars(self).get("_evidence")
-            self._evidence = after_chunk(before, stream, loss, batch, seen.margins)
+            self._evidence = after_chunk(before, stream, loss, batch, margins)
 
     def _rule(self, loss: Loss, n_columns: int) -> Rule:
         alpha, l1_ratio, factor, fit_intercept, *_ = self._checked_options(n_columns)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from isgd._aligned import aligned_zeros
 from isgd._kernels import descent, scan
 from isgd._types import Array, Batch, Floats, Integers, Rows
 from isgd.exceptions import DivergenceError
@@ -51,14 +52,6 @@ def _plane_names(rule: Rule) -> tuple[str, ...]:
     return tuple(name for name, is_needed in needed.items() if is_needed)
 
 
-def _aligned_zeros(n_planes: int, n_columns: int) -> Floats:
-    """Starts on a cache line, since a vector store across two costs double."""
-    size = n_planes * n_columns
-    room = np.zeros(size + 7)
-    start = -room.ctypes.data % 64 // 8
-    return room[start : start + size].reshape(n_planes, n_columns)
-
-
 class LazyLearner(Learner):
     def __init__(
         self, rule: Rule, loss: Loss, n_columns: int, coef_init: Floats | None
@@ -68,7 +61,7 @@ class LazyLearner(Learner):
         names = _plane_names(rule)
         self.scalars = np.zeros(len(SCALARS))
         self.scalars[_AT["scale"]] = 1
-        self.columns = _aligned_zeros(len(names), n_columns)
+        self.columns = aligned_zeros(len(names), n_columns)
         # Either list sweeps all columns when full, so its length spreads that cost.
         self.ledger = np.zeros((n_columns // 16 + 1 if "era" in names else 0, 2))
         self.touched = np.zeros(n_columns // 4 if "gradient" in names else 0, np.int64)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from isgd._aligned import aligned_zeros
 from isgd._kernels import anchored
 from isgd._types import Floats
 from isgd.solver.messages import Frame, PassPlan, Sample, lane_width
@@ -28,10 +29,10 @@ def local_pass(part: Partition, frame: Frame, plan: PassPlan, sample: Sample) ->
     width = n_outputs if part.is_dense else lane_width(n_outputs)
     n_fields = _MOVE + (2 if plan.low is None else 4) * width
     if part.is_dense:
-        table = _aligned_zeros(n_fields, lane_width(size + 1))
+        table = aligned_zeros(n_fields, lane_width(size + 1))
         records, counts = table.T[:size], np.full(size, float(n_visits))
     else:
-        table = records = _aligned_zeros(size, n_fields)
+        table = records = aligned_zeros(size, n_fields)
         counts = np.zeros(size)
         for batch, kept, some, _ in part.runs(rows, part.rows_a_call):
             anchored.count(
@@ -85,7 +86,8 @@ def _duration(plan: PassPlan, n_visits: int, fraction: float) -> float:
     partitions' visits removes; this one has a `fraction` of them.
     """
     stable = (0.5 if plan.anchored else 2) * n_visits
-    longest = min(stable, 3 * math.sqrt(n_visits / fraction * plan.trace)) / plan.trace
+    trace = max(plan.trace, 1e-300)
+    longest = min(stable, 3 * math.sqrt(n_visits / fraction * trace)) / trace
     return min(max(12 / plan.slowest, longest / 4), longest)
 
 
@@ -98,10 +100,3 @@ def _stake(part: Partition, plan: PassPlan, fraction: float) -> Floats | float:
         own = np.append(own[plan.columns], own[-1])
     stake = np.full(len(own), fraction)
     return np.divide(own, plan.diagonal, out=stake, where=plan.diagonal > 0).clip(0, 1)
-
-
-def _aligned_zeros(n_records: int, n_fields: int) -> Floats:
-    """So that a record of 32 bytes never straddles two cache lines."""
-    room = np.zeros(n_records * n_fields + 8)
-    start = -room.ctypes.data % 64 // 8
-    return room[start : start + n_records * n_fields].reshape(n_records, n_fields)

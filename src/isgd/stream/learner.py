@@ -4,7 +4,7 @@ import copy
 import math
 import threading
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -20,22 +20,6 @@ from isgd.stream.state import Rule, State
 # Below these limits no sum of squares or products overflows.
 LARGEST_VALUE = 1e100
 LARGEST_WEIGHT_RATIO = 1e60
-
-
-class Seen(NamedTuple):
-    """What a stream made of each row of a batch. Rows of weight 0 have zeros.
-
-    `margins` are the reported model's just before the row was learned, offset
-    included, with a column for each output if there are many.
-
-    The reported model is a mean of the iterates, in which the one after row i has the
-    weight `influence[i]`. These weights grow about as the row count does, and share one
-    scale over all batches. To first order the estimate errs by
-    H⁻¹ Σ aᵢ sᵢ qᵢ xᵢ, with a the influence and H = Σ aᵢ sᵢ ℓ″ᵢ xᵢ xᵢ'.
-    """
-
-    margins: Floats
-    influence: Floats
 
 
 class Stream:
@@ -83,15 +67,19 @@ class Stream:
                     "times the first weight of the stream."
                 )
 
-    def learn(self, batch: Batch) -> Seen:
-        """Learn a batch that has passed `check`. Ctrl-C stops it between two rows."""
+    def learn(self, batch: Batch) -> Floats:
+        """Learn a batch that has passed `check`. Ctrl-C stops it between two rows.
+
+        Returns the reported model's margins from just before each row was learned,
+        offset included. Rows of weight 0 have zeros.
+        """
         n_rows = batch.rows.n_rows
         shape = (n_rows, self.n_outputs) if self.n_outputs > 1 else n_rows
-        seen = Seen(np.zeros(shape), np.zeros(n_rows))
+        margins = np.zeros(shape)
         with self._lock:
             self._coef = None
-            stream.learn(self.rule, self.state, batch, *seen)
-        return seen
+            stream.learn(self.rule, self.state, batch, margins)
+        return margins
 
     def coef(self, columns: Integers | None = None) -> Floats:
         """Shape (outputs, columns). All of them cost O(columns) once after a batch."""

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from isgd._aligned import aligned_zeros
 from isgd._kernels import stream
 from isgd._types import Floats, LossCode
 from isgd.saving.checks import require_finite, require_indices, saved_array
-
-_CACHE_LINE = 64
 
 
 class Rule(NamedTuple):
@@ -45,11 +44,7 @@ class Field(IntEnum):
 
 class State:
     def __init__(self, n_columns: int, n_outputs: int) -> None:
-        # The system hands over these zeros a page at a time, as rows first touch them.
-        size = n_columns * n_outputs * len(Field)
-        memory = np.zeros(size + len(Field))
-        start = -memory.ctypes.data % _CACHE_LINE // memory.itemsize
-        self.table = memory[start : start + size].reshape(n_columns, n_outputs, -1)
+        self.table = aligned_zeros(n_columns, n_outputs, len(Field))
         self.intercepts = np.zeros((n_outputs, 4))
         self.centred = np.zeros(n_columns, np.int64)
         self.n_centred = 0
