@@ -119,6 +119,27 @@ def test_a_step_from_an_exact_fit_is_not_divergence():
     assert model.n_updates_ == 1
 
 
+@pytest.mark.parametrize("factor", ["scale", np.full(6, 1e50)])
+def test_a_penalty_that_overflows_is_refused(factor):
+    model = isgd.ISGDRegressor(alpha=1e300, penalty_factor=factor)
+    with pytest.raises(ValueError, match="penalty factor overflows"):
+        model.fit(X * 1e50, y)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_rounding_gives_no_sparse_column_a_negative_variance(seed):
+    weight = np.random.default_rng(seed).random(len(y)) ** 20
+    rows = sparse.csr_array(np.column_stack([X, np.ones(len(y))]))
+    model = isgd.ISGDRegressor(alpha=1e-3, l1_ratio=0.5, penalty_factor="scale")
+    assert model.fit(rows, y, weight).coef_[-1] == 0
+
+
+def test_offsets_that_leave_no_curvature_still_give_a_model():
+    rows, labels, offset = [[1e-300], [0.125], [0.125]], [0, 1, 1], [2e29, -6e28, 1e29]
+    model = isgd.ISGDClassifier(max_iter=1).fit(rows, labels, offset=offset)
+    assert np.isfinite(parameters(model)).all()
+
+
 def wide(n_columns):
     return sparse.csr_array(
         (np.ones(40), np.arange(40), np.arange(41)), (40, n_columns)

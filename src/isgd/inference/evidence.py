@@ -127,6 +127,7 @@ def _largest_label(part: Partition) -> float:
     return float(part.batch.y.max(initial=0))
 
 
+@np.errstate(all="ignore")  # what overflows is left for the covariance to refuse
 def after_chunk(
     before: Evidence | str | None,
     stream: Stream,
@@ -175,9 +176,8 @@ def _tamed(power: float, margins: Floats, floors: Floats, ceilings: Floats) -> F
     A true mean is seldom above all labels so far. By Markov's inequality, only one
     label in k can be k times its mean.
     """
-    with np.errstate(divide="ignore"):
-        if power > 1:
-            margins = np.maximum(margins, np.log(floors))
+    if power > 1:
+        margins = np.maximum(margins, np.log(floors))
     if power < 2:
         margins = np.minimum(margins, np.log(np.maximum(2 * ceilings, 1e-300)))
     return margins

@@ -28,4 +28,4 @@ def mean_deviance(
         with np.errstate(over="ignore", invalid="ignore"):
             total += float(loss.half_deviance(y, margins)[counted] @ weight[counted])
         n_rows += counted.sum()
-    return total / n_rows
+    return float(total / n_rows)

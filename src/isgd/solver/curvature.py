@@ -186,6 +186,8 @@ class Curvature:
         sizes = np.sqrt(squares[own]).repeat(problem.n_outputs)
         measured = ties * sizes[:, None]
         lengths = np.linalg.norm(measured, axis=0)
+        if not np.isfinite(measured / lengths).all():  # no row has any curvature left
+            return theta
         amounts = np.linalg.lstsq(measured / lengths, theta[own].ravel() * sizes, None)[
             0
         ]

@@ -67,6 +67,7 @@ class Penalty:
         return min(by_l2, by_l1)
 
 
+@np.errstate(all="ignore")
 def penalty_for(
     problem: Problem, alpha: float | str, l1_ratio: float, factor: Floats | str | None
 ) -> Penalty:
@@ -81,4 +82,6 @@ def penalty_for(
     l1, l2 = alpha * l1_ratio * factors, alpha * (1 - l1_ratio) * factors
     if squared_scale is not None:
         l1, l2 = l1 * np.sqrt(squared_scale), l2 * squared_scale
+    if not math.isfinite(l1.max() + l2.max()):
+        raise ValueError("alpha times a column's penalty factor overflows. Lower it.")
     return Penalty(problem.own(l1, 0) if l1_ratio else None, problem.own(l2, 0))

@@ -16,6 +16,7 @@ from isgd.solver.partition import Partition, Partitions
 LIMIT = 1e100
 
 
+@np.errstate(all="ignore")  # sizes out of range are refused by name
 def summarize(data: Partitions) -> tuple[Summary, bool]:
     """Also whether the rows seem well mixed, so that each partition is like all."""
     found = data.map(_summarize)
@@ -87,7 +88,7 @@ def _column_moments(
         _check_sizes(np.where(sizes < LIMIT, 0, sizes), part.names)
     shift = first / summed
     mean, variance = origin + shift, np.maximum(second / summed - shift * shift, 0)
-    density = present / seen
+    density = np.minimum(present / seen, 1)
     if not dense:
         variance = density * (variance + (1 - density) * mean * mean)
         mean *= density
@@ -141,6 +142,6 @@ def _merge(parts: Sequence[Summary]) -> Summary:
         float(shares @ [part.offset_mean for part in parts]),
         max(part.offset_max for part in parts),
         mean,
-        mean_of([part.variance + (part.mean - mean) ** 2 for part in parts]),
-        mean_of([part.density for part in parts]),
+        mean_of([part.variance + (part.mean - mean) ** 2 for part in parts]).clip(0),
+        mean_of([part.density for part in parts]).clip(0, 1),
     )

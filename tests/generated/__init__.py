@@ -1,0 +1,1 @@
+"""Generated cases: each call is right, or refuses clearly and changes nothing."""

@@ -1,0 +1,14 @@
+"""A short run of the generated cases. `.ci/sanitize` makes the long one."""
+
+import pytest
+from generated.cases import run_case
+
+
+@pytest.mark.parametrize("first", range(0, 1500, 100))
+def test_calls_are_right_or_refused_without_a_trace(first):
+    for seed in range(first, first + 100):
+        try:
+            run_case(seed)
+        except Exception as error:
+            error.add_note(f"seed {seed}")
+            raise
