@@ -14,9 +14,13 @@ kernels = [
   'visits',
 ]
 
+checked = get_option('checked')
+
 variants = {'baseline': []}
 if host_machine.cpu_family() == 'x86_64'
-  variants += {'avx2': ['-mavx2', '-mfma']}
+  avx2 = {'avx2': ['-mavx2', '-mfma']}
+  # The variants share their source, so a checked build needs only one.
+  variants = checked ? avx2 : variants + avx2
 endif
 
 cc = meson.get_compiler('c')
@@ -30,12 +34,18 @@ c_args += cc.get_supported_arguments(
   '-fno-trapping-math',
   '-Wno-psabi',
 )
+link_args = []
+if checked
+  c_args += ['-fsanitize=address', '-g1']
+  link_args += '-fsanitize=address'
+endif
+
 cython_args = [
   '-Xauto_pickle=False',
   '-Xautotestdict=False',
-  '-Xboundscheck=False',
+  '-Xboundscheck=' + checked.to_string('True', 'False'),
   '-Xcdivision=True',
-  '-Xinitializedcheck=False',
+  '-Xinitializedcheck=' + checked.to_string('True', 'False'),
   '-Xwraparound=False',
 ]
 
@@ -56,6 +66,8 @@ foreach name, module : modules
     cython_args: cython_args + ['--module-name', 'isgd._kernels.' + name],
     dependencies: libm,
     install: true,
+    limited_api: '3.11',
+    link_args: link_args,
     subdir: 'isgd/_kernels',
   )
 endforeach
