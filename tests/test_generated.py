@@ -12,3 +12,8 @@ def test_calls_are_right_or_refused_without_a_trace(first):
         except Exception as error:
             error.add_note(f"seed {seed}")
             raise
+
+
+@pytest.mark.parametrize("seed", [14106, 29098, 35335, 54015, 61355, 62879, 66481])
+def test_seeds_that_once_failed(seed):
+    run_case(seed)

@@ -22,7 +22,11 @@ def run_case(seed):
     wild = rng.random() < 0.4
     # A failed bounds check cannot raise from a kernel that runs without the GIL.
     with patch.object(sys, "unraisablehook", (unraisable := []).append):
-        outcome = case(rng, wild)
+        try:
+            outcome = case(rng, wild)
+        except isgd.DivergenceError:  # a stream finds overflow when it is read
+            assert wild
+            outcome = "overflowed"
     assert not unraisable, unraisable[0].exc_value
     return f"{case.__name__[1:]}, {'wild' if wild else 'tame'}: {outcome}"
 
@@ -145,11 +149,7 @@ def _stream(rng, wild):
     if clean and all_dense and not wild:
         clean.partial_fit(*sample, **keywords)
         np.testing.assert_allclose(parameters(model), parameters(clean), 1e-7, 1e-8)
-    try:
-        _afterwards(rng, model, "partial_fit", sample, in_frame, wild)
-    except isgd.DivergenceError:  # a stream finds overflow when it is read
-        assert wild
-        return "overflowed"
+    _afterwards(rng, model, "partial_fit", sample, in_frame, wild)
     return "learned"
 
 

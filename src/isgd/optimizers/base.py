@@ -197,6 +197,8 @@ class Optimizer(Saveable, ABC):
             # Strengths go in first, or an overflow times a strength of 0 would be NaN.
             size = np.abs(self.coef_)
             value += float(size @ (l1 + l2 / 2 * size))
+        if math.isnan(value):
+            raise ValueError("The losses overflow in both directions. Rescale X or y.")
         return value
 
     def _margins(

@@ -5,6 +5,7 @@ with a column for each output. Coefficients are in the user's units; the interce
 the margin at `centre`.
 """
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -116,4 +117,9 @@ class Problem:
 
     def sample(self, floor: float, size: float, key: int) -> Sample:
         """A plan for `size` visits, by importance at the last sweep."""
-        return Sample(floor, self.data.load(self.frame, floor), size, key)
+        if not 0 < (load := self.data.load(self.frame, floor)) < math.inf:
+            raise ValueError(
+                "The curvature left the range of float64. Rescale X, y, offset or "
+                "sample_weight, or lower alpha."
+            )
+        return Sample(floor, load, size, key)
