@@ -42,8 +42,8 @@ def test_the_lasso_path_and_its_scores_match_scikit_learn():
     X, y = sample(rows=150, columns=12)
     model = ISGDRegressorCV(alphas=12, tol=1e-14).fit(X, y)
     peer = linear_model.LassoCV(alphas=model.alphas_, tol=1e-12).fit(X, y)
-    alphas, _, _ = linear_model.lasso_path(X - X.mean(0), y - y.mean(), alphas=2)
-    assert model.alphas_[0] == pytest.approx(alphas[0], rel=1e-5)
+    steepest = abs((y - y.mean()) @ X).max() / len(y)
+    assert model.alphas_[0] == pytest.approx(steepest, rel=1e-5)
     assert model.alpha_ == peer.alpha_
     np.testing.assert_allclose(-model.fold_scores_, peer.mse_path_, rtol=1e-6)
     np.testing.assert_allclose(model.coef_, peer.coef_, atol=1e-6)

@@ -132,7 +132,7 @@ def test_without_an_intercept_there_is_none():
     y = X @ [1.0, -2.0] + 1
     model = isgd.ISGDRegressor(fit_intercept=False).partial_fit(X, y)
     assert model.intercept_ == 0
-    np.testing.assert_allclose(model.coef_, np.linalg.lstsq(X, y)[0], atol=0.02)
+    np.testing.assert_allclose(model.coef_, np.linalg.lstsq(X, y, None)[0], atol=0.02)
 
 
 def test_l1_finds_the_lasso_in_one_call_or_in_chunks_of_ten():
@@ -150,7 +150,7 @@ def test_l1_finds_the_lasso_in_one_call_or_in_chunks_of_ten():
 
 def test_many_weak_columns_do_not_overfit():
     rng = np.random.default_rng(0)
-    X = (sparse.random_array((12_000, 4000), density=0.01, rng=rng) != 0).tocsr()
+    X = (sparse.random_array((12_000, 4000), density=0.01, random_state=rng) != 0).tocsr()
     y = targets("log_loss", X @ rng.normal(0, 0.15, 4000), rng)
     model = feed(isgd.ISGDClassifier(), X[:10_000], y[:10_000])
     held_out = row_losses("log_loss", y[10_000:], model.decision_function(X[10_000:]))

@@ -65,8 +65,11 @@ class Scoring:
 
 def _takes(scorer: Callable[..., Any], name: str) -> bool:
     if hasattr(scorer, "get_metadata_routing"):
-        request = scorer.get_metadata_routing().score.requests.get(name, False)
-        return request is not False
+        requests = scorer.get_metadata_routing().score.requests
+        if name in requests or name != "sample_weight":
+            return requests.get(name, False) is not False
+        # Older scikit-learn lists only what was requested, not what the metric takes.
+        scorer = getattr(scorer, "_score_func", scorer)
     parameters = inspect.signature(scorer).parameters
     return name in parameters or (
         name == "sample_weight"
