@@ -46,9 +46,9 @@ def prospect(task: Task, problem: Problem, solution: Solution) -> Prospect:
         # A kink has no curvature of its own; the spread of its rows gives it some.
         curvature = 1 / smoothing.widest(code, max(sums.loss, 1e-100)).width
     pull = np.abs(sums.gradient).max(axis=1)[~unit.free]
-    if not pull.any():
+    steepest = float((pull**2 / problem.spread[~unit.free]).max(initial=0))
+    if not (gain := steepest / max(curvature, 1e-300)):
         return Prospect(deviance, 0.0, 0.0)
-    gain = float((pull**2 / problem.spread[~unit.free]).max()) / max(curvature, 1e-300)
     if unit.l1 is not None:
         alpha = (pull / unit.l1[~unit.free, 0]).max()
     else:
