@@ -150,7 +150,9 @@ def test_l1_finds_the_lasso_in_one_call_or_in_chunks_of_ten():
 
 def test_many_weak_columns_do_not_overfit():
     rng = np.random.default_rng(0)
-    X = (sparse.random_array((12_000, 4000), density=0.01, random_state=rng) != 0).tocsr()
+    X = (
+        sparse.random_array((12_000, 4000), density=0.01, random_state=rng) != 0
+    ).tocsr()
     y = targets("log_loss", X @ rng.normal(0, 0.15, 4000), rng)
     model = feed(isgd.ISGDClassifier(), X[:10_000], y[:10_000])
     held_out = row_losses("log_loss", y[10_000:], model.decision_function(X[10_000:]))

@@ -92,7 +92,7 @@ _DENSE = [
 ]
 _FRAMES = [
     lambda X: pd.DataFrame(_columns(X)),
-    lambda X: pd.DataFrame(_columns(X[:, :1])).convert_dtypes().assign(**_rest(X)),
+    lambda X: _with_nullable_column(pd.DataFrame(_columns(X))),
     lambda X: pl.DataFrame(_columns(X)),
     lambda X: pa.table(_columns(X)),
 ]
@@ -100,8 +100,8 @@ _SPARSE = [layout for name, layout in LAYOUTS.items() if name.startswith("c")]
 _SPARSE += [sparse.lil_array, sparse.dok_array, sparse.bsr_array]
 
 
-def _rest(X):
-    return dict(list(_columns(X).items())[1:])
+def _with_nullable_column(frame):
+    return frame.assign(x0=frame["x0"].convert_dtypes())
 
 
 def _matrix(rng, X, in_frame):

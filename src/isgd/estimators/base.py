@@ -220,11 +220,16 @@ class LinearModel(SaveableEstimator):
         self, X: Data, n_columns: int, names: Sequence[object] | None, *, reset: bool
     ) -> None:
         """Record X's width and names, or check them against the record."""
-        unnamed = names is None and "feature_names_in_" not in vars(self)
-        if not unnamed or (not reset and n_columns != self.n_features_in_):
-            validate_data(self, X, skip_check_array=True, reset=reset)
+        if names is not None or "feature_names_in_" in vars(self):
+            # Names only, as scikit-learn miscounts the columns of some Arrow batches.
+            validate_data(self, X, skip_check_array=True, reset=reset, ensure_2d=False)
         if reset:
             self.n_features_in_: int = n_columns
+        elif n_columns != self.n_features_in_:
+            raise ValueError(
+                f"X has {n_columns} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
 
     def _margins(self, X: Data, offset: Data) -> Floats:
         coef, intercept = self._model()
