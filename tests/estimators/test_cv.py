@@ -326,3 +326,11 @@ def test_version_1_loads(name, tmp_path):
     np.savez(tmp_path / "model.npz", **arrays)
     with pytest.raises(ValueError, match="damaged"):
         isgd.load(tmp_path / "model.npz")
+
+
+def test_a_fold_without_events_is_named():
+    X, y = np.random.default_rng(0).normal(size=(500, 3)), np.arange(500) < 3
+    with pytest.raises(
+        ValueError, match="Fold 0 of cv trains only on rows where y is 0"
+    ):
+        isgd.ISGDRegressorCV("poisson").fit(X, y)

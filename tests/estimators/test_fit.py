@@ -349,6 +349,8 @@ def test_a_refused_fit_changes_nothing(kind, change, message):
         (ISGDClassifier(), [1, 1, 1], "only one class"),
         (ISGDClassifier(), [0.5, 1, 0], "continuous"),
         (ISGDClassifier(), ["a", None, "b"], "missing label at row 1"),
+        (ISGDClassifier(), ["a", np.nan, "b"], "missing label at row 1"),
+        (ISGDClassifier(), ["a", 1, "b"], "different types"),
         (ISGDClassifier(class_weight={5: 2}), [0, 1, 0], "class_weight"),
         (ISGDRegressor("poisson"), [0, 0, 0], "y is 0 in every row"),
         (ISGDRegressor("gamma"), [1, 0, 2], "above 0 .* row 1"),
@@ -386,3 +388,11 @@ def test_threads_on_separate_models_do_not_interfere():
     for thread, model in zip(threads, models[1:], strict=True):
         thread.join()
         assert np.array_equal(model.coef_, models[0].coef_)
+
+
+def test_a_stream_cannot_drop_the_intercept_of_a_fit():
+    X, y = load_diabetes(return_X_y=True, scaled=False)
+    model = ISGDRegressor().fit(X, y).set_params(fit_intercept=False)
+    with pytest.raises(ValueError, match="fit_intercept"):
+        model.partial_fit(X[:1], y[:1])
+    assert model.score(X, y) > 0.5

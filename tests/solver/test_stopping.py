@@ -147,3 +147,56 @@ def test_l1_at_the_alpha_that_zeroes_everything(name, nudge):
     fitted = fit_estimator(replace(problem, alpha=alpha, l1_ratio=1))
     assert fitted.n_iter_ < 10
     assert np.abs(fitted.coef_ * problem.X.std(axis=0)).max() < 1e-7
+
+
+def beside_many_ids(*columns):
+    rows = np.arange(len(columns[0]))
+    ids = sparse.csr_array((np.ones(len(rows)), (rows, rows % 5000)))
+    return sparse.hstack([ids, np.column_stack(columns)], format="csr")
+
+
+@pytest.mark.parametrize("alpha", [0, 1e-3])
+def test_a_wide_fit_finds_the_signal_between_two_timestamps(alpha):
+    rng = np.random.default_rng(0)
+    start, duration = 1.7e12 + rng.uniform(0, 3e10, 10_000), rng.uniform(0, 500, 10_000)
+    y = duration / 100 + rng.normal(size=10_000)
+    model = isgd.ISGDRegressor(alpha=alpha)
+    expected = model.fit(beside_many_ids(start, duration), y).coef_[-1]
+    found = model.fit(beside_many_ids(start, start + duration), y).coef_[-1]
+    assert found == pytest.approx(expected, rel=1e-2)
+
+
+@pytest.mark.parametrize("wild", [9_999_999_999, 1.7e12])
+def test_a_wild_value_does_not_hide_its_column_in_a_wide_fit(wild):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=10_000)
+    y, model = x + rng.normal(size=10_000) > 0, isgd.ISGDClassifier(alpha=1e-3)
+    clean = model.fit(beside_many_ids(x), y).coef_[0, -1]
+    x[y.argmax()] = wild
+    assert model.fit(beside_many_ids(x), y).coef_[0, -1] == pytest.approx(
+        clean, rel=1e-2
+    )
+
+
+@pytest.mark.parametrize("loss", [isgd.Huber(1.0), isgd.Quantile(0.5)], ids=str)
+def test_how_far_out_an_outlier_lies_does_not_matter_to_a_robust_loss(loss):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 2))
+    y, model = X @ [1, 2] + rng.normal(size=200), isgd.ISGDRegressor(loss)
+    y[0] = 100
+    expected = model.fit(X, y).coef_
+    for far in (1e6, 99_999_999_999):
+        y[0] = far
+        np.testing.assert_allclose(model.fit(X, y).coef_, expected, atol=0.03)
+    y[0] = 1e30
+    with pytest.raises(ValueError, match="Clip them"):
+        model.fit(X, y)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_ties_break_alike_for_dense_and_sparse_at_the_default_tol(seed):
+    rng = np.random.default_rng(seed)
+    X, y = (rng.random((50, 500)) < 0.5) * 1.0, rng.normal(size=50)
+    dense = isgd.ISGDRegressor().fit(X, y).coef_
+    stored = isgd.ISGDRegressor().fit(sparse.csr_array(X), y).coef_
+    np.testing.assert_allclose(stored, dense, atol=1e-8)

@@ -20,6 +20,11 @@ def label_vector(y: Data, n_rows: int) -> Array:
         where = place([int(np.argmax(y.mask))])
         raise ValueError(f"y is masked at {where}. {MISSING_REMEDY}")
     labels = np.asarray(y)
+    if labels.dtype.kind == "U" and isinstance(y, list | tuple):
+        # NumPy spells out any NaN or number that stands among strings.
+        objects = np.array(y, object)
+        if not all(isinstance(label, str) for label in objects.flat):
+            labels = objects
     if labels.shape == (n_rows, 1):
         labels = column_or_1d(labels, warn=True)
     if labels.shape != (n_rows,):

@@ -61,6 +61,8 @@ class StreamingModel(LinearModel):
         else:
             rule = self._rule(loss, n_columns)
         if stream is None and goes_on:
+            if np.any(self.intercept_):
+                _require_same("fit_intercept", rule.fit_intercept, True)
             stream = sequel(rule, self._past, *self._model())
         elif stream is None:
             stream = Stream(rule, State(n_columns, n_outputs))

@@ -9,7 +9,7 @@ from scipy.special import logsumexp
 from isgd._conversion import as_matrix
 from isgd._kernels import evaluate
 from isgd._types import Data, Floats, Integers
-from isgd.losses import Hinge, Loss, Tweedie
+from isgd.losses import Hinge, LogLinkLoss, Loss, Tweedie
 from isgd.selection.task import Task
 
 # Held-out rows are copied and multiplied in blocks of about this many values.
@@ -27,6 +27,12 @@ class Fold(NamedTuple):
         if not (len(train) if weight is None else weight[train].any()):
             raise ValueError(
                 f"Fold {number} of cv trains on no row of a weight above zero."
+            )
+        counted = train if weight is None else train[weight[train] > 0]
+        if isinstance(task.loss, LogLinkLoss) and not task.batch.y[counted].any():
+            raise ValueError(
+                f"Fold {number} of cv trains only on rows where y is 0. Pass a cv that "
+                "spreads the events over the folds, such as a shuffled KFold."
             )
         return cls(train, test if weight is None else test[weight[test] > 0])
 

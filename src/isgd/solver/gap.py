@@ -11,7 +11,7 @@ from isgd.solver.objective import Objective, Point
 
 # A part of the gap that nothing bounds is taken to be this many times its estimate.
 CAUTION = 1e3
-# For a loss with kinks, a gain below this share of the null loss counts as none.
+# For a loss with kinks, a gain below this share of a typical loss counts as none.
 _NOTHING = 1e-8
 
 
@@ -66,13 +66,14 @@ def standing(
         value += true_loss - point.loss
         explained = null.loss - value
     # At a kink the null model is often the optimum, and only narrowing shows it.
-    if explained <= _NOTHING * null.loss:
-        rounding += _NOTHING * null.loss
+    nothing = _NOTHING * null.typical_loss + 1e-15 * null.loss
+    if explained <= nothing:
+        rounding += nothing
         is_last = slack < rounding / 2
         target = (rounding if is_last else slack) / 20
         return Standing(value, explained, slack, rounding, target, 0, is_last)
     leverage = 0.1 * point.curvature * null.margin_scale**2
-    rounding += 1e-11 * null.loss + math.sqrt(rounding * leverage)
+    rounding += 1e-11 * null.typical_loss + math.sqrt(rounding * leverage)
     room = tol * explained + rounding - slack
     is_last = room > 0.4 * slack
     target = min(room / 2, room**2 / (4 * leverage + 1e-300)) if is_last else slack / 2

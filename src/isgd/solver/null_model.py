@@ -8,7 +8,7 @@ from isgd._types import Floats
 from isgd.losses import Family
 from isgd.solver.messages import Sums
 from isgd.solver.problem import Problem
-from isgd.solver.smoothing import has_ramps, widest
+from isgd.solver.smoothing import has_ramps, typical_loss, widest
 
 # A class without weight would have an intercept of minus infinity.
 _LEAST_SHARE = 1e-15
@@ -35,10 +35,18 @@ class NullModel:
             sums = problem.sweep_intercept(intercept, self.smooth_code)
         self.curvature = sums.curvature
         self._n_sweeps = problem.n_sweeps
+        self.typical_loss = typical_loss(problem, self.loss)
+        if 0 < self.typical_loss < 1e-12 * self.loss:
+            raise ValueError(
+                "y has values so far from the others that float64 cannot resolve the "
+                "loss of the rest. Clip them: the optimum of this loss does not depend "
+                "on how far out they are."
+            )
         # A change of the margins that matters: 1, or a typical residual.
         self.margin_scale = 1.0
         if code.family == Family.RESIDUAL:
-            self.margin_scale = math.sqrt(2 * self.loss * self.smooth_code.width)
+            width = widest(code, self.typical_loss).width
+            self.margin_scale = math.sqrt(2 * self.typical_loss * width)
 
     def restore_rows(self) -> None:
         if self._problem.n_sweeps != self._n_sweeps:

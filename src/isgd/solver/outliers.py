@@ -35,10 +35,22 @@ class WildColumns:
         typical = deviations[rank, np.arange(len(own))] ** 2
         wild = (typical > 0) & (problem.spread[own] > _WILD**2 * typical)
         self.columns, self._moves_intercept = own[wild], problem.fit_intercept
+        self._tries = 3  # in vain if the wild rows are misfits, which hold on
         self._typical = typical[wild, None]
         self._shift = (problem.centre[own] - middle)[wild, None]
 
-    def move(self, point: Point, penalty: Penalty) -> Move | None:
+    def second_opinion(
+        self, point: Point, penalty: Penalty, move: Move, left: float, target: float
+    ) -> tuple[Move, float]:
+        """Add what these columns hide to `left`; move them once nothing else gains."""
+        if (hidden := self._move(point, penalty)) is None:
+            return move, left
+        if left < 1e-6 * target < 1e-6 * hidden.gain and self._tries:
+            move = hidden
+            self._tries -= 1
+        return move, left + hidden.gain
+
+    def _move(self, point: Point, penalty: Penalty) -> Move | None:
         """What these columns would do if only their typical values had curvature."""
         if not len(self.columns):
             return None

@@ -18,6 +18,7 @@ from isgd.solver.implicit_moves import anchored_move, movable
 from isgd.solver.objective import Move, Objective, Point
 from isgd.solver.outliers import WildColumns
 from isgd.solver.secants import Secants
+from isgd.solver.stiff import StiffColumns
 
 # Rounds that each leave less than this share of the gap need no better metric.
 _FAST = 0.05
@@ -41,7 +42,8 @@ class Route:
         self._outdated = False
         self._is_far = True  # not at the optimum of a neighbouring penalty
         self._wild: WildColumns | None = None
-        self._wild_tries = 3  # in vain if the wild rows are misfits, which hold on
+        self._stiff: StiffColumns | None = None
+        self._moved_stiff = False
         self._is_tiny = self._matrix_cost(None) < self.costs.setup
 
     @property
@@ -103,30 +105,53 @@ class Route:
 
     def propose(self, point: Point, target: float) -> tuple[Move | None, float]:
         """How far the objective can still fall, and a move unless that is `target`."""
-        objective, penalty = self._objective, self._penalty
-        left = proven_fall(objective, point)
-        # Without a penalty only the matrix shows whether other optima tie.
-        if left <= target and not (penalty.n_free and point.theta.size <= MATRIX_LIMIT):
+        penalty, left = self._penalty, proven_fall(self._objective, point)
+        # Only the matrix shows whether other least squares optima tie with this one.
+        may_tie = (
+            self._is_quadratic and penalty.n_free and point.theta.size <= MATRIX_LIMIT
+        )
+        if left <= target and not may_tie:
             return None, left
         columns = self._matrix_columns(point)
         if self._n_columns(columns) * self._problem.n_outputs > MATRIX_LIMIT:
             self.curvature = None
-        elif self.curvature or self._matrix_pays(point, columns, left, target):
+        elif (
+            self.curvature
+            or left <= target
+            or self._matrix_pays(point, columns, left, target)
+        ):
             move, estimate = self._matrix_move(point, columns, target)
-            if self._wild and (hidden := self._wild.move(point, penalty)):
-                if estimate < 1e-6 * target < 1e-6 * hidden.gain and self._wild_tries:
-                    move, self._outdated = hidden, True
-                    self._wild_tries -= 1
-                estimate += hidden.gain
+            if self._wild:
+                usual = move
+                move, estimate = self._wild.second_opinion(
+                    point, penalty, move, estimate, target
+                )
+                self._outdated |= move is not usual
             return move, min(left, estimate)
-        move = self.implicit_move(point)
-        if len(self._gains) > _WINDOW:
-            # A penalty's bound is trusted over this estimate unless it is hopeless.
-            caution = CAUTION if penalty.n_free else CAUTION**2
-            recent = sum(self._falls[-_WINDOW:]) + abs(move.gain)
-            if not penalty.n_free or point.theta.size > MATRIX_LIMIT:
-                left = min(left, caution * recent / _WINDOW)
-        return move, left
+        likely = self._cautious_forecast(point)
+        if likely <= target / 2 or self._moved_stiff:
+            self._stiff = self._stiff or StiffColumns(self._objective, self.costs)
+            move, hidden = self._stiff.propose(point, target, next(self._keys))
+            if hidden > target / 2:
+                self._moved_stiff = True
+                return move, left
+            if not self._moved_stiff:
+                return None, min(left, likely + hidden)
+            # The other columns have yet to answer those moves.
+            self._moved_stiff = False
+            self.forget()
+        return self.implicit_move(point), left
+
+    def _cautious_forecast(self, point: Point) -> float:
+        """The gap from recent progress alone, where no matrix will judge it."""
+        penalty = self._penalty
+        if len(self._falls) <= _WINDOW or (
+            penalty.n_free and point.theta.size <= MATRIX_LIMIT
+        ):
+            return math.inf
+        # A penalty's bound is trusted over this unless it is hopeless.
+        caution = CAUTION if penalty.n_free else CAUTION**2
+        return caution * sum(self._falls[-_WINDOW:]) / _WINDOW
 
     def implicit_move(self, point: Point) -> Move:
         key = next(self._keys)

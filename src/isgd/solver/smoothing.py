@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from isgd._kernels import evaluate
-from isgd._types import LossCode
+from isgd._types import Floats, LossCode
 from isgd.losses import Family
 from isgd.solver.messages import Frame
 from isgd.solver.partition import Partition
@@ -56,3 +56,28 @@ def _true_loss_and_slack(
         values[1] = values[0] - pull * (residual - true.width / 2 * pull)
         totals += values.sum(axis=1) if weight is None else values @ weight
     return totals[0] * frame.per_weight, totals[1] * frame.per_weight
+
+
+def typical_loss(problem: Problem, null_loss: float) -> float:
+    """The null loss as it would be without far outliers in y, to within a few times."""
+    code = problem.loss.code
+    if code.family != Family.RESIDUAL or not has_ramps(code):
+        return null_loss
+    n_pairs, n_unequal, log_sum = problem.data.total(_label_distances)
+    if not n_unequal:
+        return null_loss
+    distance = math.exp(log_sum / n_unequal)
+    loss = distance * min(-code.lower, code.upper, distance / (code.width + 1e-300))
+    return min(loss * n_unequal / n_pairs, null_loss)
+
+
+def _label_distances(part: Partition) -> Floats:
+    """Rows half a block apart: their count, the unequal, and the log distance."""
+    totals = np.zeros(3)
+    for (_, y, weight, offset), _ in part.blocks(read_x=False):
+        y = y if offset is None else y - offset
+        y = y if weight is None else y[weight > 0]
+        distances = np.abs(y - np.roll(y, len(y) // 2))
+        unequal = distances[distances > 1e-12 * np.abs(y)]
+        totals += len(y), len(unequal), np.log(unequal).sum()
+    return totals
