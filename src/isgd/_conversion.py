@@ -104,7 +104,11 @@ def _table_values(name: str, table: Data) -> Array:
     if hasattr(table, "iloc"):
         if all(dtype.kind in "biuf" for dtype in types):
             single = all(dtype == np.float32 for dtype in types)
-            return np.asarray(table.to_numpy(np.float32 if single else np.float64))
+            # pandas 2 would not turn a nullable column's NA into NaN by itself.
+            plain = all(isinstance(dtype, np.dtype) for dtype in types)
+            missing = {} if plain else {"na_value": np.nan}
+            dtype = np.float32 if single else np.float64
+            return np.asarray(table.to_numpy(dtype, **missing))
         columns = [table.iloc[:, j] for j in range(len(names))]
     elif all(hasattr(dtype, "is_float") and dtype.is_float() for dtype in types):
         return np.asarray(table.to_numpy())
