@@ -192,7 +192,8 @@ class Optimizer(Saveable, ABC):
             losses = losses[weight > 0] * weight[weight > 0]
         if not len(losses):
             raise ValueError("X has no rows, or sample_weight is zero for every row.")
-        value, (l1, l2) = float(losses.mean()), self._strengths()
+        with np.errstate(invalid="ignore"):
+            value, (l1, l2) = float(losses.mean()), self._strengths()
         if l1 or l2:
             # Strengths go in first, or an overflow times a strength of 0 would be NaN.
             size = np.abs(self.coef_)
