@@ -299,6 +299,8 @@ cdef class Stepper:
             learned = not looks_blown_up(<Dense64*>NULL, &job)
         cdef Dense64 row = Dense64(<const double*>vector.data, vector.size)
         cdef double totals = model.now.l1_total + model.now.truncation_total
+        if model.gradient:  # an open batch shows in no weight yet
+            totals += dot(&row, model.gradient) + model.now.intercept_gradient
         if not isfinite(dot(&row, model.weight) + model.now.intercept + totals):
             learned = False
         if learned:
