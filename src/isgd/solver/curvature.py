@@ -169,7 +169,7 @@ class Curvature:
 
         step = respond(point.slope)
         gain = -0.5 * float(np.vdot(point.slope, step))
-        if self.age or not self.exact:
+        if secants:
             step = secants.correct(point.slope, respond)
             gain = max(gain, -0.5 * float(np.vdot(point.slope, step)))
         return Move(step, gain)

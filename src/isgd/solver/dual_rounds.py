@@ -36,16 +36,20 @@ _LEAST_READS = 2**18
 _LEAST_WINDOWS = 4  # in a pass
 
 
-def suits(problem: Problem, penalty: Penalty) -> bool:
-    return (
-        problem.n_outputs == 1
-        # Anchored passes serve dense rows as well, unless the loss has a kink.
-        and (not problem.summary.all_dense or problem.loss.code.width == 0)
-        and problem.data.whole is not None
-        and len(problem.spread) > _LEAST_COLUMNS
-        and penalty.l1 is None
-        and not penalty.n_free
-    )
+def suits(problem: Problem, penalty: Penalty, null: NullModel) -> bool:
+    n_columns, n_rows = len(problem.spread), problem.summary.n_counted
+    is_ridge = penalty.l1 is None and not penalty.n_free
+    is_wide = problem.n_outputs == 1 and n_columns > _LEAST_COLUMNS
+    if not (is_ridge and is_wide and problem.data.whole is not None):
+        return False
+    if problem.loss.code.width == 0:
+        return True
+    if problem.summary.all_dense:
+        return False
+    # Rough counts, in passes. With few rows the curvature soon falls far below the
+    # null model's, and with many an anchored pass needs only a sample.
+    reach = null.curvature * (problem.spread[:-1] / penalty.l2[:-1, 0]).sum() / n_rows
+    return n_columns > n_rows or 6 + 10 * reach < 55 * (n_columns / n_rows) ** 0.4
 
 
 def run_dual(

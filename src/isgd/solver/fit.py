@@ -63,7 +63,7 @@ class Solver:
             if len(problem.spread) == 1:
                 history.judge(self.null.loss, 0.0)
                 return self._solution(self.null.theta, history, None)
-            if start is None and dual_rounds.suits(problem, penalty):
+            if start is None and dual_rounds.suits(problem, penalty, self.null):
                 theta = dual_rounds.run_dual(
                     problem, penalty, self.null, history, self._keys, tol, max_iter
                 )

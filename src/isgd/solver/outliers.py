@@ -14,7 +14,7 @@ from isgd.solver.partition import Partition
 from isgd.solver.penalty import Penalty
 from isgd.solver.problem import Problem
 
-_PROBE_ROWS = 64
+_PROBE_ROWS = 40
 # A column is wild if its standard deviation is this many typical deviations.
 _WILD = 300
 

@@ -44,13 +44,15 @@ class Route:
         self._wild: WildColumns | None = None
         self._stiff: StiffColumns | None = None
         self._moved_stiff = False
+        self._whole_row = row_size(self._problem, None)
         self._is_tiny = self._matrix_cost(None) < self.costs.setup
 
     @property
     def needs_one_step(self) -> bool:
         """A small least squares problem, which the matrix solves outright."""
-        takes_all = Curvature.takes_all_rows(self._problem, self._matrix_rows(None))
-        return self._is_tiny and self._is_quadratic and takes_all
+        if not (self._is_tiny and self._is_quadratic):
+            return False
+        return Curvature.takes_all_rows(self._problem, self._matrix_rows(None))
 
     @property
     def is_exact(self) -> bool:
@@ -173,10 +175,13 @@ class Route:
     def _n_columns(self, columns: Integers | None) -> int:
         return len(self._problem.spread) if columns is None else len(columns) + 1
 
+    def _row_size(self, columns: Integers | None) -> float:
+        return self._whole_row if columns is None else row_size(self._problem, columns)
+
     def _matrix_rows(
         self, columns: Integers | None, *, to_judge: bool = False
     ) -> float:
-        size = row_size(self._problem, columns)
+        size = self._row_size(columns)
         n_rows = self.costs.matrix_rows(self._n_columns(columns), size, to_judge)
         # If matrices keep failing to finish the fit, their sample may be the cause.
         return n_rows * 2.0 ** min(max(self.n_matrices - 2, 0), 60)
@@ -185,8 +190,9 @@ class Route:
         self, columns: Integers | None, *, to_judge: bool = False
     ) -> float:
         n_rows = self._matrix_rows(columns, to_judge=to_judge)
-        size = row_size(self._problem, columns)
-        return self.costs.matrix(self._n_columns(columns), size, n_rows)
+        return self.costs.matrix(
+            self._n_columns(columns), self._row_size(columns), n_rows
+        )
 
     def _forecast(self, point: Point) -> tuple[float, float]:
         """The likely gap, and the share of it that an implicit round leaves."""
@@ -234,7 +240,8 @@ class Route:
             if estimate <= target or not self._is_stale(curvature, move, columns):
                 self._gains.append(move.gain)
                 return move, estimate
-        to_judge = curvature is None and self._forecast(point)[0] <= target
+        to_judge = curvature is None and not self._is_tiny
+        to_judge = to_judge and self._forecast(point)[0] <= target
         n_rows = self._matrix_rows(columns, to_judge=to_judge)
         damping = self._damping()
         self.curvature = curvature = Curvature(

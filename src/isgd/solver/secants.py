@@ -17,6 +17,9 @@ class Secants:
         self._pairs: deque[tuple[Floats, Floats, float]] = deque(maxlen=DEPTH)
         self.slowest = 2.0  # the curvature along the last move, in the diagonal metric
 
+    def __len__(self) -> int:
+        return len(self._pairs)
+
     def clear(self) -> None:
         self._pairs.clear()
 
