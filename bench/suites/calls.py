@@ -166,7 +166,7 @@ def _by_model(problem: Problem) -> Iterator[Cell]:
             isgd.Tweedie(1.5),
             linear_model.TweedieRegressor(power=1.5, alpha=ALPHA),
         ),
-    ]:
+    ][: 1 if X.shape[1] > 2**20 else None]:  # beyond that, L-BFGS takes many minutes
         yield (
             f"ISGDRegressor.fit, {loss.name}",
             partial(isgd.ISGDRegressor(ours, alpha=ALPHA).fit, X, amounts),

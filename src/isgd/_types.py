@@ -29,8 +29,8 @@ class Rows(NamedTuple):
 
     @property
     def touches_few_columns(self) -> bool:
-        """Whether going by stored values beats going through all of a model."""
-        return self.columns is not None and self.n_stored < self.n_columns // 4
+        """Whether reading a coefficient for each stored value beats reading all."""
+        return self.columns is not None and self.n_stored < self.n_columns // 32
 
     def between(self, start: int, stop: int) -> "Rows":
         """A view of rows `start` to `stop`."""

@@ -146,7 +146,7 @@ class Leader(Learner):
 
     def checkpoint(self, rows: Rows) -> Callable[[], None]:
         changing: slice | Array = slice(None)
-        if rows.columns is not None and rows.touches_few_columns:
+        if rows.columns is not None and rows.n_stored < self.n_columns // 4:
             changing = rows.columns
         scalars = self.scalars.copy()
         coef, sums = np.array(self.coef[changing]), np.array(self.sums[changing])
