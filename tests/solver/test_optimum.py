@@ -47,6 +47,19 @@ def test_implicit_steps_do_the_work_on_a_large_problem(name):
     assert fitted.n_iter_ <= 7
 
 
+def proven_optimum(problem):
+    """A tight fit, once NumPy has checked the conditions for an L1 optimum."""
+    model = Model.of(fit_estimator(problem, tol=1e-24))
+    gradient = problem.gradient(model)
+    # Centred, or the rounding of the intercept's gradient counts 2000 times.
+    centred = gradient.coef - np.outer(problem.moments[0], gradient.intercept)
+    pull, zero = -centred / problem.l1, model.coef == 0
+    assert np.abs(gradient.intercept).max() < 1e-9
+    assert np.abs(pull[zero]).max() < 1 + 1e-3
+    np.testing.assert_allclose(pull[~zero], np.sign(model.coef[~zero]), atol=1e-3)
+    return model
+
+
 @pytest.mark.parametrize("l1_ratio", [1.0, 0.5])
 @pytest.mark.parametrize("rank", [1, 5, 11])
 @pytest.mark.parametrize("name", ["squared_error", "log_loss", "poisson", "softmax"])
@@ -55,10 +68,12 @@ def test_l1_finds_the_exact_support(name, rank, l1_ratio):
     alpha = 0.7 * pulls_at_null(problem)[rank] / l1_ratio
     problem = replace(problem, alpha=alpha, l1_ratio=l1_ratio)
     best = optimum(problem)
+    # The oracle stops short along the shift of all classes, which only L1 resists.
+    exact = proven_optimum(problem) if name == "softmax" else best.model
     for X in (problem.X, sparse.csr_array(problem.X)):
         fitted, gap = fit_and_gap(replace(problem, X=X), best)
         assert gap <= 1e-5
-        differing = (fitted.coef_.T.squeeze() != 0) != (best.model.coef != 0)
+        differing = (fitted.coef_.T.squeeze() != 0) != (exact.coef != 0)
         assert differing.reshape(13, -1).any(axis=1).sum() <= 1
 
 
