@@ -9,7 +9,7 @@ from isgd.solver.costs import Costs
 from isgd.solver.factor import Factor
 from isgd.solver.hessian import hessian
 from isgd.solver.lasso import minimize_lasso, uncouple_last
-from isgd.solver.objective import CURVATURE_FLOOR, EPSILON, Move, Objective, Point
+from isgd.solver.objective import EPSILON, Move, Objective, Point, curvature_floor
 from isgd.solver.problem import Problem
 from isgd.solver.secants import Secants
 
@@ -47,7 +47,7 @@ class Curvature:
         self._own = own if problem.fit_intercept else own[:-1]
         self._size = len(self._own) * n_outputs
         self._frame = problem.with_code(objective.code)
-        floor = max(CURVATURE_FLOOR * point.curvature, 1e-100)
+        floor = curvature_floor(point.curvature)
         self._sample = problem.sample(floor, math.inf if self.exact else n_rows, key)
         matrix = problem.data.total(
             hessian,

@@ -6,7 +6,7 @@ from isgd._types import Array, Floats, Integers
 from isgd.solver.costs import Costs
 from isgd.solver.local_pass import local_pass
 from isgd.solver.messages import PassPlan
-from isgd.solver.objective import CURVATURE_FLOOR, NEWCOMERS, Move, Objective, Point
+from isgd.solver.objective import NEWCOMERS, Move, Objective, Point, curvature_floor
 from isgd.solver.secants import Secants
 
 
@@ -75,15 +75,13 @@ def movable(objective: Objective, point: Point, nearly: float = 1.0) -> Array:
 
 
 def diagonal_step(objective: Objective, gradient: Floats) -> Floats:
-    """Steepest descent on fully centred, standardised columns."""
+    """Steepest descent on standardised columns, fully centred if unpenalised."""
     problem = objective.problem
     metric = objective.metric[:, None]
-    if not problem.fit_intercept:
+    if not (problem.fit_intercept and objective.penalty.is_zero):
         return -gradient / metric
     shift = (problem.own(problem.summary.mean, 0) - problem.centre)[:, None]
     shrink = np.maximum(1 - shift * shift / problem.spread[:, None], 1e-12)
-    if not objective.penalty.is_zero:
-        shift, shrink = 0 * shift, 1 + 0 * shrink
     step: Floats = (shift * gradient[-1] - gradient) / (metric * shrink)
     step[-1] -= (shift * step).sum(axis=0)
     return step
@@ -107,7 +105,7 @@ def _run_pass(
     rows = slice(None) if columns is None else np.append(columns, len(metric) - 1)
     in_x = problem.in_x(columns)
     low, high = (None, None) if bounds is None else (bounds[0][rows], bounds[1][rows])
-    floor = max(CURVATURE_FLOOR * curvature, 1e-100)
+    floor = curvature_floor(curvature)
     plan = PassPlan(
         in_x,
         metric[rows],

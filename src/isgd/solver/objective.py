@@ -11,10 +11,13 @@ from isgd.solver.penalty import Penalty
 from isgd.solver.problem import Problem
 
 EPSILON = np.finfo(np.float64).eps
-# Steps also reach rows that are flat now, so each gets this share of the mean.
-CURVATURE_FLOOR = 0.05
 # Under L1, at most this many zeros, or as many as are non-zero, start to move at once.
 NEWCOMERS = 100
+
+
+def curvature_floor(mean_curvature: float) -> float:
+    """Steps also reach rows that are flat now, so each gets this much curvature."""
+    return max(0.05 * mean_curvature, 1e-100)
 
 
 class Point(NamedTuple):
@@ -44,9 +47,7 @@ class Objective:
 
     def _set_metric(self, diagonal: Floats, curvature: float) -> None:
         self.diagonal = diagonal
-        metric = (
-            diagonal + max(CURVATURE_FLOOR * curvature, 1e-100) * self.problem.spread
-        )
+        metric = diagonal + curvature_floor(curvature) * self.problem.spread
         if self.problem.n_outputs > 1:
             metric /= self.problem.n_outputs - 1
         self.metric = metric + self.penalty.l2[:, 0]

@@ -102,7 +102,7 @@ class Route:
         self._spent += n_sweeps * self.costs.sweep
         if self.curvature is not None:
             self.curvature.age += 1
-            if not (self.curvature.exact and self._is_quadratic):
+            if not self.is_exact:
                 self.curvature.learn(self._objective, start, end)
 
     def propose(self, point: Point, target: float) -> tuple[Move | None, float]:
