@@ -334,3 +334,68 @@ def test_a_fold_without_events_is_named():
         ValueError, match="Fold 0 of cv trains only on rows where y is 0"
     ):
         isgd.ISGDRegressorCV("poisson").fit(X, y)
+
+
+def two_clear_classes():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((200, 4))
+    return X, (X @ [1, 2, 0, 0] + rng.standard_normal(200) > 0) * 1
+
+
+@pytest.mark.filterwarnings("ignore:The least populated class")
+@pytest.mark.parametrize(
+    ("loss", "scoring"),
+    [("log_loss", None), ("log_loss", "neg_log_loss"), ("hinge", None)],
+)
+@pytest.mark.parametrize(
+    ("cv", "rare"),
+    [
+        (5, [7]),
+        (model_selection.KFold(5), [190, 195, 199]),
+        (model_selection.TimeSeriesSplit(3), [190, 195, 199]),
+    ],
+    ids=["stratified", "in order", "in time"],
+)
+def test_a_class_that_a_fold_lacks_does_not_choose_alpha(loss, scoring, cv, rare):
+    X, y = two_clear_classes()
+    y[rare] = 2
+    model = ISGDClassifierCV(loss, alphas=12, cv=cv, scoring=scoring).fit(X, y)
+    assert model.score(X, y) > ISGDClassifier().fit(X, y).score(X, y) - 0.03
+
+
+@pytest.mark.parametrize("by_weight", [False, True])
+@pytest.mark.parametrize(("scoring", "factor"), [(None, 2), ("neg_log_loss", 1)])
+def test_a_fold_scores_as_if_its_unseen_class_did_not_exist(scoring, factor, by_weight):
+    X, y, _ = three_classes()
+    y[140:], weight = 3, np.ones(150)
+    if by_weight:
+        y[:5], weight[:5] = 3, 0
+    folds = [(np.arange(100), np.arange(100, 150))]
+    model = ISGDClassifierCV(alphas=[0.01], cv=folds, scoring=scoring, tol=1e-12)
+    model.set_params(l1_ratio=0).fit(X, y, weight)
+    known = np.flatnonzero(y[:100] < 3)
+    plain = ISGDClassifier(alpha=0.01, tol=1e-12).fit(X[known], y[known])
+    expected = -factor * metrics.log_loss(y[100:140], plain.predict_proba(X[100:140]))
+    assert model.mean_scores_[0] == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("label", [0, 1])
+@pytest.mark.parametrize(
+    "model",
+    [
+        ISGDClassifierCV(),
+        ISGDClassifierCV(scoring="roc_auc"),
+        ISGDClassifierCV("hinge"),
+        ISGDRegressorCV("log_loss"),
+    ],
+    ids=str,
+)
+def test_a_fold_that_trains_on_one_class_is_skipped(model, label):
+    X, y = two_clear_classes()
+    y[:50] = label
+    folds = list(model_selection.TimeSeriesSplit(3).split(X))
+    model = sklearn.clone(model).set_params(alphas=5)
+    expected = model.set_params(cv=folds[1:]).fit(X, y).fold_scores_
+    assert np.array_equal(model.set_params(cv=folds).fit(X, y).fold_scores_, expected)
+    with pytest.raises(ValueError, match="trains on its class and on another"):
+        model.set_params(cv=folds[:1]).fit(X, y)

@@ -69,7 +69,8 @@ class CrossValidatedModel(LinearModel):
         scoring = None
         if self.scoring is not None:
             weight = _validation.as_weights(sample_weight, batch.rows.n_rows)
-            scoring = Scoring(self.scoring, X, y, weight, batch.offset)
+            classes = fitted.get("classes_")
+            scoring = Scoring(self.scoring, X, y, weight, batch.offset, classes)
         folds = self._folds(task, X, groups)
         if isinstance(alphas, int):
             alphas = alpha_grid(task, folds, alphas)
@@ -109,13 +110,17 @@ class CrossValidatedModel(LinearModel):
         return self
 
     def _folds(self, task: Task, X: Data, groups: Data) -> list[Fold]:
-        """Those with a weighted row to score."""
+        """Those with a row to score."""
         classifies, y = is_classifier(self), task.batch.y
         y = y.astype(np.intp) if classifies else y
         splits = check_cv(self.cv, y, classifier=classifies).split(X, y, groups)
         folds = [Fold.checked(task, k, *split) for k, split in enumerate(splits)]
         if not (folds := [fold for fold in folds if len(fold.test)]):
-            raise ValueError("cv holds out no row of positive weight.")
+            raise ValueError(
+                "cv holds out no row that can be scored. Such a row has a weight above "
+                "zero and, if y has classes, a fold that trains on its class and on "
+                "another. Pass a cv that spreads the classes, such as StratifiedKFold."
+            )
         return folds
 
     def _run(

@@ -1,5 +1,6 @@
 """scikit-learn's scorers on held-out rows, with the weights and offsets of those."""
 
+import copy
 import inspect
 import warnings
 from collections.abc import Callable, Iterable
@@ -11,7 +12,7 @@ import numpy as np
 from sklearn.metrics import get_scorer
 from sklearn.utils import _safe_indexing, indexable
 
-from isgd._types import Data, Floats, Integers
+from isgd._types import Array, Data, Floats, Integers
 
 _TAKE_OFFSETS = (
     "predict",
@@ -32,12 +33,13 @@ class Scoring:
         y: Data,
         weight: Floats | None,
         offset: Floats | None,
+        classes: Array | None,
     ) -> None:
         if not (isinstance(scoring, str) or callable(scoring)):
             raise ValueError(
                 f"scoring must be None, a scorer's name or a callable, got {scoring!r}."
             )
-        self._scorer = get_scorer(scoring)
+        self._scorer = _told_of(classes, get_scorer(scoring))
         self._X, self._y = indexable(X, y)
         self._offset, self._passed = offset, {}
         for name, values in (("sample_weight", weight), ("offset", offset)):
@@ -61,6 +63,28 @@ class Scoring:
         if not all(isinstance(score, Real) for score in scores):
             raise ValueError(f"scoring must return one number, got {scores[0]!r}.")
         return np.array(scores, np.float64)
+
+
+def _responses(scorer: object) -> list[str]:
+    """A scikit-learn scorer calls the first of these methods that a model has."""
+    names = getattr(scorer, "_response_method", ())
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _told_of(classes: Array | None, scorer: Any) -> Any:
+    """A metric of each class's probability or margin needs the names of the classes.
+
+    It would otherwise read them from the held-out rows, which may lack one.
+    """
+    if (
+        classes is None
+        or not set(_responses(scorer)) - {"predict"}
+        or "labels" not in inspect.signature(scorer._score_func).parameters
+    ):
+        return scorer
+    scorer = copy.copy(scorer)
+    scorer._kwargs = {"labels": classes} | scorer._kwargs
+    return scorer
 
 
 def _takes(scorer: Callable[..., Any], name: str) -> bool:

@@ -8,8 +8,8 @@ from scipy.special import logsumexp
 
 from isgd._conversion import as_matrix
 from isgd._kernels import evaluate
-from isgd._types import Data, Floats, Integers
-from isgd.losses import Hinge, LogLinkLoss, Loss, Tweedie
+from isgd._types import Array, Data, Floats, Integers
+from isgd.losses import Hinge, LogLinkLoss, LogLoss, Loss, Tweedie
 from isgd.selection.task import Task
 
 # Held-out rows are copied and multiplied in blocks of about this many values.
@@ -18,7 +18,7 @@ _BLOCK_VALUES = 2**17
 
 class Fold(NamedTuple):
     train: Integers
-    test: Integers  # only rows of positive weight
+    test: Integers  # only rows that can tell one alpha from another
 
     @classmethod
     def checked(cls, task: Task, number: int, train: Data, test: Data) -> "Fold":
@@ -34,7 +34,8 @@ class Fold(NamedTuple):
                 f"Fold {number} of cv trains only on rows where y is 0. Pass a cv that "
                 "spreads the events over the folds, such as a shuffled KFold."
             )
-        return cls(train, test if weight is None else test[weight[test] > 0])
+        test = test if weight is None else test[weight[test] > 0]
+        return cls(train, test[_are_learnable(task, counted, test)])
 
     def training(self, task: Task) -> Task:
         batch = task.batch
@@ -42,6 +43,21 @@ class Fold(NamedTuple):
         if batch.weight is not None:
             weight *= batch.weight
         return replace(task, batch=batch._replace(weight=weight))
+
+
+def _are_learnable(task: Task, train: Integers, test: Integers) -> Array:
+    """Which `test` rows are of a class that `train` sets against another.
+
+    An absent class has no finite intercept. It sinks further with each warm start, and
+    the loss of that class's rows would then swamp the effect of alpha.
+    """
+    y = task.batch.y
+    if task.n_outputs > 1:
+        seen = np.bincount(y[train].astype(np.intp), minlength=task.n_outputs) > 0
+        return seen[y[test].astype(np.intp)] & (seen.sum() > 1)
+    has_sides = isinstance(task.loss, Hinge | LogLoss)
+    one_sided = has_sides and (y[train].max() == 0 or y[train].min() == 1)
+    return np.full(len(test), not one_sided)
 
 
 def _indices(rows: Data, n_rows: int, number: int) -> Integers:
