@@ -399,3 +399,16 @@ def test_a_fold_that_trains_on_one_class_is_skipped(model, label):
     assert np.array_equal(model.set_params(cv=folds).fit(X, y).fold_scores_, expected)
     with pytest.raises(ValueError, match="trains on its class and on another"):
         model.set_params(cv=folds[:1]).fit(X, y)
+
+
+@pytest.mark.parametrize("kind", [ISGDClassifierCV, ISGDRegressorCV])
+def test_a_scorer_may_call_score_on_rows_with_offsets(kind):
+    X, y = two_clear_classes()
+    bound, passed = (
+        kind(alphas=3, cv=2, scoring=scoring).fit(X, y, offset=X[:, 1]).fold_scores_
+        for scoring in (
+            lambda model, X, y: model.score(X, y),
+            lambda model, X, y, offset: model.score(X, y, offset=offset),
+        )
+    )
+    assert np.array_equal(bound, passed)

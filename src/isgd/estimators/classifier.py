@@ -108,7 +108,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         self, X: Data, y: Data, sample_weight: Data = None, offset: Data = None
     ) -> float:
         """The weighted share of rows that are classified correctly."""
-        predicted = self.predict(X, offset)
+        predicted = self.predict(X, offset=offset)
         if is_lazy(X):
             from isgd.scaling.blocks import Blocks
 
