@@ -220,8 +220,9 @@ def test_softmax_scores_use_weights_offsets_and_labels(scoring, factor):
 
 def test_a_scorer_that_cannot_take_weights_is_named():
     model = ISGDRegressorCV(alphas=2, scoring="neg_max_error")
-    with pytest.warns(UserWarning, match="neg_max_error.*sample_weight"):
+    with pytest.warns(UserWarning, match="neg_max_error.*sample_weight") as caught:
         model.fit(*sample(rows=150), **EXTRAS)
+    assert caught[0].filename == __file__
 
 
 def test_routing_reaches_the_estimator_inside_other_tools():
@@ -288,7 +289,7 @@ def test_fits_that_fall_short_warn_once():
     model = ISGDRegressorCV("poisson", alphas=[1e-3, 1e-5], max_iter=1, tol=1e-14)
     with pytest.warns(ConvergenceWarning, match="fits along the paths") as caught:
         model.fit(*sample("poisson", rows=150))
-    assert len(caught) == 1
+    assert [warning.filename for warning in caught] == [__file__]
     assert not model.converged_
 
 

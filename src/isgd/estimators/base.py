@@ -167,8 +167,15 @@ class LinearModel(SaveableEstimator):
         self._keep(X, loss, solution, fitted)
 
     def _keep(
-        self, X: Data, loss: Loss, solution: Solution, fitted: dict[str, Any]
+        self,
+        X: Data,
+        loss: Loss,
+        solution: Solution,
+        fitted: dict[str, Any],
+        *,
+        stacklevel: int = 4,
     ) -> None:
+        """`stacklevel` counts the frames from here to the caller of `fit`."""
         self._note_columns(X, solution.coef.shape[1], column_names(X), reset=True)
         self.__dict__.update(fitted)
         self._loss = loss
@@ -180,7 +187,7 @@ class LinearModel(SaveableEstimator):
         if solution.interrupted:
             raise KeyboardInterrupt
         if solution.failure is not None:
-            warnings.warn(solution.failure, ConvergenceWarning, stacklevel=4)
+            warnings.warn(solution.failure, ConvergenceWarning, stacklevel=stacklevel)
 
     def _public_model(self, coef: Floats, intercept: Floats) -> tuple[Floats, Any]:
         """`coef_` and `intercept_`, from shapes (outputs, columns) and (outputs,)."""

@@ -106,7 +106,7 @@ class CrossValidatedModel(LinearModel):
             "fold_scores_": scores,
             "mean_scores_": mean_scores,
         }
-        self._keep(X, loss, solution, fitted)
+        self._keep(X, loss, solution, fitted, stacklevel=3)
         return self
 
     def _folds(self, task: Task, X: Data, groups: Data) -> list[Fold]:

@@ -48,7 +48,7 @@ class Scoring:
         if weight is not None and "sample_weight" not in self._passed:
             warnings.warn(
                 f"{scoring!r} takes no sample_weight, so held-out rows count alike.",
-                stacklevel=4,
+                stacklevel=3,
             )
 
     def scores(self, rows: Integers, models: Iterable[Any]) -> Floats:
