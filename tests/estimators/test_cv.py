@@ -21,6 +21,7 @@ from bench.exact import optimum
 from bench.losses import Loss
 from bench.problem import Model, Problem
 from isgd import ISGDClassifier, ISGDClassifierCV, ISGDRegressor, ISGDRegressorCV
+from isgd.solver.fit import Solver
 
 EXTRAS = weights_and_offsets(150)
 
@@ -413,3 +414,17 @@ def test_a_scorer_may_call_score_on_rows_with_offsets(kind):
         )
     )
     assert np.array_equal(bound, passed)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ISGDClassifierCV("hinge", scoring="neg_log_loss"),
+        ISGDRegressorCV(scoring="roc_auc"),
+    ],
+    ids=str,
+)
+def test_a_scorer_that_needs_probabilities_fails_before_any_fit(model, monkeypatch):
+    monkeypatch.setattr(Solver, "solve", lambda *_, **__: pytest.fail("fitted"))
+    with pytest.raises(ValueError, match=r"scoring needs .*predict_proba"):
+        model.fit(*two_clear_classes())

@@ -71,6 +71,7 @@ class CrossValidatedModel(LinearModel):
             weight = _validation.as_weights(sample_weight, batch.rows.n_rows)
             classes = fitted.get("classes_")
             scoring = Scoring(self.scoring, X, y, weight, batch.offset, classes)
+            scoring.require_suits(self)
         folds = self._folds(task, X, groups)
         if isinstance(alphas, int):
             alphas = alpha_grid(task, folds, alphas)

@@ -51,6 +51,14 @@ class Scoring:
                 stacklevel=3,
             )
 
+    def require_suits(self, model: object) -> None:
+        names = _responses(self._scorer)
+        if names and not any(hasattr(model, name) for name in names):
+            raise ValueError(
+                f"scoring needs {' or '.join(names)}, which {model!r} does not have. "
+                "Use another scoring or loss."
+            )
+
     def scores(self, rows: Integers, models: Iterable[Any]) -> Floats:
         """Each model is for this use alone, and may be changed."""
         X, y = _safe_indexing(self._X, rows), _safe_indexing(self._y, rows)
