@@ -463,3 +463,10 @@ def test_ctrl_c_keeps_the_rows_before_it():
     assert 1 < done < len(y)
     expected = isgd.ISGDRegressor().partial_fit(X[:done], y[:done])
     assert np.array_equal(parameters(model), parameters(expected))
+
+
+def test_a_stream_drops_the_history_of_the_fit_before_it():
+    model = isgd.ISGDRegressor().fit(*sample())
+    assert len(model.history_)
+    model.partial_fit(*sample(seed=1))
+    assert (len(model.history_), model.converged_) == (0, False)

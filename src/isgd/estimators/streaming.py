@@ -72,7 +72,7 @@ class StreamingModel(LinearModel):
 
         if not goes_on:
             self._note_columns(X, n_columns, names, reset=True)
-            self.__dict__.update(fitted, _loss=loss, history_=np.empty(0, HISTORY))
+            self.__dict__.update(fitted, _loss=loss)
         elif "_stream" in vars(self) and (
             self._is_assigned() or not rule.is_same(stream.rule)
         ):
@@ -80,7 +80,7 @@ class StreamingModel(LinearModel):
         for name in (*_MODEL, "_past"):
             self.__dict__.pop(name, None)
         self._stream, self._last_options = stream, given
-        self.n_iter_, self.converged_ = 1, False
+        self.n_iter_, self.converged_, self.history_ = 1, False, np.empty(0, HISTORY)
         margins = stream.learn(batch)
         if infers:
             before = vars(self).get("_evidence")
