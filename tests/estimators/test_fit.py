@@ -278,6 +278,30 @@ def test_score_gives_the_constant_model_the_offset():
     assert model.score(X, counts, offset=np.log(exposure)) == pytest.approx(rates)
 
 
+@pytest.mark.parametrize(
+    ("loss", "label", "offset"),
+    [
+        ("log_loss", 1, np.linspace(-1, 1, 7)),
+        ("log_loss", 0, np.linspace(-1, 1, 7)),
+        ("poisson", 0, np.linspace(-1, 1, 7)),
+        ("poisson", 3, 0.3),
+        ("log_loss", 0.2, 0.3),
+        ("squared_error", 0.1, 0.7),
+    ],
+)
+def test_score_is_0_where_a_constant_fits_exactly(loss, label, offset):
+    X, y = sample(loss)
+    model = ISGDRegressor(loss).fit(X, y)
+    assert model.score(X[:7], np.full(7, label), offset=offset) == 0
+
+
+def test_offsets_give_zero_labels_something_to_explain():
+    X, y = sample()
+    model, offset = ISGDRegressor().fit(X, y), np.linspace(-3, 3, 40)
+    expected = r2_score(-offset, model.predict(X))
+    assert model.score(X, 0 * y, offset=offset) == pytest.approx(expected)
+
+
 def test_a_warm_start_saves_rounds_and_reaches_the_same_point():
     problem = raw_problem("log_loss", 20_000)
     model = ISGDClassifier(warm_start=True).fit(problem.X, problem.y)

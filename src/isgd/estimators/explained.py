@@ -13,23 +13,37 @@ from isgd.solver.problem import Problem
 
 def explained_deviance(data: Partitions, loss: Loss) -> float:
     """D² of the margins that `data` holds as its only column, offsets included."""
-    lows, highs, offsets = zip(*data.map(_label_range), strict=True)
-    if min(lows) > max(highs):
+    lows, highs = zip(*data.map(_ranges), strict=True)
+    low, high = np.min(lows, axis=0), np.max(highs, axis=0)
+    if low[0] > high[0]:
         raise ValueError("sample_weight is zero for every row.")
     own, constant = data.total(_own_deviance, loss), 0.0
-    if min(lows) < max(highs) or (any(offsets) and max(highs) != 0):
-        blank = data.derived(_without_margins)
-        NullModel(Problem(blank, loss, 1, fit_intercept=True))
-        constant = blank.total(_kept_deviance, loss)
+    labels_vary, offsets_vary = low < high
+    # At an end of its range, y is matched by an infinite intercept at any offsets.
+    if labels_vary or (offsets_vary and low[0] not in loss.label_range):
+        constant = _constant_deviance(data, loss)
     # As scikit-learn's R² treats a constant y.
     return 1 - own / constant if constant > 0 else float(own <= 0)
 
 
-def _label_range(part: Partition) -> tuple[float, float, bool]:
-    """Of the rows that have weight; and whether there are offsets."""
+def _constant_deviance(data: Partitions, loss: Loss) -> float:
+    blank = data.derived(_without_margins)
+    _move_to_best_constant(blank, loss)
+    return blank.total(_kept_deviance, loss)
+
+
+def _move_to_best_constant(data: Partitions, loss: Loss) -> None:
+    """Leave that model's margins in each partition's `kept`."""
+    NullModel(Problem(data, loss, 1, fit_intercept=True))
+
+
+def _ranges(part: Partition) -> tuple[list[float], list[float]]:
+    """The least label and offset of the rows that have weight, and the largest."""
     _, y, weight, offset = part.batch
-    y = y if weight is None else y[weight > 0]
-    return y.min(initial=math.inf), y.max(initial=-math.inf), offset is not None
+    counted = slice(None) if weight is None else weight > 0
+    both = y[counted], np.zeros(1) if offset is None else offset[counted]
+    lows = [values.min(initial=math.inf) for values in both]
+    return lows, [values.max(initial=-math.inf) for values in both]
 
 
 def _without_margins(batch: Batch) -> Batch:
