@@ -56,6 +56,19 @@ def is_missing(entry: object) -> bool:
     return marked or (isinstance(entry, float) and math.isnan(entry))
 
 
+def unspelled_array(data: Data) -> Array:
+    """As NumPy makes it, but a NaN or a number among strings does not become one."""
+    array = np.asanyarray(data)
+    if array.dtype.kind in "US" and isinstance(data, list | tuple):
+        objects, text = (
+            np.array(data, object),
+            str if array.dtype.kind == "U" else bytes,
+        )
+        if not all(isinstance(entry, text) for entry in objects.flat):
+            return objects
+    return array
+
+
 def real_array(name: str, data: Data) -> Array:
     """`data` with a boolean, integer or floating type, copied only if it must be."""
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):

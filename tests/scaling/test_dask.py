@@ -208,6 +208,24 @@ def test_bad_shapes_and_labels_are_refused():
             call(X, y)
 
 
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (["a", "b", "a", "b", "a", np.nan, "b", "a"], "missing label at row 5"),
+        ([1, "a"] * 4, "mixes labels"),
+        ((1,) * 4 + ("a",) * 4, "mixes labels"),
+        ([1, b"a"] * 4, "mixes labels"),
+    ],
+)
+def test_labels_among_strings_are_not_spelled_out(labels, message):
+    X = np.arange(16.0).reshape(8, 2)
+    for rows in (X, da.from_array(X, 4)):
+        with pytest.raises(ValueError, match=message):
+            ISGDClassifier().fit(rows, labels)
+    with pytest.raises(ValueError, match="classes cannot serve as labels"):
+        ISGDClassifier().partial_fit(X, ["a"] * 8, classes=labels)
+
+
 def test_a_killed_worker_changes_no_bit(monkeypatch):
     X, calls = chunked(sorted_problem("logistic").X), []
     expected = fit("logistic", X)

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.utils import column_or_1d
 
 from isgd import _options
-from isgd._conversion import MISSING_REMEDY, is_missing, place
+from isgd._conversion import MISSING_REMEDY, is_missing, place, unspelled_array
 from isgd._types import Array, Data, Floats
 from isgd._validation import MAX_COLUMNS
 
@@ -19,12 +19,7 @@ def label_vector(y: Data, n_rows: int) -> Array:
     if isinstance(y, np.ma.MaskedArray) and np.ma.is_masked(y):
         where = place([int(np.argmax(y.mask))])
         raise ValueError(f"y is masked at {where}. {MISSING_REMEDY}")
-    labels = np.asarray(y)
-    if labels.dtype.kind == "U" and isinstance(y, list | tuple):
-        # NumPy spells out any NaN or number that stands among strings.
-        objects = np.array(y, object)
-        if not all(isinstance(label, str) for label in objects.flat):
-            labels = objects
+    labels = np.asarray(unspelled_array(y))
     if labels.shape == (n_rows, 1):
         labels = column_or_1d(labels, warn=True)
     if labels.shape != (n_rows,):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from isgd import _options, _validation
-from isgd._conversion import column_names
+from isgd._conversion import column_names, unspelled_array
 from isgd._types import Array, Batch, Data, Floats
 from isgd.estimators.base import LinearModel
 from isgd.estimators.labels import class_factors, encode_labels, times_class
@@ -117,7 +117,9 @@ def declared_classes(classes: Data, known: Array | None) -> Array:
                 "the stream may hold."
             )
         return known
-    labels = np.asarray(list(classes) if isinstance(classes, set) else classes).ravel()
+    labels = unspelled_array(
+        [*classes] if isinstance(classes, set) else classes
+    ).ravel()
     try:
         declared = encode_labels(labels, len(labels))[0] if len(labels) else labels
     except ValueError as error:

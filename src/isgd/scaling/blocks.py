@@ -9,7 +9,7 @@ import dask
 import dask.array
 import numpy as np
 
-from isgd._conversion import column_names, counting_from, is_lazy
+from isgd._conversion import column_names, counting_from, is_lazy, unspelled_array
 from isgd._types import Array, Batch, Data
 from isgd.scaling.cluster import Cluster, Held
 from isgd.solver.partition import Partition
@@ -152,7 +152,7 @@ def _cut(name: str, data: Data, ends: list[tuple[int, int]]) -> list[Any]:
     """Values in this process, cut to X's blocks."""
     if data is None or np.isscalar(data):
         return [data] * len(ends)
-    values = np.atleast_1d(np.asanyarray(data))
+    values = np.atleast_1d(unspelled_array(data))
     _require_rows(name, len(values), ends)
     return [_task(np.asanyarray)(values[start:stop]) for start, stop in ends]
 
