@@ -21,6 +21,11 @@ def is_lazy(data: Data) -> bool:
     return hasattr(type(data), "__dask_graph__") and hasattr(type(data), "to_delayed")
 
 
+def is_table(data: Data) -> bool:
+    """A Dask series has `columns` too."""
+    return hasattr(data, "columns") and getattr(data, "ndim", 2) == 2
+
+
 def column_names(X: Data) -> list[object] | None:
     """The column labels of a pandas, polars or Arrow table."""
     if isinstance(X, np.ndarray):
@@ -74,8 +79,9 @@ def real_array(name: str, data: Data) -> Array:
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
         where = place(np.argwhere(np.atleast_1d(data.mask))[0])
         raise ValueError(f"{name} has a masked value at {where}. {MISSING_REMEDY}")
-    if not isinstance(data, np.ndarray) and hasattr(data, "columns"):
-        data = _table_values(name, data)
+    if not isinstance(data, np.ndarray):
+        data = data.compute() if is_lazy(data) else data
+        data = _table_values(name, data) if is_table(data) else data
     try:
         array = np.asarray(data)
     except ValueError as error:

@@ -226,6 +226,30 @@ def test_labels_among_strings_are_not_spelled_out(labels, message):
         ISGDClassifier().partial_fit(X, ["a"] * 8, classes=labels)
 
 
+@pytest.mark.parametrize(
+    "model",
+    [ISGDRegressor(), ISGDClassifier(), ISGDRegressorCV(alphas=2, cv=2, scoring="r2")],
+    ids=str,
+)
+def test_series_may_go_with_rows_in_memory(model):
+    rows = table().assign(count=lambda rows: rows["count"] > 0)
+    X, results = rows[COLUMNS], []
+    for source in (rows, dd.from_pandas(rows, npartitions=3)):
+        given = X, source["count"], source["weight"], source["offset"]
+        model.fit(*given)
+        results.append([*model.predict(X, source[["offset"]]), model.score(*given)])
+    assert results[0] == results[1]
+
+
+def test_a_series_is_refused_as_rows():
+    rows = table()
+    lazy, model = dd.from_pandas(rows, npartitions=3), ISGDRegressor()
+    with pytest.raises(ValueError, match="to_frame"):
+        model.fit(lazy["a"], lazy["count"])
+    with pytest.raises(ValueError, match="to_frame"):
+        model.fit(lazy["a"].to_frame(), lazy["count"]).predict(lazy["a"])
+
+
 def test_a_killed_worker_changes_no_bit(monkeypatch):
     X, calls = chunked(sorted_problem("logistic").X), []
     expected = fit("logistic", X)

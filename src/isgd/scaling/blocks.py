@@ -9,7 +9,13 @@ import dask
 import dask.array
 import numpy as np
 
-from isgd._conversion import column_names, counting_from, is_lazy, unspelled_array
+from isgd._conversion import (
+    column_names,
+    counting_from,
+    is_lazy,
+    is_table,
+    unspelled_array,
+)
 from isgd._types import Array, Batch, Data
 from isgd.scaling.cluster import Cluster, Held
 from isgd.solver.partition import Partition
@@ -17,8 +23,12 @@ from isgd.solver.partition import Partition
 
 def template(X: Data) -> Data:
     """No rows, with X's width and column names."""
-    if hasattr(X, "columns"):
+    if is_table(X):
         return X._meta
+    if not isinstance(X, dask.array.Array):
+        raise ValueError(
+            "X must have rows and columns, but it is a Dask series. Pass X.to_frame()."
+        )
     if X.ndim != 2 or not X.shape[1] > 0:
         raise ValueError(
             f"X must have rows and a known number of columns, but its shape is "
