@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+from itertools import product
 
 import dask
 import dask.array as da
@@ -248,6 +249,20 @@ def test_a_series_is_refused_as_rows():
         model.fit(lazy["a"], lazy["count"])
     with pytest.raises(ValueError, match="to_frame"):
         model.fit(lazy["a"].to_frame(), lazy["count"]).predict(lazy["a"])
+
+
+def test_as_many_partitions_need_not_be_the_same_cuts():
+    rows = table()
+    lazy = dd.from_pandas(rows, npartitions=4)
+    model = ISGDRegressor().fit(rows[COLUMNS].to_numpy(), rows["count"])
+    expected = model.predict(rows[COLUMNS].to_numpy(), rows["offset"])
+    X = lazy[COLUMNS].rename(columns=COLUMNS.index)
+    offset = lazy["offset"].repartition(divisions=[0, 10, 20, 30, N_ROWS - 1])
+    for given in product([X, X.to_dask_array()], [offset, offset.to_dask_array()]):
+        np.testing.assert_allclose(model.predict(*given).compute(), expected)
+    with dask.config.set(scheduler=lambda *_, **__: pytest.fail("computed")):
+        predicted = model.predict(X, np.log(np.exp(lazy["offset"])))
+    np.testing.assert_allclose(predicted.compute(), expected)
 
 
 def test_a_killed_worker_changes_no_bit(monkeypatch):

@@ -93,7 +93,7 @@ def mapped(
     blocks, lengths = _delayed(X), _known_lengths(X)
     if offset is None or np.isscalar(offset):
         offsets = [offset] * len(blocks)
-    elif lengths is None and is_lazy(offset) and _same_blocks(X, offset):
+    elif is_lazy(offset) and _same_blocks(X, offset):
         offsets = _delayed(offset)
     else:
         lengths = dask.compute(*_lengths(X, blocks))
@@ -147,7 +147,13 @@ def _length(block: Data) -> int:
 
 
 def _same_blocks(X: Data, other: Data) -> bool:
-    return _known_lengths(other) is None and X.npartitions == other.npartitions
+    """Whether both come from one frame, partition by partition."""
+    if isinstance(X, dask.array.Array) or isinstance(other, dask.array.Array):
+        return False
+    # Here, as arrays must not need pandas.
+    from dask.dataframe.dask_expr._expr import are_co_aligned
+
+    return X.npartitions == other.npartitions and are_co_aligned(X.expr, other.expr)
 
 
 def _require_rows(name: str, n_rows: int, ends: list[tuple[int, int]]) -> None:
