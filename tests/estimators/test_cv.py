@@ -2,6 +2,7 @@
 
 import json
 import tracemalloc
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -428,3 +429,21 @@ def test_a_scorer_that_needs_probabilities_fails_before_any_fit(model, monkeypat
     monkeypatch.setattr(Solver, "solve", lambda *_, **__: pytest.fail("fitted"))
     with pytest.raises(ValueError, match=r"scoring needs .*predict_proba"):
         model.fit(*two_clear_classes())
+
+
+@pytest.mark.parametrize("gap", [1e-15, 0.1])
+def test_the_last_refinement_warns_only_above_the_default_tol(gap, monkeypatch):
+    solve = Solver.solve
+
+    def short_of_rounding(self, penalty, **options):
+        solution = solve(self, penalty, **options)
+        if options["tol"] != 1e-20:
+            return solution
+        solution.history["gap"] = gap
+        return solution._replace(failure="It stalled.")
+
+    monkeypatch.setattr(Solver, "solve", short_of_rounding)
+    warns = pytest.warns(ConvergenceWarning, match="stalled")
+    with warns if gap > 1e-5 else nullcontext():
+        model = ISGDRegressorCV(alphas=[0.01], cv=2).fit(*sample())
+    assert model.converged_ == (gap < 1e-5)

@@ -24,7 +24,7 @@ from isgd.estimators.cv_scoring import Scoring
 from isgd.scaling.blas import single_threaded_blas
 from isgd.selection.folds import Fold, mean_deviances, weight_of
 from isgd.selection.grid import alpha_grid
-from isgd.selection.path import Path, Points, polish
+from isgd.selection.path import Path, Points
 from isgd.selection.task import Task
 from isgd.solver.fit import Solution
 
@@ -79,7 +79,7 @@ class CrossValidatedModel(LinearModel):
         blank._note_columns(X, batch.rows.n_columns, names, reset=True)
         blank.__dict__.update(fitted, _loss=loss)
 
-        path, scores, failures = blank._run(task, alphas, folds, scoring)
+        whole, path, scores, fold_failures = blank._run(task, alphas, folds, scoring)
         shares = [weight_of(task, fold.test) for fold in folds]
         mean_scores = np.average(scores, axis=1, weights=shares)
         if np.isnan(mean_scores).all():
@@ -88,9 +88,9 @@ class CrossValidatedModel(LinearModel):
                 "another scoring."
             )
         best = int(np.nanargmax(mean_scores))
-        polish(task, path, best, float(alphas[best]))
+        whole.polish(path, best, float(alphas[best]))
         failure = None
-        if failures:
+        if failures := path.failures + fold_failures:
             failure = f"{len(failures)} fits along the paths fell short. {failures[0]}"
         solution = Solution(
             path.coefs[best].copy(),
@@ -126,8 +126,8 @@ class CrossValidatedModel(LinearModel):
 
     def _run(
         self, task: Task, alphas: Floats, folds: list[Fold], scoring: Scoring | None
-    ) -> tuple[Points, Floats, list[str]]:
-        """The path on all rows, the scores by alpha and fold, and all that failed."""
+    ) -> tuple[Path, Points, Floats, list[str]]:
+        """The path on all rows and its models; the folds' scores and failures."""
         n_threads, abandoned = effective_n_jobs(self.n_jobs), threading.Event()
 
         def after_each() -> None:
@@ -135,8 +135,9 @@ class CrossValidatedModel(LinearModel):
                 raise KeyboardInterrupt
             bar.update()
 
-        def on_all_rows() -> Points:
-            return Path(task).through(alphas, after_each)
+        def on_all_rows() -> tuple[Path, Points]:
+            whole = Path(task)
+            return whole, whole.through(alphas, after_each)
 
         def on_fold(fold: Fold) -> tuple[Floats, list[str]]:
             path = Path(fold.training(task)).through(alphas, after_each)
@@ -154,11 +155,11 @@ class CrossValidatedModel(LinearModel):
             single_threaded_blas() if n_threads > 1 else nullcontext(),
         ):
             try:
-                path, *scored = Parallel(n_threads, require="sharedmem")(jobs)
+                (whole, path), *scored = Parallel(n_threads, require="sharedmem")(jobs)
             finally:
                 abandoned.set()
         scores, failures = zip(*scored, strict=True)
-        return path, np.column_stack(scores), [*chain(path.failures, *failures)]
+        return whole, path, np.column_stack(scores), [*chain(*failures)]
 
     def _models_along(self, path: Points) -> Iterator[Self]:
         for coef, intercept in zip(path.coefs, path.intercepts, strict=True):

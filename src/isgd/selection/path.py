@@ -3,7 +3,6 @@
 import math
 from collections import deque
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -28,18 +27,10 @@ class Points(NamedTuple):
     histories: list[Array]
     failures: list[str]
 
-
-def polish(task: Task, points: Points, k: int, alpha: float) -> None:
-    """Take model k to rounding where that costs next to nothing.
-
-    A few weighted rows then give just the model of the same rows repeated.
-    """
-    if task.tol is None and task.loss.code.width and task.batch.rows.n_stored <= _TINY:
-        (leg,) = Path(replace(task, tol=1e-20, max_iter=20)).legs
-        leg.last = leg.last._replace(
-            coef=points.coefs[k], intercept=points.intercepts[k]
-        )
-        points.coefs[k], points.intercepts[k] = leg.solve(alpha)[:2]
+    def put(self, k: int, alpha: float, solution: Solution) -> None:
+        self.coefs[k], self.intercepts[k] = solution.coef, solution.intercept
+        if solution.failure:
+            self.failures.append(f"At alpha={alpha:.3g}: {solution.failure}")
 
 
 class _Leg:
@@ -61,17 +52,31 @@ class _Leg:
         task = self._task
         if alpha >= self._zeroing_alpha:
             return self._outset
-        self.last = self._solver.solve(
-            task.penalty(self.problem, alpha),
-            tol=task.tol,
-            max_iter=task.max_iter,
-            start=self._start(alpha),
-        )
-        if self.last.interrupted:
-            raise KeyboardInterrupt
+        self.last = self._solved(alpha, task.tol, task.max_iter, self._start(alpha))
         if self._extrapolates:
             self._recent.append((alpha, self.last))
         return self.last
+
+    def polished(self, alpha: float, start: tuple[Floats, Floats]) -> Solution:
+        """To rounding if it can be. Only a gap above the default tol is a failure."""
+        solution = self._solved(alpha, 1e-20, 20, start)
+        promised = self._solver.default_tol(self._task.penalty(self.problem, alpha))
+        if solution.history["gap"][-1] <= promised:
+            return solution._replace(failure=None)
+        return solution
+
+    def _solved(
+        self,
+        alpha: float,
+        tol: float | None,
+        max_iter: int,
+        start: tuple[Floats, Floats] | None,
+    ) -> Solution:
+        penalty = self._task.penalty(self.problem, alpha)
+        solution = self._solver.solve(penalty, tol=tol, max_iter=max_iter, start=start)
+        if solution.interrupted:
+            raise KeyboardInterrupt
+        return solution
 
     def _start(self, alpha: float) -> tuple[Floats, Floats]:
         """The last model, or where a parabola through the last three leads."""
@@ -101,9 +106,22 @@ class Path:
         points = Points(np.empty((*shape, n_columns)), np.empty(shape), [], [])
         for k, alpha in enumerate(alphas.tolist()):
             solution = self.solve(alpha)
-            points.coefs[k], points.intercepts[k] = solution.coef, solution.intercept
+            points.put(k, alpha, solution)
             points.histories.append(solution.history)
-            if solution.failure:
-                points.failures.append(f"At alpha={alpha:.3g}: {solution.failure}")
             after_each()
         return points
+
+    def polish(self, points: Points, k: int, alpha: float) -> None:
+        """Take model k to rounding where that costs next to nothing.
+
+        A few weighted rows then give just the model of the same rows repeated.
+        """
+        task = self.task
+        if (
+            task.tol is None
+            and task.loss.code.width
+            and task.batch.rows.n_stored <= _TINY
+        ):
+            (leg,) = self.legs
+            start = points.coefs[k], points.intercepts[k]
+            points.put(k, alpha, leg.polished(alpha, start))
