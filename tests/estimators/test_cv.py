@@ -447,3 +447,7 @@ def test_the_last_refinement_warns_only_above_the_default_tol(gap, monkeypatch):
     with warns if gap > 1e-5 else nullcontext():
         model = ISGDRegressorCV(alphas=[0.01], cv=2).fit(*sample())
     assert model.converged_ == (gap < 1e-5)
+
+
+def test_a_default_hinge_path_converges():
+    assert ISGDClassifierCV("hinge").fit(*two_clear_classes()).converged_

@@ -53,6 +53,10 @@ class _Leg:
         if alpha >= self._zeroing_alpha:
             return self._outset
         self.last = self._solved(alpha, task.tol, task.max_iter, self._start(alpha))
+        if self.last.failure and task.loss.code.width == 0:
+            # At a kink, a warm start can get stuck where a cold one does not.
+            cold = self._solved(alpha, task.tol, task.max_iter, None)
+            self.last = self.last if cold.failure else cold
         if self._extrapolates:
             self._recent.append((alpha, self.last))
         return self.last
