@@ -7,9 +7,8 @@ import numpy as np
 from scipy.special import logsumexp
 
 from isgd._conversion import as_matrix
-from isgd._kernels import evaluate
 from isgd._types import Array, Data, Floats, Integers
-from isgd.losses import Hinge, LogLinkLoss, LogLoss, Loss, Tweedie
+from isgd.losses import Hinge, LogLinkLoss, LogLoss, Loss
 from isgd.selection.task import Task
 
 # Held-out rows are copied and multiplied in blocks of about this many values.
@@ -103,11 +102,10 @@ def _half_deviances(loss: Loss, y: Floats, margins: Floats) -> Floats:
     n_rows, n_models, n_outputs = margins.shape
     if n_outputs == 1:
         values = loss(y.repeat(n_models), margins.ravel()).reshape(n_rows, n_models)
-        if isinstance(loss, Tweedie):  # which is a half deviance already
-            return values
-        least = np.empty(n_rows)
-        evaluate.least_losses(loss.code, y, least)
-        return values - least[:, None]
+        # A row's loss and half deviance differ alike for all models, and logs are slow.
+        with np.errstate(invalid="ignore"):
+            least = values[:, 0] - loss.half_deviance(y, margins[:, 0, 0].copy())
+        return values - np.nan_to_num(least)[:, None]
     if isinstance(loss, Hinge):
         signs = np.where(y[:, None, None] == np.arange(n_outputs), 1.0, -1.0)
         return np.maximum(1 - signs * margins, 0).sum(axis=2)
