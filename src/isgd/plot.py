@@ -63,7 +63,7 @@ def path(model: Any, *, labels: int = 8, ax: Axes | None = None) -> Axes:
         raise ValueError("model must be a fitted ISGDRegressorCV or ISGDClassifierCV.")
     n_labels, ax = _options.whole("labels", labels, low=0), _axes(ax)
     alphas, coefs = model.alphas_, model.coef_path_.reshape(len(model.alphas_), -1)
-    names = _without_intercepts(model, model._terms()[0])
+    names = model._terms(intercepts=False)[0]
     order = np.lexsort((-np.abs(coefs[-1]), -np.abs(np.ravel(model.coef_))))
     order = order[coefs.any(axis=0)[order]]
     if len(others := order[n_labels:]):
@@ -111,7 +111,7 @@ def coefficients(
         raise ValueError("model must be an ISGDRegressor or an ISGDClassifier.")
     top = _options.whole("top", top)
     low, high = model.conf_int(level)[1:].T
-    names, values = (part[1:] for part in model._terms())
+    names, values = model._terms(intercepts=False)
     with np.errstate(all="ignore"):
         shown = np.sort(np.argsort(-np.abs(values) / (high - low))[:top])
     ax = _axes(ax, height=max(2.5, 1 + 0.22 * len(shown)))
@@ -203,7 +203,3 @@ def _axes(ax: Axes | None, height: float = 4.2) -> Axes:
 
 def _name(model: object) -> str:
     return type(model).__name__
-
-
-def _without_intercepts(model: Any, names: list[str]) -> list[str]:
-    return [name for j, name in enumerate(names) if j % (model.n_features_in_ + 1)]

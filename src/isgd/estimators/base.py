@@ -205,14 +205,16 @@ class LinearModel(SaveableEstimator):
         coef = np.ascontiguousarray(np.atleast_2d(self.coef_), np.float64)
         return coef, np.full(len(coef), self.intercept_, np.float64)
 
-    def _terms(self) -> tuple[list[str], Floats]:
+    def _terms(self, *, intercepts: bool = True) -> tuple[list[str], Floats]:
         """The name and value of each intercept and coefficient, class by class."""
         coef, intercept = self._model()
         numbered = (f"x{j}" for j in range(coef.shape[1]))
-        names = ["intercept", *vars(self).get("feature_names_in_", numbered)]
+        names = [*vars(self).get("feature_names_in_", numbered)]
+        if intercepts:
+            names, coef = ["intercept", *names], np.column_stack([intercept, coef])
         if len(coef) > 1:
             names = [f"{label}: {name}" for label in self.classes_ for name in names]
-        return names, np.column_stack([intercept, coef]).ravel()
+        return names, coef.flatten()
 
     def _warm_start_point(
         self, n_columns: int, n_outputs: int
