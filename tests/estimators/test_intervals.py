@@ -308,3 +308,28 @@ def test_sums_of_the_wrong_shape_are_refused(tmp_path):
         np.savez(path, **arrays | {key: arrays[key][1:]})
         with pytest.raises(ValueError, match="damaged"):
             isgd.load(path)
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+@pytest.mark.parametrize("layout", [np.array, sparse.csr_array])
+@pytest.mark.parametrize("alpha", [0, 1])
+@pytest.mark.parametrize(("level", "intercept"), [(1, True), (0.1, True), (0, False)])
+def test_a_constant_column_costs_only_its_own_error(
+    level, intercept, alpha, layout, method
+):
+    X, y = sample(rows=2000, columns=3)
+    wide, narrow = (
+        getattr(inferring(alpha=alpha, fit_intercept=intercept), method)(layout(X), y)
+        for X in (np.insert(X, 1, level, axis=1), X)
+    )
+    with pytest.warns(RuntimeWarning, match=r"constant \(x1\)"):
+        errors = wide.standard_errors_
+    expected = np.insert(narrow.standard_errors_, 2, np.nan)
+    np.testing.assert_allclose(errors, expected, 1e-6 if method == "fit" else 0.05)
+
+
+def test_a_column_of_ones_may_stand_for_the_intercept():
+    X, y = sample(rows=200)
+    model = inferring(fit_intercept=False).fit(sm.add_constant(X), y)
+    expected = hc0("squared_error", X, y).bse
+    np.testing.assert_allclose(model.standard_errors_[1:], expected, rtol=1e-6)

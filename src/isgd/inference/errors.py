@@ -42,26 +42,31 @@ def standard_errors(
     undone. The optimum is efficient, so its own error is uncorrelated with that noise.
     """
     sums, centre, ridge = evidence[:3]
-    size = len(coef) + evidence.fit_intercept
+    fixed = _fixed_at_zero(evidence)
+    own = np.flatnonzero(np.append(~fixed, evidence.fit_intercept))
+    size = len(own)
     if evidence.n_rows <= size:
         raise InferenceError(
             f"{size} coefficients are too many for {evidence.n_rows} rows"
         )
+    if not size:
+        raise InferenceError("X is 0 in every row, and there is no intercept")
     if not all(np.isfinite(part).all() for part in sums):
         raise InferenceError(_OUT_OF_RANGE)
     total, total_of_squares = sums.shares
-    theta = np.append(coef, intercept + centre @ coef)[:size]
-    l2, own = np.append(ridge.l2, 0.0)[:size], slice(size)
-    bread, lean, shrinkage = sums.bread[own, own], sums.lean[own], l2 * theta
+    theta = np.append(coef, intercept + centre @ coef)
+    l2, square = np.append(ridge.l2, 0.0)[own], np.ix_(own, own)
+    bread, lean, shrinkage = sums.bread[square], sums.lean[own], l2 * theta[own]
     # A row's term of the estimating equation is c (q z − l2 θ).
     cross = np.outer(lean - total_of_squares / 2 * shrinkage, shrinkage)
-    meat = sums.meat[own, own] - cross - cross.T
-    score = sums.target[own] - bread @ theta
+    meat = sums.meat[square] - cross - cross.T
+    score = (sums.target - sums.bread @ theta)[own]
 
     # Rows of `report` turn θ into the user's intercept and coefficients.
-    report = np.eye(len(coef) + 1, size, -1)
+    report = np.eye(len(coef) + 1, k=-1)
     if evidence.fit_intercept:
         report[0] = np.append(-centre, 1.0)
+    report = report[:, own]
     response, tied = _solve(bread + np.diag(total * l2), report)
     variance = np.maximum(((response @ meat) * response).sum(axis=1), 0)
     distance = response @ (score - total * shrinkage)
@@ -72,7 +77,7 @@ def standard_errors(
         squared_scale = np.append(1.0, ridge.squared_scale)
         if ridge.fading:
             # The step that a column would take alone, if the ridge let go of it.
-            steps = (score / np.maximum(bread.diagonal(), 1e-300))[: len(coef)]
+            steps = report[1:] @ (score / np.maximum(bread.diagonal(), 1e-300))
             runs = np.append(0.0, steps) ** 2 * squared_scale > 0.5
         else:
             modelled = (response * report).sum(axis=1) * total_of_squares / total
@@ -82,11 +87,19 @@ def standard_errors(
         faults[runs] = SEPARATING
     if ridge.fading:
         tied = _solve(bread, report)[1]
-    faults[tied] = COLLINEAR
+    faults[tied | np.append(False, fixed)] = COLLINEAR
     values = np.sqrt(variance + distance * distance)
     if not np.isfinite(values[faults == ""]).all():
         raise InferenceError(_OUT_OF_RANGE)
     return Errors(np.where(faults == "", values, np.nan), faults)
+
+
+def _fixed_at_zero(evidence: Evidence) -> Array:
+    """The model does not estimate a column of zeros, or by an intercept a constant."""
+    constant = evidence.ridge.squared_scale == 0
+    if evidence.fit_intercept:
+        return constant
+    return constant & (evidence.sums.bread.diagonal()[:-1] == 0)
 
 
 def _solve(matrix: Floats, report: Floats) -> tuple[Floats, Array]:
