@@ -2,9 +2,13 @@
 
 "width" is the mean ratio of a stream's intervals to those of an exact fit of the same
 rows, and "widest" the largest such mean of any one coefficient.
+
+The Huber cases have 2,000 rows, of which about the stated number lie within delta.
+They count only the intervals that are not refused.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import product
 
 import numpy as np
@@ -57,9 +61,32 @@ def _study(loss: str, columns: int, rho: float, n_runs: int) -> Row:
     }
 
 
+def _huber_study(n_within: int, n_runs: int) -> Row:
+    rng, n_rows = np.random.default_rng(0), 2000
+    loss = isgd.Huber(special.ndtri(0.5 + n_within / n_rows / 2))
+    covered: dict[str, list[bool]] = {"partial_fit": [], "fit": []}
+    for _ in range(n_runs):
+        X, y = rng.standard_normal((n_rows, 4)), rng.standard_normal(n_rows)
+        for method, hits in covered.items():
+            model = getattr(isgd.ISGDRegressor(loss, inference=True), method)(X, y)
+            with suppress(isgd.InferenceError):
+                hits.extend(model.conf_int().prod(axis=1) < 0)
+    stream, fit = (100 * np.mean(hits) if hits else None for hits in covered.values())
+    return {
+        "intervals": len(covered["fit"]),
+        "stream %": stream,
+        "fit %": fit,
+        "width": None,
+        "widest": None,
+    }
+
+
 def run(options: Options) -> Iterator[Row]:
-    """Yield a row for each loss, width and correlation."""
+    """Yield a row for each loss, width and correlation, and for each Huber delta."""
     for loss, columns, kind in product(LOSSES, (5, 20), CORRELATIONS):
         if options.wants(case := f"{loss}, {columns} columns, {kind}"):
             n_runs = 2 if options.quick else 2000 // columns
             yield {"case": case} | _study(loss, columns, CORRELATIONS[kind], n_runs)
+    for n_within in (5, 25, 100, 1000):
+        if options.wants(case := f"huber, {n_within} rows within delta"):
+            yield {"case": case} | _huber_study(n_within, 2 if options.quick else 400)

@@ -333,3 +333,32 @@ def test_a_column_of_ones_may_stand_for_the_intercept():
     model = inferring(fit_intercept=False).fit(sm.add_constant(X), y)
     expected = hc0("squared_error", X, y).bse
     np.testing.assert_allclose(model.standard_errors_[1:], expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+@pytest.mark.parametrize("rows", [200, 2000])
+def test_huber_with_too_small_a_delta_is_refused(rows, method):
+    X, y = sample(rows=rows, columns=4)
+    model = getattr(inferring(isgd.Huber()), method)(X, 1e4 * y)
+    with pytest.raises(InferenceError, match=r"within delta=1, .* Raise delta"):
+        model.conf_int()
+    assert "std err" not in model.summary()
+    model = getattr(inferring(isgd.Huber(5e3)), method)(X, 1e4 * y)
+    assert (model.standard_errors_ > 0).all()
+
+
+def test_the_huber_intervals_that_are_given_cover_the_truth():
+    rng, covered = np.random.default_rng(0), []
+    for noise in np.geomspace(1, 100, 400):
+        X, y = rng.standard_normal((300, 3)), noise * rng.standard_normal(300)
+        model = inferring(isgd.Huber()).fit(X, y)
+        if hasattr(model, "standard_errors_"):
+            covered.append(model.conf_int().prod(axis=1) < 0)
+    assert len(covered) > 150
+    assert np.mean(covered) > 0.91
+
+
+def test_a_small_huber_sample_within_delta_is_least_squares():
+    X, y = sample(rows=15, columns=2)
+    errors = inferring(isgd.Huber(100)).fit(X, y).standard_errors_
+    np.testing.assert_allclose(errors, hc0("squared_error", X, y).bse, rtol=1e-5)

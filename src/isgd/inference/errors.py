@@ -8,7 +8,7 @@ from scipy.linalg import lapack
 from isgd._types import Array, Floats
 from isgd.exceptions import InferenceError
 from isgd.inference.evidence import Evidence
-from isgd.losses import Family, Loss
+from isgd.losses import Family, Huber, Loss
 
 COLLINEAR = "collinear or constant"
 SEPARATING = "separates the labels"
@@ -21,6 +21,8 @@ EXPLANATIONS = {
 # In a matrix with unit diagonal, rounding of the sums can reach this eigenvalue.
 _FLAT = 1e-11
 _OUT_OF_RANGE = "their sums left the range of float64. Rescale X, y or sample_weight"
+# Huber's 95% intervals cover about 40% with no curved row to spare, 90% with this many.
+SPARE_CURVED_ROWS = 20
 _CAN_SEPARATE = (Family.LOGISTIC, Family.POISSON, Family.TWEEDIE)
 
 
@@ -53,6 +55,8 @@ def standard_errors(
         raise InferenceError("X is 0 in every row, and there is no intercept")
     if not all(np.isfinite(part).all() for part in sums):
         raise InferenceError(_OUT_OF_RANGE)
+    if isinstance(loss, Huber):
+        _require_curvature(evidence, loss, size)
     total, total_of_squares = sums.shares
     theta = np.append(coef, intercept + centre @ coef)
     l2, square = np.append(ridge.l2, 0.0)[own], np.ix_(own, own)
@@ -100,6 +104,24 @@ def _fixed_at_zero(evidence: Evidence) -> Array:
     if evidence.fit_intercept:
         return constant
     return constant & (evidence.sums.bread.diagonal()[:-1] == 0)
+
+
+def _require_curvature(evidence: Evidence, loss: Huber, size: int) -> None:
+    """Only rows within delta have any, and a fit puts `size` there however small it is.
+
+    A small sample that is mostly within delta is as good as one for least squares.
+    """
+    total, total_of_squares = evidence.sums.shares
+    share = evidence.sums.bread[-1, -1] / total
+    n_curved = share * total * (total / total_of_squares)  # as rows of equal weight
+    is_mostly_curved = share * evidence.n_rows > (evidence.n_rows + size) / 2
+    if n_curved < size + SPARE_CURVED_ROWS and not is_mostly_curved:
+        raise InferenceError(
+            f"only about {n_curved:.0f} of {evidence.n_rows} rows have a residual "
+            f"within delta={loss.delta:g}, too few to give the Huber loss a curvature "
+            "to invert. Raise delta, which is in y's units, to about the size of a "
+            "typical residual, or bootstrap"
+        )
 
 
 def _solve(matrix: Floats, report: Floats) -> tuple[Floats, Array]:
