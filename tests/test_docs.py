@@ -39,11 +39,18 @@ def test_docstrings(path):
 @pytest.mark.parametrize(
     "path", holding("*.md", "```python") + holding("docs/*.md", "```python"), ids=name
 )
-def test_pages(path):
-    """A page's Python blocks run in order and share their names."""
+def test_pages(path, capsys):
+    """A page's Python blocks run in order and share their names.
+
+    A text block straight after one is what it prints.
+    """
     names = {"__name__": "page"}
-    for block in re.findall(r"```python\n(.*?)```", path.read_text("utf-8"), re.DOTALL):
+    pattern = r"```python\n(.*?)```(?:\s*```text\n(.*?)```)?"
+    for block, shown in re.findall(pattern, path.read_text("utf-8"), re.DOTALL):
         exec(compile(block, path, "exec"), names)
+        printed = capsys.readouterr().out
+        if shown:
+            assert printed == shown
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("docs/examples/*.py")), ids=name)
