@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from samples import LAYOUTS, sample, targets, weights_and_offsets
+from samples import LAYOUTS, parameters, sample, targets, weights_and_offsets
 from scipy import sparse
 from scipy.special import expit
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
@@ -318,14 +318,15 @@ def test_a_constant_column_costs_only_its_own_error(
     level, intercept, alpha, layout, method
 ):
     X, y = sample(rows=2000, columns=3)
-    wide, narrow = (
-        getattr(inferring(alpha=alpha, fit_intercept=intercept), method)(layout(X), y)
-        for X in (np.insert(X, 1, level, axis=1), X)
-    )
+    wide, narrow = (inferring(alpha=alpha, fit_intercept=intercept) for _ in range(2))
+    getattr(wide, method)(layout(np.insert(X, 1, level, axis=1)), y)
     with pytest.warns(RuntimeWarning, match=r"constant \(x1\)"):
         errors = wide.standard_errors_
-    expected = np.insert(narrow.standard_errors_, 2, np.nan)
-    np.testing.assert_allclose(errors, expected, 1e-6 if method == "fit" else 0.05)
+    # A stream's errors include its distance from the fit, and its early rows fade in.
+    distance = np.delete(parameters(wide), 1) - parameters(narrow.fit(X, y))
+    expected = np.hypot(narrow.standard_errors_, np.roll(distance, 1))
+    tolerance = 1e-6 if method == "fit" else 0.2
+    np.testing.assert_allclose(errors, np.insert(expected, 2, np.nan), tolerance)
 
 
 def test_a_column_of_ones_may_stand_for_the_intercept():

@@ -22,7 +22,7 @@ EXPLANATIONS = {
 _FLAT = 1e-11
 _OUT_OF_RANGE = "their sums left the range of float64. Rescale X, y or sample_weight"
 # Huber's 95% intervals cover about 40% with no curved row to spare, 90% with this many.
-SPARE_CURVED_ROWS = 20
+_SPARE_CURVED_ROWS = 20
 _CAN_SEPARATE = (Family.LOGISTIC, Family.POISSON, Family.TWEEDIE)
 
 
@@ -115,7 +115,7 @@ def _require_curvature(evidence: Evidence, loss: Huber, size: int) -> None:
     share = evidence.sums.bread[-1, -1] / total
     n_curved = share * total * (total / total_of_squares)  # as rows of equal weight
     is_mostly_curved = share * evidence.n_rows > (evidence.n_rows + size) / 2
-    if n_curved < size + SPARE_CURVED_ROWS and not is_mostly_curved:
+    if n_curved < size + _SPARE_CURVED_ROWS and not is_mostly_curved:
         raise InferenceError(
             f"only about {n_curved:.0f} of {evidence.n_rows} rows have a residual "
             f"within delta={loss.delta:g}, too few to give the Huber loss a curvature "
