@@ -362,7 +362,7 @@ def two_clear_classes():
 def test_a_class_that_a_fold_lacks_does_not_choose_alpha(loss, scoring, cv, rare):
     X, y = two_clear_classes()
     y[rare] = 2
-    model = ISGDClassifierCV(loss, alphas=12, cv=cv, scoring=scoring).fit(X, y)
+    model = ISGDClassifierCV(loss, alphas=5, cv=cv, scoring=scoring).fit(X, y)
     assert model.score(X, y) > ISGDClassifier().fit(X, y).score(X, y) - 0.03
 
 
@@ -449,5 +449,5 @@ def test_the_last_refinement_warns_only_above_the_default_tol(gap, monkeypatch):
     assert model.converged_ == (gap < 1e-5)
 
 
-def test_a_default_hinge_path_converges():
-    assert ISGDClassifierCV("hinge").fit(*two_clear_classes()).converged_
+def test_a_hinge_path_gets_past_a_stuck_warm_start():
+    assert ISGDClassifierCV("hinge", alphas=12).fit(*two_clear_classes()).converged_

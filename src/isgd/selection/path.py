@@ -17,6 +17,8 @@ from isgd.solver.fit import Solution, Solver
 from isgd.solver.problem import Problem
 
 _TINY = 10_000  # entries of X
+# At a kink a warm start can get stuck, so after this many rounds a cold one takes over.
+_WARM_ROUNDS = 100
 
 
 class Points(NamedTuple):
@@ -52,11 +54,11 @@ class _Leg:
         task = self._task
         if alpha >= self._zeroing_alpha:
             return self._outset
-        self.last = self._solved(alpha, task.tol, task.max_iter, self._start(alpha))
-        if self.last.failure and task.loss.code.width == 0:
-            # At a kink, a warm start can get stuck where a cold one does not.
-            cold = self._solved(alpha, task.tol, task.max_iter, None)
-            self.last = self.last if cold.failure else cold
+        is_kinked = task.loss.code.width == 0
+        n_rounds = min(task.max_iter, _WARM_ROUNDS) if is_kinked else task.max_iter
+        self.last = self._solved(alpha, task.tol, n_rounds, self._start(alpha))
+        if is_kinked and self.last.failure:
+            self.last = self._solved(alpha, task.tol, task.max_iter, None)
         if self._extrapolates:
             self._recent.append((alpha, self.last))
         return self.last
