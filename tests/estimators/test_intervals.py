@@ -317,7 +317,7 @@ def test_sums_of_the_wrong_shape_are_refused(tmp_path):
 def test_a_constant_column_costs_only_its_own_error(
     level, intercept, alpha, layout, method
 ):
-    X, y = sample(rows=2000, columns=3)
+    X, y = sample(rows=20_000, columns=3)
     wide, narrow = (inferring(alpha=alpha, fit_intercept=intercept) for _ in range(2))
     getattr(wide, method)(layout(np.insert(X, 1, level, axis=1)), y)
     with pytest.warns(RuntimeWarning, match=r"constant \(x1\)"):
@@ -325,7 +325,7 @@ def test_a_constant_column_costs_only_its_own_error(
     # A stream's errors include its distance from the fit, and its early rows fade in.
     distance = np.delete(parameters(wide), 1) - parameters(narrow.fit(X, y))
     expected = np.hypot(narrow.standard_errors_, np.roll(distance, 1))
-    tolerance = 1e-6 if method == "fit" else 0.2
+    tolerance = 1e-6 if method == "fit" else 0.1
     np.testing.assert_allclose(errors, np.insert(expected, 2, np.nan), tolerance)
 
 
