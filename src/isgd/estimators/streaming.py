@@ -49,8 +49,10 @@ class StreamingModel(LinearModel):
     ) -> None:
         """Check everything, and only then change the estimator."""
         n_columns, names = batch.rows.n_columns, column_names(X)
+        # In this order, as another thread sets the stream before it drops the past.
+        past: Any = vars(self).get("_past")
         stream: Stream | None = vars(self).get("_stream")
-        if goes_on := stream is not None or "_past" in vars(self):
+        if goes_on := stream is not None or past is not None:
             self._note_columns(X, n_columns, names, reset=False)
             _require_same("loss", loss, self._loss)
         # Checking an array of penalty factors again would cost O(columns).
@@ -63,7 +65,7 @@ class StreamingModel(LinearModel):
         if stream is None and goes_on:
             if np.any(self.intercept_):
                 _require_same("fit_intercept", rule.fit_intercept, True)
-            stream = sequel(rule, self._past, *self._model())
+            stream = sequel(rule, past, *self._model())
         elif stream is None:
             stream = Stream(rule, State(n_columns, n_outputs))
         _require_same("fit_intercept", rule.fit_intercept, stream.rule.fit_intercept)
@@ -77,9 +79,9 @@ class StreamingModel(LinearModel):
             self._is_assigned() or not rule.is_same(stream.rule)
         ):
             stream.adopt(rule, *self._model())
+        self._stream, self._last_options = stream, given
         for name in (*_MODEL, "_past"):
             self.__dict__.pop(name, None)
-        self._stream, self._last_options = stream, given
         self.n_iter_, self.converged_, self.history_ = 1, False, np.empty(0, HISTORY)
         margins = stream.learn(batch)
         if infers:
