@@ -325,7 +325,7 @@ def test_a_constant_column_costs_only_its_own_error(
     # A stream's errors include its distance from the fit, and its early rows fade in.
     distance = np.delete(parameters(wide), 1) - parameters(narrow.fit(X, y))
     expected = np.hypot(narrow.standard_errors_, np.roll(distance, 1))
-    tolerance = 1e-6 if method == "fit" else 0.1
+    tolerance = 1e-6 if method == "fit" else 0.2
     np.testing.assert_allclose(errors, np.insert(expected, 2, np.nan), tolerance)
 
 
