@@ -11,6 +11,8 @@ Integers: TypeAlias = NDArray[np.int64]
 # Whatever users hold: arrays, lists, SciPy sparse matrices, frames and series.
 Data: TypeAlias = Any
 
+ALL = slice(None)
+
 
 class Rows(NamedTuple):
     """X as the kernels read it: a C-ordered array, or the three arrays of CSR."""
@@ -29,8 +31,14 @@ class Rows(NamedTuple):
 
     @property
     def touches_few_columns(self) -> bool:
-        """Whether reading a coefficient for each stored value beats reading all."""
-        return self.columns is not None and self.n_stored < self.n_columns // 32
+        """Whether a look at each stored value's column beats a scan of all."""
+        return self.columns is not None and self.n_stored < self.n_columns // 16
+
+    @property
+    def stored_columns(self) -> Integers:
+        """Of sparse rows, the column of each stored value."""
+        assert self.columns is not None and self.starts is not None
+        return self.columns[self.starts[0] : self.starts[-1]].astype(np.int64)
 
     def between(self, start: int, stop: int) -> "Rows":
         """A view of rows `start` to `stop`."""
@@ -38,12 +46,6 @@ class Rows(NamedTuple):
         if self.starts is None:
             return self._replace(values=self.values[start:stop], n_rows=stop - start)
         return self._replace(starts=self.starts[start : stop + 1], n_rows=stop - start)
-
-    def with_own_columns(self) -> "Rows":
-        """Sparse rows in which the k-th stored value has column k."""
-        assert self.columns is not None
-        own = np.arange(len(self.columns), dtype=self.columns.dtype)
-        return self._replace(columns=own, n_columns=len(own))
 
 
 class Batch(NamedTuple):

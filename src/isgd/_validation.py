@@ -115,7 +115,7 @@ def _checked_indices(X: Data, line: str) -> tuple[Array, Array, bool]:
     index_type = np.int32 if indices.dtype == starts.dtype == np.int32 else np.int64
     indices = np.ascontiguousarray(indices, index_type)
     starts = np.ascontiguousarray(starts, index_type)
-    bad_line, ascending = scan.inspect_csr(indices, starts, line_length)
+    bad_line, ascending = scan.inspect_csr(indices, starts, line_length, line == "row")
     if bad_line >= 0:
         where = place([bad_line]) if line == "row" else f"column {bad_line}"
         raise ValueError(

@@ -102,6 +102,27 @@ def test_l2_that_shrinks_past_the_range_of_floats(rule, options):
     check_against_reference(rule, "squared_error", 0.3, {"alpha": 3.0, **options}, X, y)
 
 
+@pytest.mark.parametrize("nesterov", [False, True])
+@pytest.mark.parametrize("batch_size", [1, 3])
+@pytest.mark.parametrize("momentum", [1e-6, 0.3, 0.9])
+@pytest.mark.parametrize(
+    ("rate", "options"),
+    [
+        (0.02, {}),
+        (0.02, {"alpha": 0.01, "average": True}),
+        (0.02, {"alpha": 5.0, "average": True}),  # the weights swing
+        (0.02, {"alpha": 50.0}),  # with Nesterov, each step is singular
+        (isgd.InverseTime(0.05), {"alpha": 100.0}),  # the first steps overshoot
+    ],
+    ids=str,
+)
+def test_momentum_carries_idle_columns(rate, options, momentum, batch_size, nesterov):
+    X, y = sample(rows=700, columns=100, density=0.02)
+    options = options | {"momentum": momentum, "nesterov": nesterov}
+    options["batch_size"] = batch_size
+    check_against_reference("explicit", "squared_error", rate, options, X, y)
+
+
 @pytest.mark.parametrize("rule", RULES)
 def test_coef_init(rule):
     start = np.linspace(-1, 1, 6)

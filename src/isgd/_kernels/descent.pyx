@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from .arrays cimport Array, describe, doubles, integers
-from .fetching cimport dot_and_norm, fetch_of, fetch_rest
+from .fetching cimport fetch_of, fetch_rest
 from .losses cimport (
     HINGE,
     TWEEDIE,
@@ -20,10 +20,10 @@ from .rows cimport (
     Batch,
     Dense64,
     DenseRow,
+    LongCsr64,
     Matrix,
     Row,
     batch_of,
-    column,
     dot,
     offset_at,
     prefetch_columns,
@@ -35,9 +35,12 @@ from .rows cimport (
     weight_at,
 )
 
+include "model.pxi"
+include "units.pxi"
 include "weights.pxi"
 include "explicit.pxi"
 include "implicit.pxi"
+include "report.pxi"
 
 
 cdef enum:
@@ -83,8 +86,16 @@ cdef inline void prefetch_coming(
         prefetch_columns(&row, model.weight, 1)
         if model.sum:
             prefetch_columns(&row, model.sum, 1)
+        if model.velocity:
+            prefetch_columns(&row, model.velocity, 1)
         if model.l1_paid:
             prefetch_columns(&row, model.l1_paid, 1)
+        if model.truncation_paid:
+            prefetch_columns(&row, model.truncation_paid, 1)
+        if model.gradient:
+            prefetch_columns(&row, model.gradient, 1)
+        if model.now.era:
+            prefetch_columns(&row, model.era, 1)
 
 
 cdef inline Py_ssize_t row_at(const Job* job, Py_ssize_t step) noexcept nogil:
@@ -128,14 +139,13 @@ cdef Py_ssize_t learn(const Row* kind, const Job* shared_job) noexcept nogil:
         y, offset = job.batch.y[i], offset_at(&job.batch, i)
         if not batch_is_settled(&model):
             settle_for(&row, &model)
-        product, norm = dot_and_norm(&row, model.weight, &model.fetch)
-        product *= model.now.scale
+        product, norm = product_and_norm(&row, &model)
         margin = product + (model.now.intercept + offset)
         norm = norm if model.rule.implicit else 0.0
         if not isfinite(margin + norm):
             return i
         if model.rule.implicit:
-            xi, c = solve_implicit(&model, y, row_weight, offset, product, norm)
+            xi, c = solve_implicit(&row, &model, y, row_weight, offset, product, norm)
         else:
             xi = row_weight * expand(model.loss, y, margin).pull
         # Here it runs in the shadow of the scalar work above, a long serial chain.
@@ -158,14 +168,11 @@ cdef Py_ssize_t learn(const Row* kind, const Job* shared_job) noexcept nogil:
 
 
 cdef bint looks_blown_up(const Row* kind, const Job* job) noexcept nogil:
-    """Compare the model with the zero model on the job's last rows.
-
-    It settles nothing, so that where a call ends changes no bit of the weights.
-    """
+    """Compare the model with the zero model on the job's last rows."""
     cdef Model* model = job.model
     cdef Row row
-    cdef Py_ssize_t step = job.size, i, j, k, n_rows = 0
-    cdef double y, row_weight, offset, product, loss = 0, null_loss = 0, least = 0
+    cdef Py_ssize_t step = job.size, i, n_rows = 0
+    cdef double y, row_weight, offset, margin, loss = 0, null_loss = 0, least = 0
     while step and n_rows < AUDIT_ROWS:
         step -= 1
         i = row_at(job, step)
@@ -173,17 +180,9 @@ cdef bint looks_blown_up(const Row* kind, const Job* job) noexcept nogil:
         if row_weight == 0:
             continue
         read_row(&row, &job.batch.X, i)
-        if model.now.era:
-            product = 0
-            for k in range(row.size):
-                j = column(&row, k)
-                if model.era[j] == model.now.era:
-                    product += row.values[k] * model.weight[j]
-        else:
-            product = dot(&row, model.weight)
         y, offset = job.batch.y[i], offset_at(&job.batch, i)
-        product = model.now.scale * product + model.now.intercept
-        loss += row_weight * loss_value(model.loss, y, product + offset)
+        margin = reported_margin(&row, model) + offset
+        loss += row_weight * loss_value(model.loss, y, margin)
         null_loss += row_weight * loss_value(model.loss, y, offset)
         if model.loss.family != TWEEDIE:
             least += row_weight * least_value(model.loss, y)
@@ -233,11 +232,12 @@ cdef class Stepper:
         model.sum = self.plane(names, "sum")
         model.l1_paid = self.plane(names, "l1_paid")
         model.truncation_paid = self.plane(names, "truncation_paid")
+        model.earlier = self.plane(names, "earlier")
         model.era = self.plane(names, "era")
         model.gradient = self.plane(names, "gradient")
         model.velocity = self.plane(names, "velocity")
         model.max_eras, model.max_touched = len(ledger), len(touched)
-        model.ledger = doubles(ledger, 2 * model.max_eras)
+        model.ledger = <Units*>doubles(ledger, 6 * model.max_eras)
         model.touched = integers(touched, model.max_touched)
 
     cdef double* plane(self, names, name) except? NULL:
@@ -299,6 +299,8 @@ cdef class Stepper:
             learned = not looks_blown_up(<Dense64*>NULL, &job)
         cdef Dense64 row = Dense64(<const double*>vector.data, vector.size)
         cdef double totals = model.now.l1_total + model.now.truncation_total
+        if model.velocity:
+            totals += dot(&row, model.velocity)
         if model.gradient:  # an open batch shows in no weight yet
             totals += dot(&row, model.gradient) + model.now.intercept_gradient
         if not isfinite(dot(&row, model.weight) + model.now.intercept + totals):
@@ -314,17 +316,21 @@ cdef class Stepper:
         close_batch(&model)
         self.scalars[0] = model.now
 
-    def read(self, columns, out):
-        """Write these columns' coefficients (None: all) and return the intercept."""
+    def read(self, columns, Py_ssize_t start, out):
+        """Write coefficients and return the intercept.
+
+        They are those of the listed `columns`, or with None those from `start` on.
+        """
         cdef Model model = self.current()
-        cdef Py_ssize_t k, size = len(out)
+        cdef Py_ssize_t count, done = 0, size = len(out)
         cdef double* coef = doubles(out, size)
-        cdef const int64_t* chosen = integers(columns, size)
-        if chosen:
-            for k in range(size):
-                report(&model, chosen[k], 1, coef + k)
-        else:
-            report(&model, 0, model.n_columns, coef)
-        if model.rule.average and model.now.n_updates:
-            return model.now.intercept_sum / model.now.n_updates
-        return model.now.intercept
+        cdef LongCsr64 listed = LongCsr64(NULL, integers(columns, size), size)
+        cdef Dense64 everything = Dense64(NULL, model.n_columns)
+        while done < size:
+            count = min(size - done, REPORT_BLOCK)
+            if listed.columns:
+                report(&listed, done, count, &model, coef + done)
+            else:
+                report(&everything, start + done, count, &model, coef + done)
+            done += count
+        return reported_intercept(&model)

@@ -21,23 +21,67 @@ cdef inline bint batch_is_settled(const Model* model) noexcept nogil:
     )
 
 
+cdef inline double accelerate(
+    double* velocity, double step, const Rule* rule
+) noexcept nogil:
+    """Update a velocity and return what the weight loses."""
+    velocity[0] = flushed(rule.momentum * velocity[0] + step, 1e-290)
+    return rule.momentum * velocity[0] + step if rule.nesterov else velocity[0]
+
+
+cdef void coast_all(Model* model) noexcept nogil:
+    """Momentum and the penalties, column by column. The units stay fresh."""
+    cdef Py_ssize_t j
+    cdef Rule rule = model.rule
+    cdef double l2 = model.now.rate * rule.l2, l1 = model.now.rate * rule.subgradient_l1
+    cdef double kept = max(1 - l2, 0.0)
+    cdef double* weight = model.weight
+    cdef double* velocity = model.velocity
+    for j in range(model.n_columns):
+        weight[j] -= accelerate(
+            velocity + j, l2 * weight[j] + l1 * sign(weight[j]), &rule
+        )
+    if model.l1_paid:
+        model.now.l1_total *= kept
+        for j in range(model.n_columns):
+            model.l1_paid[j] *= kept
+
+
+cdef inline double coast(const Row* row, Model* model, double pull) noexcept nogil:
+    """All of an update but the loss's pull on the columns. Returns the rate.
+
+    `pull` is that on the intercept.
+    """
+    cdef double rate = start_update(model), l2 = rate * model.rule.l2
+    cdef Triple* a = &model.now.units.of_weight
+    cdef Triple* b = &model.now.units.of_velocity
+    cdef double step = -rate * pull if model.rule.fit_intercept else 0.0
+    if not model.velocity:
+        model.now.intercept -= step
+        penalize(row, model, 1 - l2)
+        return rate
+    model.now.intercept -= accelerate(&model.now.intercept_velocity, step, &model.rule)
+    if model.rule.eager:
+        coast_all(model)
+        return rate
+    a.weight -= accelerate(&a.velocity, l2 * a.weight, &model.rule)
+    b.weight -= accelerate(&b.velocity, l2 * b.weight, &model.rule)
+    if is_worn(model):
+        end_era(row, model)
+    return rate
+
+
 cdef inline void explicit_step(
     const Row* row, Model* model, double pull
 ) noexcept nogil:
     """Learn a row whose weighted pull is known."""
     cdef Py_ssize_t k, n_touched
-    cdef double rate
     if not model.gradient:
-        rate = start_update(model)
-        penalize(row, model, 1 - rate * model.rule.l2)
-        move(row, model, pull * (rate / model.now.scale))
-        if model.rule.fit_intercept:
-            model.now.intercept += rate * pull
+        move(row, model, pull, coast(row, model, pull))
         finish_update(model)
         return
     axpy_twice(row, -pull, model.gradient, 0, NULL, &model.fetch)
-    if model.rule.fit_intercept:
-        model.now.intercept_gradient -= pull
+    model.now.intercept_gradient -= pull
     n_touched = <Py_ssize_t>model.now.n_touched
     if Row in DenseRow:
         model.now.n_touched = model.max_touched + ALL_SETTLED
@@ -59,9 +103,7 @@ cdef void close_batch(Model* model) noexcept nogil:
     )
     if model.now.batch_rows == 0:
         return
-    if model.velocity:
-        descend_with_momentum(model)
-    elif touched.size > model.max_touched:
+    if touched.size > model.max_touched:
         descend(&everything, model)
     else:
         descend(&touched, model)
@@ -72,61 +114,17 @@ cdef void close_batch(Model* model) noexcept nogil:
 cdef inline void descend(const Row* columns, Model* model) noexcept nogil:
     cdef Py_ssize_t k, j
     cdef double* gradient = model.gradient
+    cdef double per_row = 1 / model.now.batch_rows
     if Row in DenseRow:
         settle_for(columns, model)
-    cdef double rate = start_update(model), step = rate / model.now.batch_rows
-    penalize(columns, model, 1 - rate * model.rule.l2)
-    model.now.intercept -= step * model.now.intercept_gradient
-    step /= model.now.scale
-    cdef double into_sum = step * model.now.scale_sum
+    cdef double rate = coast(columns, model, -per_row * model.now.intercept_gradient)
+    cdef Triple change = stored_change(model, rate * per_row)
     # A column listed twice finds its gradient spent.
     for k in range(columns.size):
         j = column(columns, k)
-        model.weight[j] -= step * gradient[j]
+        model.weight[j] -= change.weight * gradient[j]
+        if model.velocity:
+            model.velocity[j] -= change.velocity * gradient[j]
         if model.sum:
-            model.sum[j] += into_sum * gradient[j]
+            model.sum[j] -= change.sum * gradient[j]
         gradient[j] = 0
-
-
-cdef inline double accelerate(
-    double* velocity, double step, double momentum, bint nesterov
-) noexcept nogil:
-    """Update a velocity and return what the weight loses."""
-    cdef double updated = momentum * velocity[0] + step
-    # The velocity of an idle column would decay into slow denormals.
-    velocity[0] = 0.0 if -1e-290 < updated < 1e-290 else updated
-    return momentum * updated + step if nesterov else updated
-
-
-cdef inline void descend_with_momentum(Model* model) noexcept nogil:
-    """Every weight moves, so L2 is part of the gradient and the scale stays 1."""
-    cdef Py_ssize_t j
-    cdef double rate = start_update(model), per_row = rate / model.now.batch_rows
-    cdef double l2 = rate * model.rule.l2, l1 = rate * model.rule.subgradient_l1
-    cdef double momentum = model.rule.momentum, kept = max(1 - l2, 0.0)
-    cdef bint nesterov = model.rule.nesterov
-    cdef double* weight = model.weight
-    cdef double* gradient = model.gradient
-    cdef double* velocity = model.velocity
-    if model.sum:
-        for j in range(model.n_columns):
-            model.sum[j] += model.now.scale_sum * weight[j]
-        model.now.scale_sum = 0
-    for j in range(model.n_columns):
-        weight[j] -= accelerate(
-            velocity + j,
-            per_row * gradient[j] + l2 * weight[j] + l1 * sign(weight[j]),
-            momentum,
-            nesterov,
-        )
-        gradient[j] = 0
-    model.now.intercept -= accelerate(
-        &model.now.intercept_velocity,
-        per_row * model.now.intercept_gradient,
-        momentum,
-        nesterov,
-    )
-    if model.l1_paid:
-        model.now.l1_total *= kept
-        for j in range(model.n_columns):
-            model.l1_paid[j] *= kept

@@ -103,18 +103,22 @@ cdef inline double log_newton(
 
 
 cdef inline double accelerated_root(
-    Loss loss, double y, double u, double reach, double tolerance
+    Loss loss, double y, double u, double nearby, double reach, double tolerance
 ) noexcept nogil:
-    cdef Local at = expand(loss, y, u)
-    cdef Correction step = correct(at, 0, reach)
+    cdef Local at = expand(loss, y, nearby)
+    cdef double change = nearby - u, move, previous_move = 1e300
+    cdef Correction step = correct(at, change, reach)
     cdef Bracket around
-    cdef double change, move, previous_move = 1e300
     if fabs(step.newton) < 0.5:
         if step.error <= tolerance:
-            return step.refined
-        around = Bracket(min(0.0, reach * at.pull), max(0.0, reach * at.pull))
-        change = clamp(step.refined, around.low, around.high)
+            return change + step.refined
+        # The pull falls, so the root lies between `change` and its explicit step.
+        around = Bracket(min(change, reach * at.pull), max(change, reach * at.pull))
+        change = clamp(change + step.refined, around.low, around.high)
     else:
+        if change != 0:
+            at = expand(loss, y, u)
+            step = correct(at, 0, reach)
         around = bracket_root(loss, y, u, reach, at.pull)
         change = around.high if at.pull > 0 else around.low
         if around.low < step.newton < around.high and fabs(u) < 4:
@@ -144,13 +148,11 @@ cdef inline double accelerated_root(
     return change
 
 
-cdef inline double implicit_move(
-    Loss loss, double y, double u, double rate, double kappa, double tolerance
+cdef inline double implicit_move_near(
+    Loss loss, double y, double u, double nearby, double rate, double kappa,
+    double tolerance,
 ) noexcept nogil:
-    """The xi that solves xi = rate * q(u + xi * kappa).
-
-    The new margin is good to `tolerance`; 0 asks for plain bisection.
-    """
+    """`implicit_move`, with the search begun at the margin `nearby`."""
     # The limits keep `reach` and 1 / kappa finite, and change no digit of the step.
     cdef double bounded = max(kappa, 1e-200)
     cdef double reach = clamp(rate * bounded, 1e-300, 1e200)
@@ -159,7 +161,17 @@ cdef inline double implicit_move(
         return ramp_root(loss, y, u, reach) * per_margin
     if tolerance == 0:
         return bisect_root(loss, y, u, reach) * per_margin
-    return accelerated_root(loss, y, u, reach, tolerance) * per_margin
+    return accelerated_root(loss, y, u, nearby, reach, tolerance) * per_margin
+
+
+cdef inline double implicit_move(
+    Loss loss, double y, double u, double rate, double kappa, double tolerance
+) noexcept nogil:
+    """The xi that solves xi = rate * q(u + xi * kappa).
+
+    The new margin is good to `tolerance`; 0 asks for plain bisection.
+    """
+    return implicit_move_near(loss, y, u, u, rate, kappa, tolerance)
 
 
 cdef inline double anchored_move(

@@ -40,44 +40,57 @@ def first_outside(values, double low, double high):
     return find_outside(doubles(values, 0), array.size, low, high)
 
 
-cdef (Py_ssize_t, bint) inspect_rows(
+cdef Py_ssize_t find_broken(
     const Index* columns, const Index* starts, Py_ssize_t n_rows,
-    Py_ssize_t n_columns, Py_ssize_t n_stored,
+    Py_ssize_t n_columns, Py_ssize_t n_stored, Py_ssize_t* descents,
 ) noexcept nogil:
-    cdef Py_ssize_t i, k, descents = 0
-    cdef Index least = 0, greatest = 0
+    """Sound input meets only loops without a branch, which vectorise."""
+    cdef Py_ssize_t i, k
+    cdef Index least = 0, greatest = 0, backwards = 0, count = 0
     for i in range(n_rows):
-        if not 0 <= starts[i] <= starts[i + 1] <= n_stored:
-            return i, False
+        backwards |= starts[i] > starts[i + 1]
+    if backwards or starts[0] < 0 or starts[n_rows] > n_stored:
+        for i in range(n_rows):
+            if not 0 <= starts[i] <= starts[i + 1] <= n_stored:
+                return i
     if starts[0] == starts[n_rows]:
-        return -1, True
+        return -1
     least = greatest = columns[starts[0]]
     for k in range(starts[0] + 1, starts[n_rows]):
         least = min(least, columns[k])
         greatest = max(greatest, columns[k])
-        descents += columns[k] <= columns[k - 1]
-    for i in range(n_rows):
-        if starts[0] < starts[i] < starts[i + 1]:
-            descents -= columns[starts[i]] <= columns[starts[i] - 1]
-        if least < 0 or greatest >= n_columns:
-            for k in range(starts[i], starts[i + 1]):
-                if not 0 <= columns[k] < n_columns:
-                    return i, False
-    return -1, descents == 0
+        count += columns[k] <= columns[k - 1]
+    for i in range(n_rows if least < 0 or greatest >= n_columns else 0):
+        for k in range(starts[i], starts[i + 1]):
+            if not 0 <= columns[k] < n_columns:
+                return i
+    if descents:
+        descents[0] = count
+        for i in range(n_rows):
+            if starts[0] < starts[i] < starts[i + 1]:
+                descents[0] -= columns[starts[i]] <= columns[starts[i] - 1]
+    return -1
 
 
-def inspect_csr(columns, starts, Py_ssize_t n_columns):
-    """The first row that points out of range (or -1), and whether all rows ascend."""
+def inspect_csr(columns, starts, Py_ssize_t n_columns, bint check_order):
+    """The first row that points out of range (or -1), and whether all rows ascend.
+
+    Without `check_order` they are taken to.
+    """
     cdef Array stored = describe(columns), bounds = describe(starts)
+    cdef Py_ssize_t broken, descents = 0
+    cdef Py_ssize_t* count = &descents if check_order else NULL
     if stored.itemsize == 4:
-        return inspect_rows(
+        broken = find_broken(
             <const int32_t*>stored.data, <const int32_t*>bounds.data,
-            bounds.size - 1, n_columns, stored.size,
+            bounds.size - 1, n_columns, stored.size, count,
         )
-    return inspect_rows(
-        <const int64_t*>stored.data, <const int64_t*>bounds.data,
-        bounds.size - 1, n_columns, stored.size,
-    )
+    else:
+        broken = find_broken(
+            <const int64_t*>stored.data, <const int64_t*>bounds.data,
+            bounds.size - 1, n_columns, stored.size, count,
+        )
+    return broken, descents == 0
 
 
 def repeats_column(const Index[::1] columns, const Index[::1] starts, last_row):

@@ -6,7 +6,7 @@ import numpy as np
 
 from isgd import _options, _validation
 from isgd._conversion import column_names, unspelled_array
-from isgd._types import Array, Batch, Data, Floats
+from isgd._types import ALL, Array, Batch, Data, Floats
 from isgd.estimators.base import LinearModel
 from isgd.estimators.labels import class_factors, encode_labels, times_class
 from isgd.inference.evidence import after_chunk
@@ -27,7 +27,7 @@ class StreamingModel(LinearModel):
         if stream is not None and name == "progressive_loss_":
             return stream.progressive_loss
         if stream is not None and name in _MODEL:
-            columns = None if name == "coef_" else np.empty(0, np.int64)
+            columns = ALL if name == "coef_" else np.empty(0, np.int64)
             model = self._public_model(stream.coef(columns), stream.intercept())
             return model[_MODEL.index(name)]
         return object.__getattribute__(self, name)

@@ -11,7 +11,7 @@ from scipy import sparse
 from isgd import _options, _validation
 from isgd._conversion import column_names, real_array
 from isgd._kernels import evaluate, order
-from isgd._margins import checked_margins
+from isgd._margins import margins_by_need
 from isgd._progress import progress_bar
 from isgd._types import Array, Batch, Data, Floats, Rows
 from isgd.losses import Loss, as_loss
@@ -194,10 +194,10 @@ class Optimizer(Saveable, ABC):
             raise ValueError("X has no rows, or sample_weight is zero for every row.")
         with np.errstate(invalid="ignore"):
             value, (l1, l2) = float(losses.mean()), self._strengths()
-        if l1 or l2:
+        for coef in self._trained.coef_blocks() if l1 or l2 else ():
             # Strengths go in first, or an overflow times a strength of 0 would be NaN.
-            size = np.abs(self.coef_)
-            value += float(size @ (l1 + l2 / 2 * size))
+            value += float(coef @ (l2 / 2 * coef)) if l2 else 0.0
+            value += float(np.abs(l1 * coef).sum()) if l1 else 0.0
         if math.isnan(value):
             raise ValueError("The losses overflow in both directions. Rescale X or y.")
         return value
@@ -206,14 +206,11 @@ class Optimizer(Saveable, ABC):
         self, rows: Rows, names: list[object] | None, offset: Floats | None
     ) -> Floats:
         self._require_same_columns(rows, names)
-        if rows.columns is None or not rows.touches_few_columns:
-            coef, intercept = self._trained.read()
-        else:
-            # A few rows of a wide model.
-            _validation.refuse_non_finite(rows, names)
-            coef, intercept = self._trained.read(rows.columns.astype(np.int64))
-            rows = rows.with_own_columns()
-        return checked_margins(rows, coef, np.array([intercept]), offset, names)
+        intercept = np.array([self.intercept_])
+        read = self._trained.read
+        return margins_by_need(
+            rows, lambda columns: read(columns)[0], intercept, offset, names
+        )
 
     def _require_same_columns(self, rows: Rows, names: list[object] | None) -> None:
         _validation.require_same_columns(
@@ -253,7 +250,7 @@ class Optimizer(Saveable, ABC):
 
     @property
     def intercept_(self) -> float:
-        return self._trained.read(np.empty(0, np.int64))[1]
+        return self._trained.read(slice(0))[1]
 
     @property
     def n_updates_(self) -> int:
@@ -273,7 +270,8 @@ class Optimizer(Saveable, ABC):
 def _open_record(learner: Learner) -> list[tuple[float, float, int]]:
     if (tally := learner.tally()) is None:
         return []
-    return [(*tally, int(np.count_nonzero(learner.read()[0] != 0)))]
+    counts = (int(np.count_nonzero(coef != 0)) for coef in learner.coef_blocks())
+    return [(*tally, sum(counts))]
 
 
 def _run_pass(

@@ -9,7 +9,7 @@ import numpy as np
 from isgd import _options
 from isgd._kernels import ftrl
 from isgd._options import given_options
-from isgd._types import Array, Batch, Floats, Integers, Rows
+from isgd._types import ALL, Array, Batch, Floats, Integers, Rows
 from isgd.exceptions import DivergenceError
 from isgd.losses import Loss
 from isgd.optimizers.base import Optimizer
@@ -145,11 +145,11 @@ class Leader(Learner):
         return _divergence(f"the step of row {row} overflowed")
 
     def checkpoint(self, rows: Rows) -> Callable[[], None]:
-        changing: slice | Array = slice(None)
+        changing: slice | Integers = ALL
         if rows.columns is not None and rows.n_stored < self.n_columns // 4:
-            changing = rows.columns
+            changing = rows.stored_columns
         scalars = self.scalars.copy()
-        coef, sums = np.array(self.coef[changing]), np.array(self.sums[changing])
+        coef, sums = _copy_of(self.coef, changing), _copy_of(self.sums, changing)
 
         def undo() -> None:
             self.scalars[:] = scalars
@@ -157,9 +157,8 @@ class Leader(Learner):
 
         return undo
 
-    def read(self, columns: Integers | None = None) -> tuple[Floats, float]:
-        coef = self.coef.copy() if columns is None else self.coef[columns]
-        return coef, self._get("intercept")
+    def read(self, columns: Integers | slice = ALL) -> tuple[Floats, float]:
+        return _copy_of(self.coef, columns), self._get("intercept")
 
     @property
     def n_updates(self) -> int:
@@ -171,6 +170,12 @@ class Leader(Learner):
 
     def clear_tally(self) -> None:
         self.scalars[_AT["loss_sum"]] = self.scalars[_AT["loss_rows"]] = 0
+
+
+def _copy_of(table: Floats, columns: Integers | slice) -> Floats:
+    if isinstance(columns, slice):
+        return table[columns].copy()
+    return table.take(columns, axis=0)
 
 
 def _divergence(symptom: str) -> DivergenceError:

@@ -1,4 +1,4 @@
-"""The state of the implicit and explicit rules; weights.pxi explains it."""
+"""The state of the implicit and explicit rules; units.pxi explains it."""
 
 import math
 import sys
@@ -9,9 +9,9 @@ import numpy as np
 
 from isgd._aligned import aligned_zeros
 from isgd._kernels import descent, scan
-from isgd._types import Array, Batch, Floats, Integers, Rows
+from isgd._types import ALL, Array, Batch, Floats, Integers, Rows
 from isgd.exceptions import DivergenceError
-from isgd.losses import Loss
+from isgd.losses import Family, Loss
 from isgd.optimizers.blow_up import BLOW_UP, mean_deviance
 from isgd.optimizers.learner import Learner
 from isgd.optimizers.rule import Rule
@@ -24,8 +24,12 @@ SCALARS = (
     "intercept_sum",
     "intercept_gradient",
     "intercept_velocity",
-    "scale",
-    "scale_sum",
+    "intercept_earlier",
+    *(
+        f"{true}_of_{stored}"
+        for stored in ("weight", "velocity")
+        for true in ("weight", "velocity", "sum")
+    ),
     "l1_total",
     "truncation_total",
     "era",
@@ -39,17 +43,43 @@ SCALARS = (
 _AT = {name: position for position, name in enumerate(SCALARS)}
 
 
-def _plane_names(rule: Rule) -> tuple[str, ...]:
+# Up to this width, a step's wait for the one before outweighs its vector work.
+_NARROW = 64
+# Without momentum, nothing is left of a weight after this many eras.
+_LONGEST_MEMORY = 66
+
+
+def _plane_names(rule: Rule, loss: Loss, n_columns: int) -> tuple[str, ...]:
+    searches = rule.implicit and loss.code.family >= Family.LOGISTIC
     needed = {
         "weight": True,
+        "velocity": rule.momentum,
         "sum": rule.average,
         "l1_paid": rule.cumulative_l1,
         "truncation_paid": rule.period,
-        "era": rule.l2 and not rule.eager,
-        "gradient": rule.batch_size > 1 or rule.momentum,
-        "velocity": rule.momentum,
+        "earlier": searches and n_columns <= _NARROW,
+        "gradient": rule.batch_size > 1,
+        "era": (rule.l2 or rule.momentum) and not rule.eager,
     }
     return tuple(name for name, is_needed in needed.items() if is_needed)
+
+
+def _ledger_length(rule: Rule, n_columns: int) -> int:
+    """A full ledger sweeps all columns, so its length spreads that cost.
+
+    With momentum an era's end also renews every entry, as none ever vanishes.
+    """
+    return 2 + (math.isqrt(n_columns) if rule.momentum else n_columns // 64)
+
+
+def _most_eras(rule: Rule, decay: float, n_steps: int) -> float:
+    """How many these steps can open, if rate times l2 is at most `decay`."""
+    kept = 1 / (1 + decay) if rule.implicit else 1 - decay
+    if rule.momentum:
+        # Weights that swing can end an era at any step.
+        kept *= rule.momentum if decay < (1 - rule.momentum) ** 2 / 4 else 0
+    worn = math.log(10 * rule.least_volume)
+    return n_steps * math.log(max(kept, rule.least_volume)) / worn + 2
 
 
 class LazyLearner(Learner):
@@ -58,12 +88,13 @@ class LazyLearner(Learner):
     ) -> None:
         self.rule, self.loss, self.n_columns = rule, loss, n_columns
         self.sweeps = rule.eager
-        names = _plane_names(rule)
+        self._names = names = _plane_names(rule, loss, n_columns)
         self.scalars = np.zeros(len(SCALARS))
-        self.scalars[_AT["scale"]] = 1
+        self.scalars[[_AT["weight_of_weight"], _AT["velocity_of_velocity"]]] = 1
         self.columns = aligned_zeros(len(names), n_columns)
-        # Either list sweeps all columns when full, so its length spreads that cost.
-        self.ledger = np.zeros((n_columns // 16 + 1 if "era" in names else 0, 2))
+        n_eras = _ledger_length(rule, n_columns) if "era" in names else 0
+        self.ledger = np.zeros((n_eras, 6))
+        # A batch that overflows this list sweeps all columns.
         self.touched = np.zeros(n_columns // 4 if "gradient" in names else 0, np.int64)
         if coef_init is not None:
             self.columns[0] = coef_init
@@ -78,7 +109,7 @@ class LazyLearner(Learner):
             self.loss.label_range,
             self.scalars,
             self.columns,
-            _plane_names(self.rule),
+            self._names,
             self.ledger,
             self.touched,
             np.empty_like(self.columns),  # its pages stay unused but for learn_one
@@ -99,14 +130,14 @@ class LazyLearner(Learner):
         return {name: getattr(self, name) for name in names}
 
     def check_indices(self) -> None:
-        require_indices("era", self.scalars[_AT["era"]], len(self.ledger) + 1)
-        names = _plane_names(self.rule)
+        require_indices("era", self.scalars[_AT["era"]], len(self.ledger) or 1)
+        names = self._names
         open_batch = self.scalars[[_AT["batch_rows"], _AT["n_touched"]]]
         require_indices("the batch", open_batch, 2**53 if "gradient" in names else 1)
-        require_indices("touched", self.touched, self.n_columns)
+        require_indices("touched", self.touched[self.touched != 0], self.n_columns)
         if "era" in names:
             eras = self.columns[names.index("era")]
-            require_indices("a column's era", eras, self._get("era") + 1)
+            require_indices("a column's era", eras[eras != 0], self._get("era") + 1)
 
     def _get(self, name: str) -> float:
         return float(self.scalars[_AT[name]])
@@ -132,9 +163,9 @@ class LazyLearner(Learner):
 
     def _refuse_overflow(self, rows: Rows) -> None:
         """A column's last step of a pass shows in no later margin."""
-        changed = self.columns
-        if rows.columns is not None and self._stays_lazy(rows):
-            changed = changed.take(rows.columns, axis=1)
+        changed = self._planes_in_use()
+        if rows.touches_few_columns and self._stays_lazy(rows):
+            changed = changed.take(rows.stored_columns, axis=1)
         for values in (changed, self.scalars[: _AT["loss_sum"]]):
             if scan.first_outside(values, -sys.float_info.max, sys.float_info.max) < 0:
                 continue
@@ -168,22 +199,33 @@ class LazyLearner(Learner):
             )
         return self._divergence(f"the margin of row {row} overflowed")
 
+    def _planes_in_use(self) -> Floats:
+        """Until an era ends, the last plane holds zeros that nothing has touched."""
+        is_idle = "era" in self._names and not self._get("era")
+        return self.columns[:-1] if is_idle else self.columns
+
     def checkpoint(self, rows: Rows) -> Callable[[], None]:
-        n_touched = int(self._get("n_touched"))
-        scalars = self.scalars.copy()
+        n_touched, era = int(self._get("n_touched")), int(self._get("era"))
+        scalars, planes = self.scalars.copy(), self._planes_in_use()
         touched = self.touched[: n_touched + rows.n_stored].copy()
-        changing: slice | Integers = slice(None)
-        eras = slice(None)
+        changing: slice | Integers = ALL
+        first_era = 0
         if rows.columns is not None and self._stays_lazy(rows):
-            changing = np.concatenate([rows.columns, touched[:n_touched]])
-            eras = slice(era := int(self._get("era")), era + rows.n_rows)
-        columns = np.array(self.columns[:, changing])
-        ledger = self.ledger[eras].copy()
+            changing = rows.stored_columns
+            if n_touched:
+                changing = np.concatenate([changing, touched[:n_touched]])
+            first_era = 0 if self.rule.momentum else max(era - _LONGEST_MEMORY, 0)
+            columns = planes.take(changing, axis=1)
+        else:
+            columns = planes.copy()
+        ledger = self.ledger[first_era : era + 1].copy()
 
         def undo() -> None:
             self.scalars[:] = scalars
-            self.columns[:, changing] = columns
-            self.ledger[eras] = ledger
+            self.columns[len(planes) :, changing] = 0
+            planes[:, changing] = columns
+            self.ledger[first_era : era + 1] = ledger
+            self.ledger[era + 1 :] = 0
             self.touched[: len(touched)] = touched
 
         return undo
@@ -191,17 +233,24 @@ class LazyLearner(Learner):
     def _stays_lazy(self, rows: Rows) -> bool:
         """Whether a pass will change few columns besides those of the open batch."""
         rule = self.rule
-        first_rate = rule.rate_scale / (1 + rule.rate_shift) ** rule.rate_power
-        return not (
-            rule.eager
-            or rows.n_stored + self._get("n_touched") >= self.n_columns // 4
-            or (rule.l2 and self._get("era") + rows.n_rows >= len(self.ledger))
-            or (not rule.implicit and first_rate * rule.l2 >= 1)
+        if rule.eager or rows.n_stored + self._get("n_touched") >= self.n_columns // 4:
+            return False
+        if not len(self.ledger):
+            return True
+        decay = rule.l2 * rule.rate_scale / (1 + rule.rate_shift) ** rule.rate_power
+        if decay >= 1 and not rule.implicit:
+            return False
+        return self._get("era") + _most_eras(rule, decay, rows.n_rows) < len(
+            self.ledger
         )
 
-    def read(self, columns: Integers | None = None) -> tuple[Floats, float]:
-        coef = np.empty(self.n_columns if columns is None else len(columns))
-        return coef, self._stepper.read(columns, coef)
+    def read(self, columns: Integers | slice = ALL) -> tuple[Floats, float]:
+        if not isinstance(columns, slice):
+            coef = np.empty(len(columns))
+            return coef, self._stepper.read(columns, 0, coef)
+        start, stop, _ = columns.indices(self.n_columns)
+        coef = np.empty(stop - start)
+        return coef, self._stepper.read(None, start, coef)
 
     @property
     def n_updates(self) -> int:

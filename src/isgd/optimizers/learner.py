@@ -1,9 +1,11 @@
 """What the training loop needs from an update rule and its state."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
-from isgd._types import Array, Batch, Floats, Integers, Rows
+from isgd._types import ALL, Array, Batch, Floats, Integers, Rows
+
+_BLOCK = 2**15
 
 
 class Learner(ABC):
@@ -37,8 +39,13 @@ class Learner(ABC):
         """A function that undoes a pass over `rows`."""
 
     @abstractmethod
-    def read(self, columns: Integers | None = None) -> tuple[Floats, float]:
-        """Coefficients, of all columns or the given ones, and the intercept."""
+    def read(self, columns: Integers | slice = ALL) -> tuple[Floats, float]:
+        """A copy of these columns' coefficients, and the intercept."""
+
+    def coef_blocks(self) -> Iterator[Floats]:
+        """All coefficients, in pieces that stay in the cache."""
+        for start in range(0, self.n_columns, _BLOCK):
+            yield self.read(slice(start, start + _BLOCK))[0]
 
     @abstractmethod
     def arrays(self) -> dict[str, Array]:

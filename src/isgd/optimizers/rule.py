@@ -9,7 +9,7 @@ from isgd.truncation import SimpleTruncation, TruncatedGradient
 
 
 class Rule(NamedTuple):
-    """See `Rule` in weights.pxi."""
+    """See `Rule` in model.pxi."""
 
     implicit: bool
     root_tolerance: float
@@ -29,6 +29,7 @@ class Rule(NamedTuple):
     average: bool
     fit_intercept: bool
     eager: bool
+    least_volume: float
 
 
 def make_rule(
@@ -64,6 +65,7 @@ def make_rule(
     subgradient_l1 = l1 if method == "subgradient" else 0.0
     # A column's debt to these would depend on when it crossed zero or the threshold.
     entangled = period and (l1 or (l2 and math.isfinite(threshold)))
+    entangled = entangled or (inertia and (l1 or period))
     return Rule(
         implicit,
         0.0 if root_finder == "bisection" else 5e-11,
@@ -80,7 +82,9 @@ def make_rule(
         period=period,
         average=bool(average),
         fit_intercept=_options.flag("fit_intercept", fit_intercept),
-        eager=bool(inertia or subgradient_l1 or entangled),
+        eager=bool(subgradient_l1 or entangled),
+        # These two read a weight as a difference of terms 1 / volume times its size.
+        least_volume=1e-4 if average or inertia else 1e-100,
     )
 
 

@@ -31,12 +31,15 @@ def restored_learner(
         require_finite("coef_init", saved_array("coef_init", coef_init, (n_columns,)))
     learner = new_learner(n_columns, coef_init)
     for name, array in learner.arrays().items():
-        array[...] = saved_array(name, saved[name], array.shape, array.dtype)
+        values = saved_array(name, saved[name], array.shape, array.dtype)
         # A tally of losses may have overflowed; the model itself may not.
         if name != "scalars":
-            require_finite(name, array)
+            require_finite(name, values)
+        # Pages that stay untouched cost no memory.
+        np.copyto(array, values, where=(values != 0) | (name == "scalars"))
     learner.check_indices()
     require_indices("n_updates", np.array(float(learner.n_updates)), 2**53)
-    coef, intercept = learner.read()
-    require_finite("the model", np.append(coef, intercept))
+    require_finite("the intercept", np.array(learner.read(slice(0))[1]))
+    for coef in learner.coef_blocks():
+        require_finite("the model", coef)
     return learner

@@ -7,6 +7,7 @@ with one entry, whose key says what it is.
 import copy
 import dataclasses
 import json
+import math
 from collections.abc import Callable
 from datetime import date, datetime
 from decimal import Decimal
@@ -18,6 +19,8 @@ from isgd import _options, losses, schedules, truncation
 from isgd._types import Array
 
 _TREE = "model"
+# In a larger array it pays to leave out the zeros.
+_PLAIN_SIZE = 2**16
 _DESCRIPTIONS = {
     name: kind
     for module in (losses, schedules, truncation)
@@ -75,6 +78,12 @@ def _encode(value: Any, where: str, arrays: dict[str, Array]) -> Any:
     array = np.asarray(value)
     if array.dtype.hasobject:
         return {"objects": [array.shape, each(array.ravel())]}
+    if array.dtype == np.float64 and array.size > _PLAIN_SIZE:
+        filled = array != 0
+        if np.count_nonzero(filled) < array.size // 4:
+            return {
+                "sparse": [array.shape, *each([np.packbits(filled), array[filled]])]
+            }
     name = f"{where}.{len(arrays)}" if where in arrays else where
     arrays[name] = array
     return {"array": name}
@@ -94,6 +103,12 @@ def _decode(value: Any, arrays: dict[str, Array]) -> Any:
     match tag:
         case "array":
             return arrays.pop(content)
+        case "sparse":
+            shape, bits, values = content
+            filled = np.unpackbits(bits)[: math.prod(shape)].view(bool).reshape(shape)
+            array = np.zeros(shape)
+            array[filled] = values
+            return array
         case "scalar":
             return np.frombuffer(bytes.fromhex(content[1]), content[0])[0]
         case "objects":

@@ -14,7 +14,7 @@ from joblib.parallel import get_active_backend
 
 from isgd import _maps
 from isgd._conversion import counting_from
-from isgd._margins import checked_margins
+from isgd._margins import checked_margins, margins_by_need
 from isgd._types import Batch, Floats, Rows
 from isgd.scaling.blas import single_threaded_blas
 from isgd.solver.partition import Partition, Partitions, Result, derived
@@ -114,8 +114,9 @@ def margins(
     n_outputs, n_stored = len(intercept), rows.n_stored
     n_threads = _n_threads(n_jobs, n_stored * n_outputs // LEAST_VALUES)
     source = getattr(rows.values, "source", rows.values)
-    is_csc = not isinstance(source, np.ndarray)  # which cannot be cut into rows cheaply
-    if is_csc or (n_threads == 1 and not _maps.is_mapped(source)):
+    if not isinstance(source, np.ndarray):  # CSC, which cannot be cut into rows cheaply
+        return margins_by_need(rows, lambda at: coef[:, at], intercept, offset, names)
+    if n_threads == 1 and not _maps.is_mapped(source):
         return checked_margins(rows, coef, intercept, offset, names)
     result = np.empty((rows.n_rows, n_outputs) if n_outputs > 1 else rows.n_rows)
     block_rows = _maps.block_rows(rows)

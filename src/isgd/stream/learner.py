@@ -1,6 +1,5 @@
 """A model that learns rows as they come."""
 
-import copy
 import math
 import threading
 from collections.abc import Sequence
@@ -10,8 +9,8 @@ import numpy as np
 
 from isgd import _options, _validation
 from isgd._kernels import scan, stream
-from isgd._margins import checked_margins
-from isgd._types import Batch, Floats, Integers, LossCode, Rows
+from isgd._margins import margins_by_need
+from isgd._types import ALL, Batch, Floats, Integers, LossCode, Rows
 from isgd.exceptions import DivergenceError
 from isgd.losses import Family
 from isgd.saving.checks import require_finite, saved_array
@@ -81,16 +80,17 @@ class Stream:
             stream.learn(self.rule, self.state, batch, margins)
         return margins
 
-    def coef(self, columns: Integers | None = None) -> Floats:
+    def coef(self, columns: Integers | slice = ALL) -> Floats:
         """Shape (outputs, columns). All of them cost O(columns) once after a batch."""
+        listed = None if isinstance(columns, slice) else columns
         with self._lock:
-            if columns is None and self._coef is not None:
-                return self._coef
-            size = self.n_columns if columns is None else len(columns)
+            if self._coef is not None:
+                return self._coef if listed is None else self._coef.take(listed, axis=1)
+            size = self.n_columns if listed is None else len(listed)
             coef = np.empty((self.n_outputs, size))
-            stream.coefficients(self.rule, self.state, columns, coef)
+            stream.coefficients(self.rule, self.state, listed, coef)
             _refuse_overflow(coef)
-            if columns is None:
+            if listed is None:
                 coef.flags.writeable = False  # a write would not reach the state
                 self._coef = coef
         return coef
@@ -105,14 +105,7 @@ class Stream:
     def margins(
         self, rows: Rows, offset: Floats | None, names: Sequence[object] | None
     ) -> Floats:
-        """A few sparse rows cost their non-zeros, however wide the model."""
-        if rows.columns is None or not rows.touches_few_columns:
-            coef = self.coef()
-        else:
-            _validation.refuse_non_finite(rows, names)
-            coef = self.coef(rows.columns.astype(np.int64))
-            rows = rows.with_own_columns()
-        return checked_margins(rows, coef, self.intercept(), offset, names)
+        return margins_by_need(rows, self.coef, self.intercept(), offset, names)
 
     @property
     def n_rows(self) -> int:
@@ -134,7 +127,7 @@ class Stream:
         """A copy, so that another thread may go on learning."""
         rule = self.rule._asdict() | {"loss": [float(x) for x in self.rule.loss]}
         with self._lock:
-            return {"rule": rule, **copy.deepcopy(self.state.snapshot())}
+            return {"rule": rule, **self.state.snapshot()}
 
     @classmethod
     def restore(cls, snapshot: dict[str, Any]) -> Self:

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from isgd import _options
 from isgd._aligned import aligned_zeros
 from isgd._kernels import stream
 from isgd._types import Floats, LossCode
+from isgd._validation import MAX_COLUMNS
 from isgd.saving.checks import require_finite, require_indices, saved_array
 
 
@@ -51,26 +53,35 @@ class State:
         self.totals = stream.empty_totals()
 
     def snapshot(self) -> dict[str, Any]:
+        """A copy, without the columns that no row has held, whose lines are all 0."""
+        seen = self.table[:, 0, Field.PRESENT] != 0
         return {
-            "table": self.table,
-            "intercepts": self.intercepts,
-            "centred": self.centred[: self.n_centred],
-            "totals": self.totals,
+            "n_columns": len(seen),
+            "seen": np.packbits(seen),
+            "table": self.table.compress(seen, axis=0),
+            "intercepts": self.intercepts.copy(),
+            "centred": self.centred[: self.n_centred].copy(),
+            "totals": dict(self.totals),
         }
 
     @classmethod
     def restore(cls, snapshot: dict[str, Any]) -> Self:
-        table = saved_array("table", snapshot["table"], (None, None, len(Field)))
+        n_columns = _options.whole("n_columns", snapshot["n_columns"])
+        bits = saved_array("seen", snapshot["seen"], (-(-n_columns // 8),), np.uint8)
+        seen = np.flatnonzero(np.unpackbits(bits, count=n_columns).view(bool))
+        table = saved_array("table", snapshot["table"], (len(seen), None, len(Field)))
         require_finite("table", table)
-        if table[..., Field.PRESENT].min() < 0:
+        if (table[..., Field.PRESENT] < 0).any():
             raise ValueError("table has a negative weight")
-        state = cls(*table.shape[:2])
-        state.table[:] = table
+        if n_columns * table.shape[1] > MAX_COLUMNS:
+            raise ValueError("table is past the limit on coefficients")
+        state = cls(n_columns, table.shape[1])
+        state.table[seen] = table
         shape = state.intercepts.shape
         state.intercepts[:] = saved_array("intercepts", snapshot["intercepts"], shape)
         require_finite("intercepts", state.intercepts)
 
-        expected = np.flatnonzero(table[:, 0, Field.CENTRE])
+        expected = seen[table[:, 0, Field.CENTRE] != 0]
         centred = saved_array("centred", snapshot["centred"], expected.shape, np.int64)
         if not np.array_equal(np.sort(centred), expected):
             raise ValueError("centred does not list the centred columns")
