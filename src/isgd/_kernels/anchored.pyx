@@ -26,12 +26,12 @@ from .centred cimport (
     add_products,
     entries_in,
     gather,
-    pick,
+    pick_from,
     selection_of,
 )
 from .elementary cimport clamp
-from .fetching cimport Fetch, fetch_lines, fetch_of
-from .lanes cimport Lanes, load, prefetch, splat, store, total
+from .fetching cimport Fetch, axpy_twice, fetch_lines, fetch_of
+from .lanes cimport Lanes, Real, load, prefetch, splat, store, total
 from .losses cimport Loss, expand, loss_of
 from .root cimport anchored_move
 from .rows cimport (
@@ -40,7 +40,6 @@ from .rows cimport (
     Dense64,
     DenseRow,
     Row,
-    axpy,
     batch_of,
     prefetch_extent,
     prefetch_row,
@@ -142,48 +141,64 @@ cdef inline void solve_classes(
         xi[k] *= rate
 
 
+cdef inline double drift_dense(
+    const Real* x, const double* centre, Py_ssize_t start, Py_ssize_t stop,
+    const Job* job, double* move, Py_ssize_t plane, double* kappa, Fetch* fetch,
+) noexcept nogil:
+    """Let one class drift in whole lanes of columns, and return their part of x.d.
+
+    Given `kappa`, also add x'x / M to it and leave x / M in the entries.
+    """
+    cdef const double* keep = job.table + KEEP * job.stride
+    cdef const double* inverse_metric = job.table + INVERSE_METRIC * job.stride
+    cdef Lanes z, moved, even = splat(0), odd = even, norm = even, other_norm = even
+    cdef Py_ssize_t j
+    for j in range(start, stop, 4):
+        if j & 15 == 0:
+            fetch_lines(fetch, 1)
+        z = load(x + j) - load(centre + j) if centre else load(x + j)
+        moved = load(keep + j) * load(move + j) - load(move + plane + j)
+        store(move + j, moved)
+        even, odd = odd, even + z * moved
+        if kappa:
+            moved = z * load(inverse_metric + j)
+            store(job.entries.values + j, moved)
+            norm, other_norm = other_norm, norm + z * moved
+    if kappa:
+        kappa[0] += total(norm + other_norm)
+    return total(even + odd)
+
+
 cdef inline void visit_dense(
     const DenseRow* row, const Job* job, Py_ssize_t step, Py_ssize_t n_classes,
     Fetch fetch,
 ) noexcept nogil:
-    cdef Py_ssize_t j = 0, c, stride = job.stride, plane = n_classes * stride
-    cdef const double* keep = job.table + KEEP * stride
-    cdef const double* inverse_metric = job.table + INVERSE_METRIC * stride
+    cdef Py_ssize_t j, c, stride = job.stride, plane = n_classes * stride
     cdef double* x = job.entries.values  # with zeros up to the stride
+    cdef double* move = job.table + MOVE * stride
     cdef double* margins = job.class_room
     cdef double* xi = margins + padded(n_classes)
-    cdef double* move
-    cdef Lanes moved, scaled, even, odd
-    pick(row, job.columns, 1, x)
-    for c in range(n_classes):
-        move, j = job.table + (MOVE + c) * stride, 0
-        even = odd = splat(0)
-        while j < stride:
-            if j & 15 == 0:
-                fetch_lines(&fetch, 1)
-            moved = load(keep + j) * load(move + j) - load(move + plane + j)
-            store(move + j, moved)
-            even, odd = odd, even + load(x + j) * moved
-            j += 4
-        margins[c] = total(even + odd)
-    even, odd, j = splat(0), splat(0), 0
-    while j < stride:
-        if j & 15 == 0:
-            fetch_lines(&fetch, 1)
-        scaled = load(x + j) * load(inverse_metric + j)
-        even, odd = odd, even + load(x + j) * scaled
-        store(x + j, scaled)
-        j += 4
-    cdef double kappa = total(even + odd)
+    cdef double change, kappa = 0
+    # These first columns are read in place, and the rest from a centred copy.
+    cdef Py_ssize_t n_read = 0 if job.columns.index or n_classes > 1 else row.size & ~3
+    pick_from(row, job.columns, n_read, 1, x)
+    for c in range(1, n_classes):
+        margins[c] = drift_dense(
+            x, NULL, 0, stride, job, move + c * stride, plane, NULL, &fetch
+        )
+    change = drift_dense(
+        row.values, job.columns.centre, 0, n_read, job, move, plane, &kappa, &fetch
+    )
+    change += drift_dense(x, NULL, n_read, stride, job, move, plane, &kappa, &fetch)
     if n_classes == 1:
-        xi[0] = solve(job, step, margins[0], kappa)
+        xi[0] = solve(job, step, change, kappa)
     else:
+        margins[0] = change
         solve_classes(job, step, margins, kappa, xi)
     cdef Dense64 direction = Dense64(x, stride)
     for c in range(n_classes):
-        axpy(&direction, xi[c], job.table + (MOVE + c) * stride)
+        axpy_twice(&direction, xi[c], move + c * stride, 0, NULL, &fetch)
     if job.bounded:
-        move = job.table + MOVE * stride
         for j in range(plane):
             move[j] = clamp(move[j], move[2 * plane + j], move[3 * plane + j])
 

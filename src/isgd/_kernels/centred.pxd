@@ -41,12 +41,13 @@ cdef inline Entries entries_in(object scratch, Py_ssize_t n_columns) except *:
     return Entries(<int32_t*>(room + n_columns + 4), room, 0)
 
 
-cdef inline void pick(
-    const DenseRow* row, Selection chosen, double factor, double* values
+cdef inline void pick_from(
+    const DenseRow* row, Selection chosen, Py_ssize_t first, double factor,
+    double* values,
 ) noexcept nogil:
-    """Write factor * (x, 1)."""
+    """Write factor * (x, 1), from its entry `first` on."""
     cdef Py_ssize_t k, j
-    for k in range(chosen.size):
+    for k in range(first, chosen.size):
         j = chosen.index[k] if chosen.index else k
         values[k] = factor * (
             row.values[j] - chosen.centre[j] if chosen.centre else row.values[j]

@@ -22,6 +22,10 @@ cdef inline double sign(double value) noexcept nogil:
     return (1.0 if value > 0 else 0.0) - (1.0 if value < 0 else 0.0)
 
 
+cdef inline double sum_of_four(const double* values) noexcept nogil:
+    return (values[0] + values[2]) + (values[1] + values[3])
+
+
 cdef inline double exp(double x) noexcept nogil:
     """Good to 2 ulp. Below -700 it is 0, which keeps denormals out of the weights."""
     cdef Bits power
@@ -58,3 +62,15 @@ cdef inline double log1p_unit(double x) noexcept nogil:
         )
     )
     return 2 * s * series + (0.6931471805599453 if halved else 0.0)
+
+
+cdef inline double log_positive(double x) noexcept nogil:
+    """Good to 1e-16 times the larger of 1 and its size, for finite x above 0."""
+    cdef Bits mantissa, exponent
+    cdef bint tiny = x < 1e-300  # a denormal has no exponent of its own
+    mantissa.real = x * 18446744073709551616.0 if tiny else x
+    # In the low bits of 2^52, the exponent needs no conversion.
+    exponent.integer = mantissa.integer >> 52 | 0x4330000000000000ULL
+    mantissa.integer = mantissa.integer & 0xFFFFFFFFFFFFFULL | 0x3FF0000000000000ULL
+    cdef double power = exponent.real - 4503599627370496.0 - (1087 if tiny else 1023)
+    return power * 0.6931471805599453 + log1p_unit(mantissa.real - 1)

@@ -4,7 +4,7 @@ from libc.math cimport NAN, fabs
 
 from .arrays cimport Array, describe, doubles
 from .elementary cimport exp
-from .losses cimport Loss, expand_many, half_deviance, least_value, loss_of, loss_values
+from .losses cimport Loss, add_least_values, expand_many, loss_of, loss_values
 from .rows cimport Dense64, Matrix, Row, dot, matrix_of, read_row
 from .softmax cimport softmax
 
@@ -102,19 +102,19 @@ def derivatives(code, y, margin, pull, curvature):
 def half_deviances(code, const double[::1] y, const double[::1] margin, out):
     """Each row's loss less the least that its label allows."""
     cdef Loss loss = loss_of(code)
-    cdef Py_ssize_t i, size = min(y.shape[0], margin.shape[0])
+    cdef Py_ssize_t size = min(y.shape[0], margin.shape[0])
     cdef double* values = doubles(out, size)
-    with nogil:
-        for i in range(size):
-            values[i] = half_deviance(loss, y[i], margin[i])
+    if size:
+        with nogil:
+            expand_many(loss, size, &y[0], &margin[0], values, NULL, NULL)
+            add_least_values(loss, size, &y[0], -1, values)
 
 
-def least_losses(code, y, out):
-    """The least loss that each label allows, as the solver's sweeps count it."""
+def add_least_losses(code, y, out):
+    """Add the least loss that each label allows, as the solver's sweeps count it."""
     cdef Loss loss = loss_of(code)
-    cdef Py_ssize_t i, size = len(y)
+    cdef Py_ssize_t size = len(y)
     cdef const double* labels = doubles(y, size)
     cdef double* values = doubles(out, size)
     with nogil:
-        for i in range(size):
-            values[i] = least_value(loss, labels[i])
+        add_least_values(loss, size, labels, 1, values)

@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from .arrays cimport doubles, integers
-from .centred cimport Entries, Selection, entries_in, gather, pick, selection_of
+from .centred cimport Entries, Selection, entries_in, gather, pick_from, selection_of
 from .rows cimport (
     Batch,
     DenseRow,
@@ -64,7 +64,7 @@ cdef Py_ssize_t run(const Row* kind, Job* shared_job) noexcept nogil:
         read_row(&row, &job.batch.X, job.visits[step])
         factor = job.factors[step]
         if Row in DenseRow:
-            pick(&row, job.columns, factor, job.out + step * job.width)
+            pick_from(&row, job.columns, 0, factor, job.out + step * job.width)
         else:
             gather(&row, job.columns, &entries)
             place(entries, factor, &job, step)

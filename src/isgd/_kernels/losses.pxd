@@ -4,9 +4,9 @@
 # the hinge it is the residual over `width`, clamped to an interval; the kinked losses
 # have width 0.
 
-from libc.math cimport copysign, fabs, log, pow
+from libc.math cimport copysign, fabs, log
 
-from .elementary cimport clamp, exp, log1p_unit
+from .elementary cimport clamp, exp, log1p_unit, log_positive
 
 
 # The order of `Family` in losses.py.
@@ -121,15 +121,43 @@ cdef inline Local expand(Loss loss, double y, double u) noexcept nogil:
 
 cdef inline double least_value(Loss loss, double y) noexcept nogil:
     """The infimum over u of `expand(...).value`."""
-    if is_ramp(loss) or y <= 0:
+    cdef double least
+    if is_ramp(loss) or loss.family == LOGISTIC and not 0 < y < 1:
         return 0
     if loss.family == LOGISTIC:
-        return -y * log(y) - (1 - y) * log(1 - y) if y < 1 else 0.0
+        return -y * log(y) - (1 - y) * log(1 - y)
     if loss.family == POISSON:
-        return y - y * log(y)
-    if loss.family == GAMMA:
-        return 1 + log(y)
-    return pow(y, 2 - loss.power) / ((2 - loss.power) * (loss.power - 1))
+        least = y - y * log_positive(y)
+    elif loss.family == GAMMA:
+        least = 1 + log_positive(y)
+    else:
+        least = exp((2 - loss.power) * log_positive(y))
+        least *= 1 / ((2 - loss.power) * (loss.power - 1))
+    return least if y > 0 else 0.0
+
+
+cdef inline void add_least_as(
+    Family family, Loss loss, Py_ssize_t size, const double* y, double factor,
+    double* value,
+) noexcept nogil:
+    cdef Py_ssize_t i
+    loss.family = family
+    for i in range(size):
+        value[i] += factor * least_value(loss, y[i])
+
+
+cdef inline void add_least_values(
+    Loss loss, Py_ssize_t size, const double* y, double factor, double* value
+) noexcept nogil:
+    """A constant family lets a loop vectorise."""
+    if loss.family == POISSON:
+        add_least_as(POISSON, loss, size, y, factor, value)
+    elif loss.family == GAMMA:
+        add_least_as(GAMMA, loss, size, y, factor, value)
+    elif loss.family == TWEEDIE:
+        add_least_as(TWEEDIE, loss, size, y, factor, value)
+    elif loss.family == LOGISTIC:
+        add_least_as(LOGISTIC, loss, size, y, factor, value)
 
 
 cdef inline double half_deviance(Loss loss, double y, double u) noexcept nogil:
@@ -182,8 +210,6 @@ cdef inline void loss_values(
     Loss loss, Py_ssize_t size, const double* y, const double* u, double* value
 ) noexcept nogil:
     """`loss_value` of many rows."""
-    cdef Py_ssize_t i
     expand_many(loss, size, y, u, value, NULL, NULL)
     if loss.family == TWEEDIE:
-        for i in range(size):
-            value[i] -= least_value(loss, y[i])
+        add_least_as(TWEEDIE, loss, size, y, -1, value)

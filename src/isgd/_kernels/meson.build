@@ -1,5 +1,6 @@
 kernels = [
   'anchored',
+  'class_sweep',
   'coordinates',
   'descent',
   'dual',

@@ -5,11 +5,26 @@ accurate at any level, and makes it exactly 0 for a constant column.
 """
 
 from .arrays cimport doubles
-from .rows cimport Batch, DenseRow, Row, batch_of, read_row, weight_at
+from .fetching cimport Fetch, fetch_lines, fetch_of
+from .rows cimport (
+    CACHE_LINE,
+    Batch,
+    DenseRow,
+    Row,
+    SparseRow,
+    batch_of,
+    prefetch_columns,
+    read_row,
+    weight_at,
+)
 
 
 cdef extern from *:
     ctypedef double* Unaliased "double* __restrict__"
+
+cdef enum:
+    GROUP = 4  # dense rows that share one visit to the table
+    VALUES_AHEAD = 1024
 
 cdef struct Job:
     Batch batch
@@ -19,46 +34,84 @@ cdef struct Job:
 
 
 cdef inline void add_dense(
-    const DenseRow* row, double weight, Unaliased origin, Unaliased present,
-    Unaliased first, Unaliased second,
+    const DenseRow* row, int n_rows, const double* weight, Py_ssize_t start,
+    Py_ssize_t stop, Unaliased origin, Unaliased present, Unaliased first,
+    Unaliased second,
 ) noexcept nogil:
-    cdef Py_ssize_t j
-    cdef double z
-    for j in range(row.size):
-        z = row.values[j] - origin[j]
-        present[j] += weight if row.values[j] != 0 else 0.0
-        first[j] += weight * z
-        second[j] += weight * z * z
+    """Some columns of `row` and of those that follow it."""
+    cdef Py_ssize_t i, j
+    cdef double x, z, filled, total, squares
+    for j in range(start, stop):
+        filled, total, squares = present[j], first[j], second[j]
+        for i in range(n_rows):
+            x = row.values[i * row.size + j]
+            z = x - origin[j]
+            filled += weight[i] if x != 0 else 0.0
+            total += weight[i] * z
+            squares += weight[i] * z * z
+        present[j], first[j], second[j] = filled, total, squares
 
 
-cdef Py_ssize_t run(const Row* kind, Job* job) noexcept nogil:
-    cdef Row row
-    cdef Batch batch = job.batch
-    cdef Py_ssize_t i, k, p = batch.X.n_columns
-    cdef double weight, z, total = job.total
+cdef inline void add_dense_rows(
+    const DenseRow* kind, Job* job, Py_ssize_t first_row, int n_rows
+) noexcept nogil:
+    cdef DenseRow row
+    cdef Py_ssize_t i, j, start, p = job.batch.X.n_columns
+    cdef double[GROUP] weight
     cdef double* table = job.table
+    read_row(&row, &job.batch.X, first_row)
+    if job.total == 0:
+        for j in range(p):
+            table[j] = row.values[j]
+    for i in range(n_rows):
+        weight[i] = weight_at(&job.batch, first_row + i) * job.per_weight
+        job.total += weight[i]
+    cdef Fetch fetch = fetch_of(
+        row.values + max(n_rows * p, VALUES_AHEAD), n_rows * p * sizeof(row.values[0])
+    )
+    for start in range(0, p, 16):
+        fetch_lines(&fetch, GROUP * 16 * sizeof(row.values[0]) // CACHE_LINE)
+        add_dense(
+            &row, n_rows, weight, start, min(start + 16, p), table, table + p,
+            table + 2 * p, table + 3 * p,
+        )
+
+
+cdef inline void add_sparse_row(
+    const SparseRow* kind, Job* job, Py_ssize_t i
+) noexcept nogil:
+    cdef SparseRow row
+    cdef Py_ssize_t k
+    cdef double z, weight = weight_at(&job.batch, i) * job.per_weight
     cdef double* cell
-    for i in range(batch.X.n_rows):
-        read_row(&row, &batch.X, i)
-        # Rows of weight 0 are summed too, so that a NaN in one shows.
-        weight = weight_at(&batch, i) * job.per_weight
-        if Row in DenseRow:
-            if total == 0:
-                for k in range(p):
-                    table[k] = row.values[k]
-            add_dense(&row, weight, table, table + p, table + 2 * p, table + 3 * p)
+    read_row(&row, &job.batch.X, min(i + 1, job.batch.X.n_rows - 1))
+    prefetch_columns(&row, job.table, 4)
+    read_row(&row, &job.batch.X, i)
+    for k in range(row.size):
+        cell = job.table + 4 * <Py_ssize_t>row.columns[k]
+        if row.values[k] != 0:
+            cell[0] = row.values[k] if cell[1] == 0 else cell[0]
+            z = row.values[k] - cell[0]
+            cell[1] += weight
+            cell[2] += weight * z
+            cell[3] += weight * z * z
+    job.total += weight
+
+
+cdef Py_ssize_t run(const Row* kind, Job* shared_job) noexcept nogil:
+    """Rows of weight 0 are summed too, so that a NaN in one shows."""
+    cdef Job job = shared_job[0]
+    cdef Py_ssize_t i = 0
+    while i < job.batch.X.n_rows:
+        if Row not in DenseRow:
+            add_sparse_row(kind, &job, i)
+        elif job.total and i + GROUP <= job.batch.X.n_rows:
+            add_dense_rows(kind, &job, i, GROUP)
+            i += GROUP - 1
         else:
-            for k in range(row.size):
-                cell = table + 4 * <Py_ssize_t>row.columns[k]
-                if row.values[k] != 0:
-                    if cell[1] == 0:
-                        cell[0] = row.values[k]
-                    z = row.values[k] - cell[0]
-                    cell[1] += weight
-                    cell[2] += weight * z
-                    cell[3] += weight * z * z
-        total += weight
-    job.total = total
+            add_dense_rows(kind, &job, i, 1)
+        i += 1
+    shared_job.total = job.total
     return 0
 
 

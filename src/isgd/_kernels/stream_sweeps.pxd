@@ -2,7 +2,7 @@
 
 from libc.math cimport fabs
 
-from .elementary cimport Bits, soft_threshold
+from .elementary cimport Bits, soft_threshold, sum_of_four
 from .stream_panel cimport LANES, Quad, column_in
 from .stream_state cimport (
     LASSO,
@@ -26,10 +26,6 @@ cdef struct Reading:
     double new_columns
     double move  # the implicit step's xi
     double curvature  # at the new margin, times the row's weight
-
-
-cdef inline double lane_sum(const double* lanes) noexcept nogil:
-    return (lanes[0] + lanes[2]) + (lanes[1] + lanes[3])
 
 
 cdef inline double is_nonzero(double value) noexcept nogil:
@@ -86,8 +82,9 @@ cdef inline Reading observe(
             if form >= LASSO:
                 haste[lane] += free * shift * x * max(1 - memory * at.scaled_step, 0.0)
     return Reading(
-        lane_sum(reported), lane_sum(give), lane_sum(margin), lane_sum(kappa),
-        lane_sum(haste), lane_sum(entries), lane_sum(new_columns), 0, 0,
+        sum_of_four(reported), sum_of_four(give), sum_of_four(margin),
+        sum_of_four(kappa), sum_of_four(haste), sum_of_four(entries),
+        sum_of_four(new_columns), 0, 0,
     )
 
 
@@ -109,7 +106,7 @@ cdef inline double freed_margin(
             excess = soft_threshold(quad.dual[lane] + move * x, threshold)
             excess = excess if fabs(quad.dual[lane]) < threshold else 0.0
             freed[lane] += excess * quad.step[lane] * x
-    return lane_sum(freed)
+    return sum_of_four(freed)
 
 
 cdef inline void advance(

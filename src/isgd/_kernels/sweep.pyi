@@ -9,5 +9,4 @@ def accumulate(
     gradient: Floats,
     diagonal: Floats | None,
     kept: Kept,
-    scratch: Floats,
 ) -> tuple[float, float]: ...

@@ -7,15 +7,6 @@ metric. Rows' margins and curvatures are kept for the pass that follows.
 from libc.math cimport INFINITY, fabs
 
 from .arrays cimport doubles
-from .centred cimport (
-    Entries,
-    Selection,
-    add_outer,
-    add_products,
-    entries_in,
-    gather,
-    selection_of,
-)
 from .elementary cimport clamp
 from .lanes cimport Lanes, lanes_every, load, prefetch, splat, store, total
 from .losses cimport HINGE, Loss, Ramp, expand_many, loss_of, ramp_of
@@ -23,7 +14,6 @@ from .rows cimport (
     Batch,
     DenseRow,
     Row,
-    SparseRow,
     batch_of,
     column,
     dot,
@@ -31,7 +21,6 @@ from .rows cimport (
     read_row,
     weight_at,
 )
-from .softmax cimport Softmax, padded, softmax, softmax_value
 
 
 cdef enum:
@@ -42,20 +31,71 @@ cdef enum:
 cdef struct Job:
     Batch batch
     Loss loss
-    Py_ssize_t n_classes  # 1 for a scalar loss
     double per_weight
-    const double* coef  # the intercept comes last
-    Selection columns
+    const double* coef  # last comes the intercept, at x = 0
+    const double* centre  # NULL: all 0
     const double* inverse_metric  # NULL: no profile
     double* gradient
     double* diagonal
     double* margins
     double* curvatures
     double* norms
-    Entries entries
-    double* class_room
     double loss_sum
     double curvature_sum
+
+
+cdef inline double sum_of(const double* values, Py_ssize_t size) noexcept nogil:
+    cdef Py_ssize_t i = 0
+    cdef Lanes sums = splat(0)
+    cdef double rest = 0
+    while i + 4 <= size:
+        sums += load(values + i)
+        i += 4
+    for i in range(i, size):
+        rest += values[i]
+    return total(sums) + rest
+
+
+cdef inline Lanes four_products(
+    const DenseRow* row, const double* coef, Py_ssize_t ahead
+) noexcept nogil:
+    """x . coef for `row` and the next three."""
+    cdef Py_ssize_t j = 0, p = row.size
+    cdef DenseRow x = row[0]
+    cdef Lanes w, a = splat(0), b = a, c = a, d = a, products = a
+    cdef double[4] sums
+    if p >= 4:
+        while j + 4 <= p:
+            prefetch(x.values + ahead + 2 * j)
+            w = load(coef + j)
+            a, b = a + w * load(x.values + j), b + w * load(x.values + p + j)
+            c += w * load(x.values + 2 * p + j)
+            d += w * load(x.values + 3 * p + j)
+            j += 4
+        sums[0], sums[1], sums[2], sums[3] = total(a), total(b), total(c), total(d)
+        products = lanes_every(<double*>sums, 1)
+    for j in range(j, p):
+        products += splat(coef[j]) * lanes_every(x.values + j, p)
+    return products
+
+
+cdef inline void take_products(
+    const Row* kind, const Job* job, Py_ssize_t start, Py_ssize_t size,
+    const double* weight, double* products, Py_ssize_t ahead,
+) noexcept nogil:
+    """Those of rows without weight may be left as they were."""
+    cdef Row row
+    cdef Py_ssize_t i = 0, p = job.batch.X.n_columns
+    if Row in DenseRow:
+        while i + 4 <= size:
+            read_row(&row, &job.batch.X, start + i)
+            if weight[i] or weight[i + 1] or weight[i + 2] or weight[i + 3]:
+                store(products + i, four_products(&row, job.coef, ahead - i * p // 2))
+            i += 4
+    for i in range(i, size):
+        if weight[i]:
+            read_row(&row, &job.batch.X, start + i)
+            products[i] = dot(&row, job.coef)
 
 
 cdef inline void add_entries(
@@ -64,7 +104,7 @@ cdef inline void add_entries(
 ) noexcept nogil:
     """Add one row. No `norm`, no profile."""
     cdef Py_ssize_t k, j
-    cdef const double* centre = job.columns.centre
+    cdef const double* centre = job.centre
     cdef double z, squares = 0
     for k in range(row.size):
         j = column(row, k)
@@ -83,7 +123,7 @@ cdef inline void add_four_rows(
 ) noexcept nogil:
     """`add_entries` for `row` and the next three, in whole lanes of columns."""
     cdef Py_ssize_t j = 0, p = row.size
-    cdef const double* centre = job.columns.centre
+    cdef const double* centre = job.centre
     cdef const double* inverse_metric = job.inverse_metric
     cdef double* diagonal = job.diagonal
     cdef Lanes a, b, c, d, middle, scale
@@ -92,10 +132,7 @@ cdef inline void add_four_rows(
     cdef Lanes na = splat(0), nb = na, nc = na, nd = na
     cdef DenseRow x = row[0]
     while j + 4 <= p:
-        if ahead:
-            # Keep memory busy with the next block while this one is summed.
-            prefetch(x.values + ahead + 4 * j)
-            prefetch(x.values + ahead + 4 * j + 8)
+        prefetch(x.values + ahead + 2 * j)
         middle = load(centre + j) if centre else splat(0)
         a, b = load(x.values + j) - middle, load(x.values + p + j) - middle
         c, d = load(x.values + 2 * p + j) - middle, load(x.values + 3 * p + j) - middle
@@ -123,7 +160,7 @@ cdef inline void add_last_columns(
     cdef Py_ssize_t i, j, p = first.size
     cdef Lanes z, middle, pulled, curved
     for j in range(p & ~3, p):
-        middle = splat(job.columns.centre[j] if job.columns.centre else 0.0)
+        middle = splat(job.centre[j] if job.centre else 0.0)
         pulled = curved = splat(0)
         i = 0
         while i < size:
@@ -141,18 +178,17 @@ cdef inline void add_last_columns(
 
 cdef inline void add_block(
     const Row* kind, const Job* job, Py_ssize_t start, Py_ssize_t size,
-    double* gradient, const double* pull, const double* curvature, double* norm,
-    Py_ssize_t ahead,
+    const double* pull, const double* curvature, double* norm, Py_ssize_t ahead,
 ) noexcept nogil:
     cdef Row row
+    cdef double* gradient = job.gradient
     cdef Py_ssize_t i = 0, p = job.batch.X.n_columns
-    cdef double pull_sum = 0
     if Row in DenseRow:
         while p >= 4 and i + 4 <= size:
             read_row(&row, &job.batch.X, start + i)
             add_four_rows(
                 &row, job, gradient, pull + i, curvature + i,
-                norm + i if norm else NULL, ahead,
+                norm + i if norm else NULL, ahead - i * p // 2,
             )
             i += 4
         i = size & ~3
@@ -166,9 +202,7 @@ cdef inline void add_block(
                 norm + i if norm else NULL,
             )
         i += 1
-    for i in range(size):
-        pull_sum += pull[i]
-    gradient[p] -= pull_sum
+    gradient[p] -= sum_of(pull, size)
 
 
 cdef inline void soften_curvature(
@@ -189,167 +223,64 @@ cdef inline void soften_curvature(
         curvature[i] = loss.steepness * fade * fade
 
 
-cdef inline void expand_classes(
-    const Job* job, Py_ssize_t start, Py_ssize_t size, double* value, double* pull,
-    double* curvature,
-) noexcept nogil:
-    """`expand_many` for softmax, with a line of BLOCK pulls for each class."""
-    cdef Py_ssize_t i, c, n_classes = job.n_classes
-    cdef double* pulls = job.class_room + n_classes
-    cdef Softmax at
-    for i in range(size):
-        at = softmax(
-            n_classes, <Py_ssize_t>job.batch.y[start + i],
-            job.margins + (start + i) * n_classes, job.class_room, pulls,
-        )
-        value[i], curvature[i] = softmax_value(at), at.curvature
-        for c in range(n_classes):
-            pull[c * BLOCK + i] = pulls[c]
-
-
-cdef inline void sweep_blocks(
-    const Row* kind, Job* shared_job, Py_ssize_t n_classes
-) noexcept nogil:
-    """`coef` and `gradient` have a line for each class."""
+cdef Py_ssize_t run(const Row* kind, Job* shared_job) noexcept nogil:
+    """Each of a dense block's two readings fetches half of the next block."""
     cdef Job job = shared_job[0]
-    cdef Row row
-    cdef double[BLOCK] value, curvature, norm, weight
-    cdef double* pull = job.class_room + 2 * n_classes
-    cdef Py_ssize_t start = 0, size, i, c, p = job.batch.X.n_columns, block = BLOCK
-    cdef double loss_sum, curvature_sum
+    cdef double[BLOCK] value, pull, curvature, norm, weight
+    cdef Py_ssize_t start = 0, size, i, p = job.batch.X.n_columns, block = BLOCK
+    cdef double intercept = job.coef[p]
     cdef double* margins
     cdef const double* y
     if Row in DenseRow:
         block = min(max(BLOCK_VALUES // (p + 1), 8), BLOCK) & ~3
+    cdef Py_ssize_t second_half = 3 * block * p // 2
     while start < job.batch.X.n_rows:
         size = min(block, job.batch.X.n_rows - start)
-        margins, y = job.margins + start * n_classes, job.batch.y + start
+        margins, y = job.margins + start, job.batch.y + start
         for i in range(size):
             weight[i] = weight_at(&job.batch, start + i) * job.per_weight
-            for c in range(n_classes):
-                margins[i * n_classes + c] = job.coef[c * (p + 1) + p] + offset_at(
-                    &job.batch, (start + i) * n_classes + c
-                )
-        for i in range(size if p else 0):
-            if weight[i]:
-                read_row(&row, &job.batch.X, start + i)
-                for c in range(n_classes):
-                    margins[i * n_classes + c] += dot(&row, job.coef + c * (p + 1))
-        if n_classes > 1:
-            expand_classes(&job, start, size, value, pull, curvature)
-        else:
-            expand_many(job.loss, size, y, margins, value, pull, curvature)
-            if job.loss.upper < INFINITY or job.loss.family == HINGE:
-                soften_curvature(job.loss, size, y, margins, curvature)
-        # A row of weight 0 may have overflowed, so it is masked and not multiplied.
+            value[i] = 0
+        if p:
+            take_products(kind, &job, start, size, weight, value, block * p)
+        # A row of weight 0 may overflow, so it is masked and not multiplied.
+        for i in range(size):
+            margins[i] = intercept + offset_at(&job.batch, start + i)
+            margins[i] += value[i] if weight[i] else 0.0
+        expand_many(job.loss, size, y, margins, value, pull, curvature)
+        if job.loss.upper < INFINITY or job.loss.family == HINGE:
+            soften_curvature(job.loss, size, y, margins, curvature)
         for i in range(size):
             curvature[i] = curvature[i] if weight[i] else 0.0
             job.curvatures[start + i] = curvature[i]
             value[i] = weight[i] * value[i] if weight[i] else 0.0
+            pull[i] = weight[i] * pull[i] if weight[i] else 0.0
             curvature[i] *= weight[i]
             norm[i] = 0
-        for c in range(n_classes):
-            for i in range(size):
-                pull[c * BLOCK + i] = (
-                    weight[i] * pull[c * BLOCK + i] if weight[i] else 0.0
-                )
-        loss_sum = curvature_sum = 0
-        for i in range(size):
-            loss_sum += value[i]
-            curvature_sum += curvature[i]
-        shared_job.loss_sum += loss_sum
-        shared_job.curvature_sum += curvature_sum
+        shared_job.loss_sum += sum_of(value, size)
+        shared_job.curvature_sum += sum_of(curvature, size)
         if job.inverse_metric:
-            add_block(
-                kind, &job, start, size, job.gradient, pull, curvature, norm, block * p
-            )
+            add_block(kind, &job, start, size, pull, curvature, norm, second_half)
             for i in range(size):
                 job.norms[start + i] = norm[i] + job.inverse_metric[p]
-        for c in range(job.inverse_metric != NULL, n_classes):
-            add_block(
-                kind, &job, start, size, job.gradient + c * (p + 1), pull + c * BLOCK,
-                curvature, NULL, 0 if c else block * p,
-            )
+        else:
+            add_block(kind, &job, start, size, pull, curvature, NULL, second_half)
         start += size
-
-
-cdef void sweep_sparse_classes(const SparseRow* kind, Job* job) noexcept nogil:
-    """`coef` and `gradient` have a padded line for each column."""
-    cdef SparseRow row
-    cdef Entries entries = job.entries
-    cdef Py_ssize_t i, k, p = job.batch.X.n_columns
-    cdef Py_ssize_t n_classes = job.n_classes, width = padded(n_classes)
-    cdef double* margins = job.class_room
-    cdef double* shares = margins + width
-    cdef double* pulls = shares + width
-    cdef double weight, square, norm
-    cdef Softmax at
-    for i in range(job.batch.X.n_rows):
-        weight = weight_at(&job.batch, i) * job.per_weight
-        job.curvatures[i] = 0
-        if weight == 0:
-            continue
-        read_row(&row, &job.batch.X, i)
-        gather(&row, job.columns, &entries)
-        for k in range(n_classes):
-            margins[k] = offset_at(&job.batch, i * n_classes + k)
-        add_products(entries, job.coef, width, width, margins)
-        at = softmax(n_classes, <Py_ssize_t>job.batch.y[i], margins, shares, pulls)
-        for k in range(n_classes):
-            job.margins[i * n_classes + k] = margins[k]
-            pulls[k] *= -weight
-        add_outer(entries, pulls, job.gradient, width, width)
-        job.curvatures[i] = at.curvature
-        job.loss_sum += weight * softmax_value(at)
-        job.curvature_sum += weight * at.curvature
-        if job.inverse_metric:
-            norm = job.inverse_metric[p]
-            for k in range(entries.size - 1):
-                square = entries.values[k] * entries.values[k]
-                job.diagonal[entries.slots[k]] += weight * at.curvature * square
-                norm += job.inverse_metric[entries.slots[k]] * square
-            job.norms[i] = norm
-
-
-cdef Py_ssize_t run(const Row* kind, Job* job) noexcept nogil:
-    if job.n_classes == 1:
-        sweep_blocks(kind, job, 1)
-    elif Row in DenseRow:
-        sweep_blocks(kind, job, job.n_classes)
-    else:
-        sweep_sparse_classes(kind, job)
     return 0
 
 
 include "dispatch.pxi"
 
 
-def accumulate(batch, frame, coef, inverse_metric, gradient, diagonal, kept, scratch):
-    """Add the rows to `gradient` and `diagonal`; return their loss and curvature.
-
-    Softmax on sparse rows takes its intercept at the centre, and all else at x = 0.
-    """
-    cdef Job job
-    job.batch = batch_of(batch)
-    job.loss = loss_of(frame.code)
-    job.n_classes = frame.n_outputs
-    job.per_weight = frame.per_weight
-    cdef Py_ssize_t n = job.batch.X.n_rows, p = job.batch.X.n_columns
-    cdef Py_ssize_t width = job.n_classes
-    if width > 1 and job.batch.X.columns:
-        width = padded(width)
-    job.columns = selection_of(frame.centre, None, p, &job.batch.X)
-    job.coef = doubles(coef, (p + 1) * width)
-    job.gradient = doubles(gradient, (p + 1) * width)
-    job.inverse_metric = doubles(inverse_metric, p + 1)
-    job.diagonal = doubles(diagonal, p)
-    job.margins = doubles(kept.margins, n * job.n_classes)
-    job.curvatures = doubles(kept.curvatures, n)
-    job.norms = doubles(kept.norms, n)
-    job.entries = entries_in(scratch, p)
-    class_room = bytearray((BLOCK + 3) * width * sizeof(double))
-    job.class_room = <double*><char*>class_room
-    job.loss_sum = job.curvature_sum = 0
+def accumulate(batch, frame, coef, inverse_metric, gradient, diagonal, kept):
+    """Add the rows to `gradient` and `diagonal`; return their loss and curvature."""
+    cdef Batch rows = batch_of(batch)
+    cdef Py_ssize_t n = rows.X.n_rows, p = rows.X.n_columns
+    cdef Job job = Job(
+        rows, loss_of(frame.code), frame.per_weight, doubles(coef, p + 1),
+        doubles(frame.centre, p), doubles(inverse_metric, p + 1),
+        doubles(gradient, p + 1), doubles(diagonal, p), doubles(kept.margins, n),
+        doubles(kept.curvatures, n), doubles(kept.norms, n), 0, 0,
+    )
     with nogil:
-        dispatch(job.batch.X.storage, &job)
+        dispatch(rows.X.storage, &job)
     return job.loss_sum, job.curvature_sum

@@ -44,7 +44,7 @@ _AT = {name: position for position, name in enumerate(SCALARS)}
 
 
 # Up to this width, a step's wait for the one before outweighs its vector work.
-_NARROW = 64
+_NARROW = 16
 # Without momentum, nothing is left of a weight after this many eras.
 _LONGEST_MEMORY = 66
 

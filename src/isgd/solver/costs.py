@@ -28,7 +28,7 @@ class Costs:
         self._row_size = summary.n_stored / summary.n_counted
         per_entry = 0.35 if self._dense else 1.3
         if self._n_outputs > 1:
-            per_entry = (0.1 if self._dense else 0.2) * (
+            per_entry = (0.07 if self._dense else 0.2) * (
                 lane_width(self._n_outputs) + 4
             )
         self._per_row = 4 * self._n_outputs + per_entry * self._row_size
@@ -40,7 +40,7 @@ class Costs:
         # What a few implicit rounds spend on other things than rows.
         self.setup = 4 * self._call
         self.sweep = self._n_rows * self._per_row + self._call
-        self._per_visit = 40 + 2.5 * self._per_row
+        self._per_visit = 40 + (2.5 if self._n_outputs == 1 else 3.5) * self._per_row
         # Where calls are dear, a pass may as well work for as long as it waits.
         self._free_visits = min(
             (self._call - _PYTHON) / self._per_visit,
@@ -57,7 +57,8 @@ class Costs:
 
     def visits(self, n_columns: int) -> float:
         """With many rows to a column, a pass over a sample does a round's work."""
-        enough = max(self._n_rows / 8, 50 * n_columns * self._n_outputs, 5000)
+        cheap = min(self._n_rows / 8, self.sweep / (2 * self._per_visit))
+        enough = max(cheap, 50 * n_columns * self._n_outputs, 5000)
         return max(min(self._n_rows, enough), 1000, self._free_visits)
 
     def implicit_pass(self, n_columns: int) -> float:
@@ -77,11 +78,9 @@ class Costs:
     def matrix_rows(self, n_columns: int, row_size: float, to_judge: bool) -> float:
         """Enough rows for a good step, and more while that costs little."""
         n_unknowns = n_columns * self._n_outputs
-        cheap = 2 * self.sweep / self._per_matrix_row(n_columns, row_size)
-        return max(
-            12 * n_unknowns,
-            min(cheap, max((30 if to_judge else 500) * n_unknowns, 5000)),
-        )
+        for_a_sweep = self.sweep / self._per_matrix_row(n_columns, row_size)
+        wanted = 30 * n_unknowns if to_judge else max(500 * n_unknowns, for_a_sweep / 4)
+        return max(12 * n_unknowns, min(2 * for_a_sweep, max(wanted, 5000)))
 
     def matrix(self, n_columns: int, row_size: float, n_rows: float) -> float:
         n_unknowns = n_columns * self._n_outputs

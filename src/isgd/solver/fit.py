@@ -16,6 +16,9 @@ from isgd.solver.penalty import Penalty
 from isgd.solver.problem import Problem
 from isgd.solver.rounds import Rounds
 
+# Unrelated to the stride of hashing.pxd, or one round's draws would repeat the last's.
+_ROUND_STRIDE = 0xD1B54A32D192ED03
+
 
 class Solution(NamedTuple):
     coef: Floats  # (outputs, columns)
@@ -31,7 +34,7 @@ class Solver:
     def __init__(self, problem: Problem, key: int) -> None:
         self.problem = problem
         self.null = NullModel(problem)
-        self._keys = (k % 2**63 for k in itertools.count(key, 0x9E3779B97F4A7C15))
+        self._keys = (k % 2**63 for k in itertools.count(key, _ROUND_STRIDE))
         # The last fit, its coefficients, and the count of sweeps when it ended.
         self._last: tuple[Rounds, Floats, int] | None = None
 
@@ -95,7 +98,7 @@ class Solver:
         theta = rounds.point.theta
         if rounds.last_step is not None:
             theta = theta + rounds.last_step
-        curvature, point = rounds.route.curvature, rounds.point
+        curvature, point = rounds.route.matrix.curvature, rounds.point
         if curvature and (untied := curvature.untie(theta)) is not theta:
             # Rows far out on a flat part of the loss can pass for a tie.
             noise = 1e-13 * abs(point.value) + 1e3 * rounds.objective.rounding(point)

@@ -3,15 +3,16 @@
 import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
 
 import numpy as np
 
 from isgd import _maps
-from isgd._kernels import evaluate, sweep, visits
+from isgd._kernels import class_sweep, evaluate, sweep, visits
 from isgd._types import Array, Batch, Floats, Integers, Rows
-from isgd.solver.messages import Frame, Kept, Sample, Sums, lane_width
+from isgd.solver.messages import Frame, Kept, Sample, Sums
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -120,15 +121,16 @@ class Partition:
 
     def sweep(self, frame: Frame, theta: Floats, inverse_metric: Floats | None) -> Sums:
         """`theta` has a row for each column of X, or only the intercept's row."""
-        n_outputs = self.n_outputs
-        by_column = n_outputs > 1 and not self.is_dense and len(theta) > 1
-        if by_column:
-            coef = np.zeros((len(theta), lane_width(n_outputs)))
-            coef[:, :n_outputs] = theta
+        accumulate: Callable[..., tuple[float, float]] = sweep.accumulate
+        used = slice(len(theta)), slice(self.n_outputs)
+        if self.n_outputs > 1:
+            accumulate = partial(class_sweep.accumulate, scratch=self.scratch)
+            coef = class_sweep.padded_table(len(theta) - 1, self.n_outputs)
+            coef[used] = theta
         else:
-            coef = theta.T.copy()
+            coef = theta.copy()
             if frame.centre is not None:
-                coef[:, -1] -= coef[:, :-1] @ frame.centre
+                coef[-1] -= frame.centre @ coef[:-1]
         gradient = np.zeros(coef.shape)
         diagonal = None if inverse_metric is None else np.zeros(len(theta))
         loss = curvature = 0.0
@@ -136,30 +138,22 @@ class Partition:
             if len(theta) == 1:
                 no_columns = Rows(batch.y, None, None, len(batch.y), 0)
                 batch = Batch(no_columns, *batch[1:])
-            block_loss, block_curvature = sweep.accumulate(
-                batch,
-                frame,
-                coef,
-                inverse_metric,
-                gradient,
-                diagonal,
-                kept,
-                self.scratch,
+            block_loss, block_curvature = accumulate(
+                batch, frame, coef, inverse_metric, gradient, diagonal, kept
             )
             loss += block_loss
             curvature += block_curvature
         if diagonal is not None:
             diagonal[-1] = curvature
             self.diagonal = diagonal
-        gradient = gradient[:, :n_outputs] if by_column else gradient.T
-        return Sums(loss, curvature, np.ascontiguousarray(gradient), diagonal)
+        return Sums(loss, curvature, np.ascontiguousarray(gradient[used]), diagonal)
 
     def least_loss(self, frame: Frame) -> float:
         """This partition's term of the mean loss if each row had its own margin."""
         total = 0.0
         for (_, y, weight, _), _ in self.blocks(read_x=False):
-            values = np.empty(len(y))
-            evaluate.least_losses(frame.code, y, values)
+            values = np.zeros(len(y))
+            evaluate.add_least_losses(frame.code, y, values)
             total += float(values.sum() if weight is None else values @ weight)
         return total * frame.per_weight
 

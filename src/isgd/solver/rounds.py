@@ -6,9 +6,9 @@ import numpy as np
 
 from isgd._types import Floats
 from isgd.solver import smoothing
+from isgd.solver.diagonal_moves import diagonal_step, plain_step
 from isgd.solver.gap import standing
 from isgd.solver.history import History
-from isgd.solver.implicit_moves import diagonal_step, plain_step
 from isgd.solver.null_model import NullModel
 from isgd.solver.objective import Move, Objective, Point
 from isgd.solver.penalty import Penalty
@@ -45,8 +45,7 @@ class Rounds:
         objective, null, costs = self.objective, self._null, self.route.costs
         # Plain steps keep no signs, and a partition's own optimum may be far off.
         plain = start is None and self._penalty.l1 is None
-        plain &= self._problem.is_mixed and not costs.needs_row_space
-        if plain := plain and not self.route.needs_one_step:
+        if plain := plain and self._problem.is_mixed and self.route.takes_passes:
             null.restore_rows()
             step = plain_step(objective, null.curvature, costs, next(self._keys))
             start = null.theta + step
@@ -54,7 +53,7 @@ class Rounds:
             self.point = objective.at(start, profile=True, ceiling=null.loss)
             if self.point.value < null.loss:
                 if plain:
-                    self.route.note_fall(null.loss - self.point.value)
+                    self.route.progress.note_fall(null.loss - self.point.value)
                     self._record()
                 return
         self.point = objective.at(null.theta, profile=True)
@@ -72,24 +71,25 @@ class Rounds:
             self.prefers_null = now.explained < 0
             self._history.judge(min(now.value, self._null.loss), now.gap(left))
             if self._history.gap <= tol:
-                self.last_step = move.step if move and self.route.is_exact else None
+                is_exact = self.route.matrix.is_exact
+                self.last_step = move.step if move and is_exact else None
                 return True
             if len(self._history) >= max_rounds or self.stalled:
                 return False
             if left <= now.target and not now.is_last:
                 self._narrow()
             else:
-                self._advance(move or self.route.implicit_move(self.point))
+                self._advance(move or self.route.diagonal_move(self.point))
             self._record()
 
     def _record(self) -> None:
-        metric = "diagonal" if self.route.curvature is None else "matrix"
+        metric = "diagonal" if self.route.matrix.curvature is None else "matrix"
         self._history.add(self.point.value, self.point.theta, metric)
 
     def _advance(self, move: Move) -> None:
         objective, start, n_sweeps = self.objective, self.point, self._problem.n_sweeps
         # Rows' norms count the columns in play, so they also change with the support.
-        profile = self.route.bent or (
+        profile = self.route.progress.bent or (
             move.signs is not None and bool(move.step[start.theta == 0].any())
         )
         point = objective.search(start, move, profile=profile)

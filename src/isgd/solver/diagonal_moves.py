@@ -1,4 +1,4 @@
-"""Moves from implicit passes in the diagonal metric."""
+"""Moves in the diagonal metric, most of them from implicit passes."""
 
 import numpy as np
 
@@ -18,10 +18,10 @@ def plain_step(
     return _run_pass(objective, gradient, curvature, costs, key, anchored=False)
 
 
-def anchored_move(
-    objective: Objective, point: Point, secants: Secants, costs: Costs, key: int
+def diagonal_move(
+    objective: Objective, point: Point, secants: Secants, costs: Costs, key: int | None
 ) -> Move:
-    """Variance-reduced implicit steps around `point`."""
+    """Anchored implicit steps around `point`; with no `key`, one gradient step."""
     theta, slope, l1 = point.theta, point.slope, objective.penalty.l1
     signs = entries = columns = bounds = None
     if l1 is not None:
@@ -38,7 +38,7 @@ def anchored_move(
         )
 
     def respond(gradient: Floats) -> Floats:
-        if costs.needs_row_space:
+        if key is None:
             return diagonal_step(objective, gradient)
         return _run_pass(
             objective,
