@@ -159,7 +159,8 @@ def _as_if_large(rng):
     stack.enter_context(patch("isgd.scaling.threads.LEAST_VALUES", 64))
     stack.enter_context(patch("isgd.scaling.threads._VALUES_A_COLUMN", 1))
     if rng.random() < 0.3:
-        stack.enter_context(patch("isgd.solver.route.MATRIX_LIMIT", 0))
+        for module in ("route", "matrix_moves"):
+            stack.enter_context(patch(f"isgd.solver.{module}.MATRIX_LIMIT", 0))
     return stack
 
 

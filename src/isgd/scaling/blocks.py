@@ -147,13 +147,10 @@ def _length(block: Data) -> int:
 
 
 def _same_blocks(X: Data, other: Data) -> bool:
-    """Whether both come from one frame, partition by partition."""
+    """Whether both are cut at the same known places of their index."""
     if isinstance(X, dask.array.Array) or isinstance(other, dask.array.Array):
         return False
-    # Here, as arrays must not need pandas.
-    from dask.dataframe.dask_expr._expr import are_co_aligned
-
-    return X.npartitions == other.npartitions and are_co_aligned(X.expr, other.expr)
+    return bool(X.known_divisions and X.divisions == other.divisions)
 
 
 def _require_rows(name: str, n_rows: int, ends: list[tuple[int, int]]) -> None:
