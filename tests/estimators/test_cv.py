@@ -449,5 +449,6 @@ def test_the_last_refinement_warns_only_above_the_default_tol(gap, monkeypatch):
     assert model.converged_ == (gap < 1e-5)
 
 
-def test_a_hinge_path_gets_past_a_stuck_warm_start():
-    assert ISGDClassifierCV("hinge", alphas=12).fit(*two_clear_classes()).converged_
+def test_a_hinge_path_needs_few_rounds_for_each_alpha():
+    model = ISGDClassifierCV("hinge", alphas=12, max_iter=100)
+    assert model.fit(*two_clear_classes()).converged_

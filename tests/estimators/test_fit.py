@@ -314,6 +314,7 @@ def test_a_warm_start_saves_rounds_and_reaches_the_same_point():
 
 def test_the_same_seed_gives_the_same_bits():
     X, y = sample("log_loss", rows=20_000, columns=40)
+    X = X.cumsum(axis=1)  # uncorrelated columns would need no random pass
     first, again, other = (
         ISGDClassifier(random_state=seed).fit(X, y).coef_ for seed in (1, 1, 2)
     )

@@ -158,6 +158,9 @@ def _as_if_large(rng):
     stack = ExitStack()
     stack.enter_context(patch("isgd.scaling.threads.LEAST_VALUES", 64))
     stack.enter_context(patch("isgd.scaling.threads._VALUES_A_COLUMN", 1))
+    stack.enter_context(patch("isgd._used_columns._LEAST_COLUMNS", 1))
+    if rng.random() < 0.3:
+        stack.enter_context(patch("isgd.solver.costs._PYTHON", 0.0))
     if rng.random() < 0.3:
         for module in ("route", "matrix_moves"):
             stack.enter_context(patch(f"isgd.solver.{module}.MATRIX_LIMIT", 0))

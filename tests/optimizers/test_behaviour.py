@@ -119,10 +119,10 @@ def test_progress_bar_appears_only_on_request(kind, capsys):
 
 @pytest.mark.parametrize("columns", [6, 300_000])
 def test_ctrl_c_stops_a_fit_and_leaves_a_usable_model(columns):
-    """With momentum each row sweeps all columns, so a wide epoch takes minutes."""
+    """Here each row sweeps all columns, so a wide epoch takes minutes."""
     X = sparse.eye_array(2_000_000, columns, format="csr")
     y = np.ones(X.shape[0])
-    model = isgd.SGD("squared_error", 0.01, momentum=0.5)
+    model = isgd.SGD("squared_error", 0.01, momentum=0.5, alpha=1e-6, l1_ratio=1)
     timer = threading.Timer(0.2, _thread.interrupt_main)
     with pytest.raises(KeyboardInterrupt):
         timer.start()

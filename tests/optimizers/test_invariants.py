@@ -5,6 +5,7 @@ import pickle
 from functools import partial
 
 import numpy as np
+import pytest
 import reference
 from hypothesis import given
 from hypothesis import strategies as st
@@ -195,3 +196,31 @@ def test_implicit_steps_stay_finite(loss, log_rate, log_scale, options, store, s
     model = isgd.ImplicitSGD(loss, 10.0**log_rate, **options)
     model.fit(store(X * 10.0**log_scale), y, epochs=3)
     assert np.isfinite(parameters(model)).all()
+
+
+@pytest.mark.parametrize("size", [1, 30, 200])
+@pytest.mark.parametrize(
+    "make",
+    [
+        partial(isgd.ImplicitSGD, learning_rate=1, alpha=30, average=True),
+        partial(isgd.ImplicitSGD, learning_rate=1e9, alpha=1, l1_ratio=1e-3),
+        partial(isgd.SGD, learning_rate=0.01, momentum=0.3, alpha=0.1, average=True),
+        partial(isgd.SGD, learning_rate=0.01, momentum=0.1, alpha=60, batch_size=3),
+    ],
+)
+def test_a_wide_model_is_restored_whichever_eras_a_refused_chunk_ends(make, size):
+    rng = np.random.default_rng(0)
+    entries = rng.normal(size=1500), rng.integers(0, 9000, 1500), range(1501)
+    X, y = sparse.csr_array(entries, (1500, 9000)), rng.normal(size=1500)
+    model = make("squared_error")
+    for start in range(0, 1300, 65):
+        model.partial_fit(X[start : start + 65], y[start : start + 65])
+        state = copy.deepcopy(model._learner.arrays())
+        bad = X[-size - 1 :]
+        bad.data[-1] = np.nan
+        with pytest.raises(ValueError, match="NaN"):
+            model.partial_fit(bad, y[-size - 1 :])
+        for name in ("scalars", "columns", "touched"):
+            assert np.array_equal(model._learner.arrays()[name], state[name])
+        in_use = slice(int(model._learner._get("era")) + 1)
+        assert np.array_equal(model._learner.ledger[in_use], state["ledger"][in_use])

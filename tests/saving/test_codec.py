@@ -51,6 +51,13 @@ def test_other_arrays_keep_their_values(round_trip):
     assert round_trip(np.eye(2, 3).T).flags.c_contiguous
 
 
+def test_a_large_array_is_saved_without_its_zeros(round_trip, tmp_path):
+    array = np.zeros((3, 100_001))
+    array[[0, 2, 2], [5, 0, -1]] = 1.5, -np.inf, 1e-300
+    assert np.array_equal(round_trip(array), array)
+    assert (tmp_path / "file").stat().st_size < array.nbytes / 50
+
+
 def test_what_needs_pickle_is_refused_by_name(round_trip):
     with pytest.raises(ValueError, match=r"value\.scoring, a function"):
         round_trip({"scoring": lambda: 0})

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 from samples import parameters
 from saved_models import FOLDER, HALF, MAKERS, X, Y, half_trained, margins
+from scipy import sparse
 
 import isgd
 from isgd._kernels import SUPPORTED, VARIANT
@@ -160,3 +161,14 @@ def test_no_stored_number_can_crash_a_kernel(name, path):
                 ):
                     margins(finished(model).partial_fit(X.toarray(), Y))
     assert n_refused > 0
+
+
+@pytest.mark.parametrize(
+    "model", [isgd.ISGDRegressor(), isgd.SGD("squared_error", 0.1, momentum=0.5)]
+)
+def test_a_wide_model_saves_only_the_columns_that_it_has_seen(model, tmp_path):
+    X = sparse.csr_array(([1.0, 2, 3], [7, 2**20 - 1, 7], [0, 2, 3]), (2, 2**20))
+    model.partial_fit(X, [1, 2]).save(tmp_path / "model")
+    assert (tmp_path / "model").stat().st_size < 2**19
+    loaded = isgd.load(tmp_path / "model").partial_fit(X, [3, 1])
+    assert np.array_equal(loaded.coef_, model.partial_fit(X, [3, 1]).coef_)

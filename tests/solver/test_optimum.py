@@ -38,13 +38,32 @@ def test_raw_sorted_rows_reach_the_optimum(name, rows, extras):
 @pytest.mark.parametrize("name", ["squared_error", "log_loss", "softmax", "poisson"])
 def test_implicit_steps_do_the_work_on_a_large_problem(name):
     rng = np.random.default_rng(0)
-    X = (rng.normal(size=(30_000, 40)) + 3) * rng.lognormal(size=40)
+    X = rng.normal(size=(30_000, 40))
+    X = (X + 0.6 * X[:, :1] + 3) * rng.lognormal(size=40)
     problem = Problem(X, labels(name, X, rng), LOSSES[name], alpha=1e-4)
     fitted, gap = fit_and_gap(problem, best := optimum(problem))
     assert gap <= promised_gap(problem)
     by_steps = fitted.history_[fitted.history_["metric"] == "diagonal"][-1]
     assert by_steps["objective"] - best.best <= 1e-5 * (best.null - best.best)
     assert fitted.n_iter_ <= 7
+
+
+@pytest.mark.parametrize("flaw", [None, "twins", "heavy rows"])
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+@pytest.mark.parametrize("name", ["squared_error", "log_loss", "softmax", "poisson"])
+def test_uncorrelated_columns_need_no_pass(name, l1_ratio, flaw, monkeypatch):
+    """The flaws are ones that a look at a few rows does not show."""
+    monkeypatch.delattr("isgd.solver.diagonal_moves._run_pass")
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2500, 40 if name == "softmax" else 130))
+    y = labels(name, X, rng)
+    if flaw == "twins":
+        X[:, 0] = X[:, 1] + 0.01 * X[:, 0]
+    if flaw == "heavy rows":
+        X[1:4] *= 20
+    X = (X + 3) * rng.lognormal(size=X.shape[1])
+    problem = Problem(X, y, LOSSES[name], alpha=1e-3, l1_ratio=l1_ratio)
+    assert fit_and_gap(problem, optimum(problem))[1] <= promised_gap(problem)
 
 
 def proven_optimum(problem):

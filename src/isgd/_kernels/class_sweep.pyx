@@ -6,7 +6,7 @@ last the intercept's, which is taken at the centre. Blank lines pad them to whol
 
 from libc.string cimport memset
 
-import numpy as np
+from isgd._aligned import aligned_zeros
 
 from .arrays cimport doubles
 from .centred cimport (
@@ -189,7 +189,7 @@ include "dispatch.pxi"
 
 def padded_table(Py_ssize_t n_columns, Py_ssize_t n_classes):
     """Zeros in the shape of `coef`."""
-    return np.zeros((n_columns // TILE * TILE + TILE, padded(n_classes)))
+    return aligned_zeros(n_columns // TILE * TILE + TILE, padded(n_classes))
 
 
 def accumulate(batch, frame, coef, inverse_metric, gradient, diagonal, kept, scratch):
@@ -211,7 +211,7 @@ def accumulate(batch, frame, coef, inverse_metric, gradient, diagonal, kept, scr
     job.norms = doubles(kept.norms, n)
     job.entries = entries_in(scratch, p)
     cdef Py_ssize_t block_size = 0 if job.batch.X.columns else BLOCK * job.n_lines
-    room = np.zeros((BLOCK + 1) * width + block_size)
+    room = aligned_zeros((BLOCK + 1) * width + block_size)
     job.class_room = doubles(room, 0)
     job.block = job.class_room + (BLOCK + 1) * width
     job.loss_sum = job.curvature_sum = 0

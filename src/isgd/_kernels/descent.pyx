@@ -16,6 +16,7 @@ from .losses cimport (
     loss_values,
 )
 from .rows cimport (
+    CACHED_COLUMNS,
     DENSE64,
     Batch,
     Dense64,
@@ -49,8 +50,6 @@ cdef enum:
     # Rows are fetched far enough ahead to hide the latency of memory.
     BYTES_AHEAD = 12288
     MOST_ROWS_AHEAD = 16
-    # The weights of this many columns stay in cache without being fetched.
-    CACHED_COLUMNS = 32768
     AUDIT_ROWS = 64
     # A loss this many times the zero model's is worth a closer look.
     SUSPICIOUS = 100

@@ -13,8 +13,9 @@ from libc.stdint cimport int64_t
 from .arrays cimport doubles, integers
 from .lanes cimport Lanes, lanes_every, load, prefetch, splat, total
 from .losses cimport Loss, loss_of
-from .root cimport implicit_move
+from .root cimport implicit_move_near
 from .rows cimport (
+    CACHED_COLUMNS,
     Batch,
     DenseRow,
     Row,
@@ -52,64 +53,94 @@ cdef struct Job:
     double energy
 
 
-cdef inline double visit(
-    const Row* row, const Job* job, Py_ssize_t i, double rate
+cdef inline double centred(
+    const Row* row, const double* centre, Py_ssize_t k
 ) noexcept nogil:
-    cdef Py_ssize_t k, start = 0
-    cdef Column* intercept = job.columns + job.batch.X.n_columns
-    cdef Column* cell
-    cdef double x, u = intercept.weight + offset_at(&job.batch, i)
-    # An empty row without an intercept must still get its pull.
-    cdef double kappa = intercept.inverse_l2 + 1e-100
+    return row.values[k] - centre[column(row, k)] if centre else row.values[k]
+
+
+cdef inline (double, double) product_and_norm(
+    const Row* row, const Column* columns, const double* centre
+) noexcept nogil:
+    """x . w and x'x / l2."""
+    cdef Py_ssize_t k = 0
+    cdef const Column* cell
+    cdef double x, product = 0, norm = 0, other_product = 0, other_norm = 0
     cdef Lanes xs, products = splat(0), squares = products
     if Row in DenseRow:
-        while start + 4 <= row.size:
-            cell, xs = job.columns + start, load(row.values + start)
-            if job.centre:
-                xs -= load(job.centre + start)
+        while k + 4 <= row.size:
+            cell, xs = columns + k, load(row.values + k)
+            if centre:
+                xs -= load(centre + k)
             products += xs * lanes_every(&cell.weight, 2)
             squares += xs * xs * lanes_every(&cell.inverse_l2, 2)
-            start += 4
-        u, kappa = u + total(products), kappa + total(squares)
-    for k in range(start, row.size):
-        cell, x = job.columns + column(row, k), row.values[k]
-        if job.centre:
-            x -= job.centre[column(row, k)]
-        u += x * cell.weight
-        kappa += x * x * cell.inverse_l2
+            k += 4
+        product, norm = total(products), total(squares)
+    # Two sums take turns, so that neither waits for its last term.
+    while k + 2 <= row.size:
+        cell, x = columns + column(row, k), centred(row, centre, k)
+        product, norm = product + x * cell.weight, norm + x * x * cell.inverse_l2
+        cell, x = columns + column(row, k + 1), centred(row, centre, k + 1)
+        other_product += x * cell.weight
+        other_norm += x * x * cell.inverse_l2
+        k += 2
+    if k < row.size:
+        cell, x = columns + column(row, k), centred(row, centre, k)
+        product, norm = product + x * cell.weight, norm + x * x * cell.inverse_l2
+    return product + other_product, norm + other_norm
+
+
+cdef inline double solve(
+    const Job* job, Py_ssize_t i, double rate, double u, double kappa
+) noexcept nogil:
+    """Renew the row's memory and return xi."""
     cdef double before = rate * job.memory[i].pull
-    cdef double after = implicit_move(
-        job.loss, job.batch.y[i], u - before * kappa, rate, kappa, 1e-8
+    # Near the optimum the root is where the margin already is.
+    cdef double after = implicit_move_near(
+        job.loss, job.batch.y[i], u - before * kappa, u, rate, kappa, 1e-8
     )
-    cdef double xi = after - before
-    job.memory[i] = Memory(after / rate, u + xi * kappa)
-    if xi != 0:
-        intercept.weight += xi * intercept.inverse_l2
-        for k in range(row.size):
-            cell, x = job.columns + column(row, k), row.values[k]
-            if job.centre:
-                x -= job.centre[column(row, k)]
-            cell.weight += xi * x * cell.inverse_l2
-    return xi * xi * kappa
+    job.memory[i] = Memory(after / rate, u + (after - before) * kappa)
+    return after - before
+
+
+cdef inline void prefetch_coming(
+    const Row* kind, const Job* job, Py_ssize_t step
+) noexcept nogil:
+    cdef Row row
+    if step + 2 * ROWS_AHEAD < job.size:
+        prefetch_extent(kind, &job.batch.X, job.visits[step + 2 * ROWS_AHEAD])
+        prefetch_row(kind, &job.batch, job.visits[step + ROWS_AHEAD])
+        prefetch(job.memory + job.visits[step + ROWS_AHEAD])
+        if job.batch.X.n_columns > CACHED_COLUMNS:
+            read_row(&row, &job.batch.X, job.visits[step + 2])
+            prefetch_columns(&row, <const double*>job.columns, 2)
 
 
 cdef Py_ssize_t run(const Row* kind, Job* shared_job) noexcept nogil:
     cdef Job job = shared_job[0]
     cdef Row row
-    cdef Py_ssize_t step, i
-    cdef double rate
+    cdef Py_ssize_t step, i, k
+    cdef Column* intercept = job.columns + job.batch.X.n_columns
+    cdef Column* cell
+    cdef double rate, u, kappa, xi
     for step in range(job.size):
-        if step + 2 * ROWS_AHEAD < job.size:
-            prefetch_extent(kind, &job.batch.X, job.visits[step + 2 * ROWS_AHEAD])
-            prefetch_row(kind, &job.batch, job.visits[step + ROWS_AHEAD])
-            prefetch(job.memory + job.visits[step + ROWS_AHEAD])
-            read_row(&row, &job.batch.X, job.visits[step + 1])
-            prefetch_columns(&row, <const double*>job.columns, 2)
-        i = job.visits[step]
+        i, xi = job.visits[step], 0
         rate = weight_at(&job.batch, i) * job.per_weight
+        read_row(&row, &job.batch.X, i)
         if rate:
-            read_row(&row, &job.batch.X, i)
-            job.energy += visit(&row, &job, i, rate)
+            u, kappa = product_and_norm(&row, job.columns, job.centre)
+            u += intercept.weight + offset_at(&job.batch, i)
+            # An empty row without an intercept must still get its pull.
+            kappa += intercept.inverse_l2 + 1e-100
+            xi = solve(&job, i, rate, u, kappa)
+            job.energy += xi * xi * kappa
+        # Here it runs in the shadow of the scalar work above.
+        prefetch_coming(kind, &job, step)
+        if xi != 0:
+            intercept.weight += xi * intercept.inverse_l2
+            for k in range(row.size):
+                cell = job.columns + column(&row, k)
+                cell.weight += xi * (centred(&row, job.centre, k) * cell.inverse_l2)
     shared_job.energy = job.energy
     return 0
 

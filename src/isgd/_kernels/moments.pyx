@@ -8,6 +8,7 @@ from .arrays cimport doubles
 from .fetching cimport Fetch, fetch_lines, fetch_of
 from .rows cimport (
     CACHE_LINE,
+    CACHED_COLUMNS,
     Batch,
     DenseRow,
     Row,
@@ -84,8 +85,9 @@ cdef inline void add_sparse_row(
     cdef Py_ssize_t k
     cdef double z, weight = weight_at(&job.batch, i) * job.per_weight
     cdef double* cell
-    read_row(&row, &job.batch.X, min(i + 1, job.batch.X.n_rows - 1))
-    prefetch_columns(&row, job.table, 4)
+    if job.batch.X.n_columns > CACHED_COLUMNS:
+        read_row(&row, &job.batch.X, min(i + 2, job.batch.X.n_rows - 1))
+        prefetch_columns(&row, job.table, 4)
     read_row(&row, &job.batch.X, i)
     for k in range(row.size):
         cell = job.table + 4 * <Py_ssize_t>row.columns[k]

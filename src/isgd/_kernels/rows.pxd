@@ -78,6 +78,8 @@ cdef enum:
     CACHE_LINE = 64
     # Past this many bytes of a row, the hardware's own prefetcher has caught on.
     PREFETCH_BYTES = 1024
+    # The weights of this many columns stay in cache without being fetched.
+    CACHED_COLUMNS = 32768
 
 
 cdef inline Matrix matrix_of(object rows) except *:

@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
@@ -14,17 +14,12 @@ from sklearn.utils.validation import validate_data
 from isgd import _options, _validation
 from isgd._conversion import c_ordered_floats, column_names, is_lazy
 from isgd._margins import checked_margins
-from isgd._one_vs_rest import against_rest, joined
 from isgd._types import Batch, Data, Floats
 from isgd.estimators.saving import SaveableEstimator
-from isgd.inference.evidence import TIGHT_TOL, Evidence, after_fit, obstacle_to
-from isgd.losses import Hinge, Loss
+from isgd.estimators.solving import Options, Request, solve, solve_in_memory
+from isgd.losses import Loss
 from isgd.scaling import threads
-from isgd.solver.fit import Solution, Solver
-from isgd.solver.partition import Partition, Partitions
-from isgd.solver.penalty import penalty_for
-from isgd.solver.problem import Problem
-from isgd.stream.sequel import Past
+from isgd.solver.fit import Solution
 
 if TYPE_CHECKING:
     from isgd.scaling.blocks import Blocks
@@ -33,19 +28,6 @@ if TYPE_CHECKING:
 Prepared: TypeAlias = tuple[Batch, Loss, int, dict[str, Any]]
 # The same for Dask, with a function that checks one block's X, y, weights and offsets.
 Reader: TypeAlias = tuple[Callable[..., Batch], Loss, int, dict[str, Any]]
-
-
-class Options(NamedTuple):
-    """An estimator's parameters, checked."""
-
-    alpha: float | str
-    l1_ratio: float
-    penalty_factor: Floats | str | None
-    fit_intercept: bool
-    tol: float | None
-    max_iter: int
-    progress: bool
-    inference: bool
 
 
 class LinearModel(SaveableEstimator):
@@ -139,31 +121,26 @@ class LinearModel(SaveableEstimator):
         raise NotImplementedError
 
     def _fit(self, X: Data, y: Data, sample_weight: Data, offset: Data) -> None:
-        """Solve, and only then change the estimator. `fitted` are more attributes."""
-        data: Partitions
+        """Solve, and only then change the estimator."""
         if is_lazy(X):
             from isgd.scaling.blocks import Blocks, template
 
             lazy, X = X, template(X)
-            options = self._checked_options(X.shape[1])
+            options = self._checked_options(n_columns := X.shape[1])
             blocks = Blocks(lazy, y=y, sample_weight=sample_weight, offset=offset)
-            read, loss, n_outputs, fitted = self._reader(blocks, X.shape[1])
-            data = blocks.partitions(read, n_outputs)
+            read, loss, n_outputs, fitted = self._reader(blocks, n_columns)
+            run = partial(solve, blocks.partitions(read, n_outputs))
             del blocks  # the workers may now drop those that they converted
         else:
             given = (X, y, sample_weight, offset)
             batch, loss, n_outputs, fitted = self._prepared(*given, in_blocks=True)
-            options = self._checked_options(batch.rows.n_columns)
-            whole = Partition(batch, n_outputs, column_names(X))
-            data = threads.shared_out(whole, self.n_jobs)
+            options = self._checked_options(n_columns := batch.rows.n_columns)
+            run = partial(solve_in_memory, batch, column_names(X), n_jobs=self.n_jobs)
         key = _options.random_key(self.random_state)
-        start = self._warm_start_point(data.n_columns, n_outputs)
-        with data:
-            if isinstance(loss, Hinge) and n_outputs > 1:
-                solved = _one_against_rest(data, n_outputs, options, key, start)
-            else:
-                solved = _solve(data, loss, n_outputs, options, key, start)
-        solution, fitted["_past"], fitted["_evidence"] = solved
+        start = self._warm_start_point(n_columns, n_outputs)
+        solution, fitted["_past"], fitted["_evidence"] = run(
+            Request(loss, n_outputs, options, key, start)
+        )
         self._keep(X, loss, solution, fitted)
 
     def _keep(
@@ -284,49 +261,3 @@ def _of_block(
 
 def _is_word(value: object, word: str) -> bool:
     return isinstance(value, str) and value == word
-
-
-def _solve(
-    data: Partitions,
-    loss: Loss,
-    n_outputs: int,
-    options: Options,
-    key: int,
-    start: tuple[Floats, Floats] | None,
-) -> tuple[Solution, Past, Evidence | str | None]:
-    problem = Problem(data, loss, n_outputs, options.fit_intercept)
-    penalty = penalty_for(
-        problem, options.alpha, options.l1_ratio, options.penalty_factor
-    )
-    infers = options.inference and not obstacle_to(problem, penalty)
-    solution = Solver(problem, key).solve(
-        penalty,
-        tol=TIGHT_TOL if infers and options.tol is None else options.tol,
-        max_iter=options.max_iter,
-        start=start,
-        progress=options.progress,
-    )
-    evidence = None
-    if options.inference:
-        evidence = after_fit(problem, penalty, solution, fading=options.alpha == "auto")
-    return solution, Past.of(problem.summary, solution.history["objective"]), evidence
-
-
-def _one_against_rest(
-    data: Partitions,
-    n_classes: int,
-    options: Options,
-    key: int,
-    start: tuple[Floats, Floats] | None,
-) -> tuple[Solution, Past, Evidence | str | None]:
-    solutions, pasts = [], []
-    for k in range(n_classes):
-        begin = None if start is None else (start[0][k : k + 1], start[1][k : k + 1])
-        with data.derived(partial(against_rest, k=k)) as binary:
-            solution, past, reason = _solve(binary, Hinge(), 1, options, key, begin)
-        if solution.interrupted:
-            raise KeyboardInterrupt
-        solutions.append(solution)
-        pasts.append(past)
-    label_mean = np.concatenate([past.label_mean for past in pasts])
-    return joined(solutions), past._replace(label_mean=label_mean), reason

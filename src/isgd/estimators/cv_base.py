@@ -18,6 +18,7 @@ from isgd import _options, _validation
 from isgd._conversion import column_names, real_array
 from isgd._progress import progress_bar
 from isgd._types import Data, Floats
+from isgd._used_columns import UsedColumns
 from isgd.estimators.base import LinearModel
 from isgd.estimators.cv_saving import check_path, restored_splitter, saved_splitter
 from isgd.estimators.cv_scoring import Scoring
@@ -54,13 +55,14 @@ class CrossValidatedModel(LinearModel):
         options = self._checked_options(batch.rows.n_columns)
         alphas, names = _checked_alphas(self.alphas), column_names(X)
         _check_path_size(alphas, batch.rows.n_columns * n_outputs)
+        used = UsedColumns(batch, names)
         task = Task(
-            batch,
-            names,
+            used.batch,
+            used.names,
             loss,
             n_outputs,
             options.l1_ratio,
-            options.penalty_factor,
+            used.narrowed(options.penalty_factor),
             options.fit_intercept,
             options.tol,
             options.max_iter,
@@ -79,7 +81,9 @@ class CrossValidatedModel(LinearModel):
         blank._note_columns(X, batch.rows.n_columns, names, reset=True)
         blank.__dict__.update(fitted, _loss=loss)
 
-        whole, path, scores, fold_failures = blank._run(task, alphas, folds, scoring)
+        whole, path, scores, fold_failures = blank._run(
+            task, alphas, folds, scoring, used
+        )
         shares = [weight_of(task, fold.test) for fold in folds]
         mean_scores = np.average(scores, axis=1, weights=shares)
         if np.isnan(mean_scores).all():
@@ -92,8 +96,9 @@ class CrossValidatedModel(LinearModel):
         failure = None
         if failures := path.failures + fold_failures:
             failure = f"{len(failures)} fits along the paths fell short. {failures[0]}"
+        coefs = used.widened(path.coefs)
         solution = Solution(
-            path.coefs[best].copy(),
+            coefs[best].copy(),
             path.intercepts[best].copy(),
             path.histories[best],
             failure,
@@ -102,7 +107,7 @@ class CrossValidatedModel(LinearModel):
         fitted |= {
             "alpha_": float(alphas[best]),
             "alphas_": alphas,
-            "coef_path_": path.coefs[:, one],
+            "coef_path_": coefs[:, one],
             "intercept_path_": path.intercepts[:, one],
             "fold_scores_": scores,
             "mean_scores_": mean_scores,
@@ -125,7 +130,12 @@ class CrossValidatedModel(LinearModel):
         return folds
 
     def _run(
-        self, task: Task, alphas: Floats, folds: list[Fold], scoring: Scoring | None
+        self,
+        task: Task,
+        alphas: Floats,
+        folds: list[Fold],
+        scoring: Scoring | None,
+        used: UsedColumns,
     ) -> tuple[Path, Points, Floats, list[str]]:
         """The path on all rows and its models; the folds' scores and failures."""
         n_threads, abandoned = effective_n_jobs(self.n_jobs), threading.Event()
@@ -144,7 +154,7 @@ class CrossValidatedModel(LinearModel):
             if scoring is None:
                 scores = -mean_deviances(task, fold.test, path.coefs, path.intercepts)
             else:
-                scores = scoring.scores(fold.test, self._models_along(path))
+                scores = scoring.scores(fold.test, self._models_along(path, used))
             return scores, path.failures
 
         jobs = [delayed(on_all_rows)(), *(delayed(on_fold)(fold) for fold in folds)]
@@ -161,10 +171,12 @@ class CrossValidatedModel(LinearModel):
         scores, failures = zip(*scored, strict=True)
         return whole, path, np.column_stack(scores), [*chain(*failures)]
 
-    def _models_along(self, path: Points) -> Iterator[Self]:
+    def _models_along(self, path: Points, used: UsedColumns) -> Iterator[Self]:
         for coef, intercept in zip(path.coefs, path.intercepts, strict=True):
             model = copy.copy(self)
-            model.coef_, model.intercept_ = self._public_model(coef, intercept)
+            model.coef_, model.intercept_ = self._public_model(
+                used.widened(coef), intercept
+            )
             yield model
 
     def _snapshot(self) -> dict[str, Any]:

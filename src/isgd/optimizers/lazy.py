@@ -44,6 +44,7 @@ _AT = {name: position for position, name in enumerate(SCALARS)}
 
 
 # Up to this width, a step's wait for the one before outweighs its vector work.
+# It decides which planes are saved, so it is part of the file format.
 _NARROW = 16
 # Without momentum, nothing is left of a weight after this many eras.
 _LONGEST_MEMORY = 66

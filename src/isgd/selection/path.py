@@ -17,8 +17,6 @@ from isgd.solver.fit import Solution, Solver
 from isgd.solver.problem import Problem
 
 _TINY = 10_000  # entries of X
-# At a kink a warm start can get stuck, so after this many rounds a cold one takes over.
-_WARM_ROUNDS = 100
 
 
 class Points(NamedTuple):
@@ -54,11 +52,7 @@ class _Leg:
         task = self._task
         if alpha >= self._zeroing_alpha:
             return self._outset
-        is_kinked = task.loss.code.width == 0
-        n_rounds = min(task.max_iter, _WARM_ROUNDS) if is_kinked else task.max_iter
-        self.last = self._solved(alpha, task.tol, n_rounds, self._start(alpha))
-        if is_kinked and self.last.failure:
-            self.last = self._solved(alpha, task.tol, task.max_iter, None)
+        self.last = self._solved(alpha, task.tol, task.max_iter, self._start(alpha))
         if self._extrapolates:
             self._recent.append((alpha, self.last))
         return self.last
@@ -76,7 +70,7 @@ class _Leg:
         alpha: float,
         tol: float | None,
         max_iter: int,
-        start: tuple[Floats, Floats] | None,
+        start: tuple[Floats, Floats],
     ) -> Solution:
         penalty = self._task.penalty(self.problem, alpha)
         solution = self._solver.solve(penalty, tol=tol, max_iter=max_iter, start=start)

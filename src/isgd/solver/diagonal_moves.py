@@ -26,7 +26,7 @@ def diagonal_move(
     signs = entries = columns = bounds = None
     if l1 is not None:
         # On fixed signs the L1 term is linear, so the pass only has to keep them.
-        moving = movable(objective, point)
+        moving = movable(objective, point, all_at_once=key is None)
         signs = np.where(theta, np.sign(theta), -np.sign(slope)) * (l1 > 0)
         entries, columns = (
             np.flatnonzero(moving),
@@ -60,7 +60,13 @@ def diagonal_move(
     return Move(step, -0.5 * float(np.vdot(slope, step)), signs)
 
 
-def movable(objective: Objective, point: Point, nearly: float = 1.0) -> Array:
+def movable(
+    objective: Objective,
+    point: Point,
+    nearly: float = 1.0,
+    *,
+    all_at_once: bool = False,
+) -> Array:
     """The non-zeros, and the zeros whose gradient most exceeds nearly * l1."""
     l1 = objective.penalty.l1
     assert l1 is not None
@@ -68,7 +74,7 @@ def movable(objective: Objective, point: Point, nearly: float = 1.0) -> Array:
     urge = (np.abs(point.gradient) - nearly * l1) / np.sqrt(objective.metric)[:, None]
     urge[moving] = 0
     waiting = urge[urge > 0]
-    room = max(NEWCOMERS, int(np.count_nonzero(moving)))
+    room = urge.size if all_at_once else max(NEWCOMERS, int(np.count_nonzero(moving)))
     least = np.partition(waiting, -room - 1)[-room - 1] if len(waiting) > room else 0
     chosen: Array = moving | (urge >= least if least else urge > 0)
     return chosen

@@ -88,7 +88,9 @@ class Solver:
                 failure = _SEPARABLE
             n_sweeps = problem.n_sweeps
             solution = self._solution(self._untied(rounds, penalty), history, failure)
-        self._last = (rounds, solution.coef, n_sweeps)
+        # From a narrow stand-in for a kink, the next optimum is many short steps away.
+        is_wide = 64 * rounds.objective.code.width >= self.null.smooth_code.width
+        self._last = (rounds, solution.coef, n_sweeps) if is_wide else None
         return solution
 
     def _untied(self, rounds: Rounds, penalty: Penalty) -> Floats:

@@ -10,6 +10,7 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
 import numpy as np
 
 from isgd import _maps
+from isgd._aligned import aligned_zeros
 from isgd._kernels import class_sweep, evaluate, sweep, visits
 from isgd._types import Array, Batch, Floats, Integers, Rows
 from isgd.solver.messages import Frame, Kept, Sample, Sums
@@ -55,7 +56,7 @@ class Partition:
             np.ones(n_rows),
         )
         self.diagonal: Floats | None = None  # this partition's part; intercept last
-        self.scratch = np.empty(2 * rows.n_columns + 8)
+        self.scratch = aligned_zeros(2 * rows.n_columns + 8)
         self.row_size = rows.n_stored // max(n_rows, 1) + 1
         self.rows_a_call = VALUES_A_CALL // ((self.row_size + 16) * n_outputs) + 1
         self.is_mapped = _maps.is_mapped(rows.values)
@@ -68,7 +69,7 @@ class Partition:
         part.batch = self.batch.between(start, stop)
         part.kept = self.kept.between(start, stop)
         part.first_row += start
-        part.scratch = np.empty_like(self.scratch)
+        part.scratch = aligned_zeros(len(self.scratch))
         return part
 
     def key_at(self, key: int, row: int = 0) -> int:
@@ -126,12 +127,12 @@ class Partition:
         if self.n_outputs > 1:
             accumulate = partial(class_sweep.accumulate, scratch=self.scratch)
             coef = class_sweep.padded_table(len(theta) - 1, self.n_outputs)
+            gradient = class_sweep.padded_table(len(theta) - 1, self.n_outputs)
             coef[used] = theta
         else:
-            coef = theta.copy()
+            coef, gradient = theta.copy(), np.zeros(theta.shape)
             if frame.centre is not None:
                 coef[-1] -= frame.centre @ coef[:-1]
-        gradient = np.zeros(coef.shape)
         diagonal = None if inverse_metric is None else np.zeros(len(theta))
         loss = curvature = 0.0
         for batch, kept in self.blocks(read_x=len(theta) > 1):

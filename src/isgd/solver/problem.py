@@ -12,6 +12,7 @@ import numpy as np
 
 from isgd._types import Floats, Integers, LossCode
 from isgd.losses import LogLinkLoss, Loss
+from isgd.solver.correlation import is_uncorrelated
 from isgd.solver.messages import Frame, Sample, Sums
 from isgd.solver.partition import Partition, Partitions
 from isgd.solver.summary import summarize
@@ -107,6 +108,15 @@ class Problem:
     def _sweep(self, frame: Frame, coef: Floats, inverse_metric: Floats | None) -> Sums:
         self.n_sweeps += 1
         return self.data.sweep(frame, coef, inverse_metric)
+
+    @cached_property
+    def is_uncorrelated(self) -> bool:
+        """False where a few dense rows are not at hand to tell."""
+        whole = self.data.whole
+        if whole is None or whole.is_mapped or not whole.is_dense:
+            return False
+        spread = self.for_x(self.spread)[:-1]
+        return is_uncorrelated(whole.batch, self.frame.centre, spread)
 
     @cached_property
     def least_loss(self) -> float:

@@ -63,7 +63,8 @@ class Progress:
             trend = (falls[-1] / falls[0]) ** (1 / (len(falls) - 1))
             rate = max(min(rate, 2 * trend), min(trend, falls[-1] / falls[-2]) / 2)
         # Progress picks up once the curvature settles.
-        rate = min(max(rate, 1e-6), 0.4 if self.bent and len(self.falls) < 8 else 0.9)
+        slowest = 0.4 if self.bent and len(self.falls) < 8 else 0.9
+        rate = min(max(rate, 1e-6), slowest if len(self.falls) < 16 else 0.98)
         return max(rate * falls[-1] / (1 - rate), min(seen, falls[-1])), rate
 
     def recent_fall(self) -> float:

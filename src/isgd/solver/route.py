@@ -10,7 +10,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from isgd._types import Integers
-from isgd.solver.correlation import is_uncorrelated
 from isgd.solver.costs import MATRIX_LIMIT, Costs
 from isgd.solver.diagonal_moves import diagonal_move
 from isgd.solver.gap import CAUTION, proven_fall
@@ -42,10 +41,13 @@ class Route:
 
     def _gradient_steps_pay(self) -> bool:
         """Where the diagonal is nearly all the curvature, a dear pass adds little."""
+        # The longer the curvature takes to settle, the more a pass is worth.
+        n_sweeps = 0.7 if self._problem.n_outputs == 1 else 2.5
+        dear = 0.0 if self.progress.is_quadratic else n_sweeps * self.costs.sweep
         return (
             not (self.matrix.is_tiny or has_ramps(self._objective.code))
-            and self.costs.implicit_pass(len(self._problem.spread)) > self.costs.sweep
-            and is_uncorrelated(self._problem)
+            and self.costs.implicit_pass(len(self._problem.spread)) > dear
+            and self._problem.is_uncorrelated
         )
 
     @property
@@ -125,8 +127,10 @@ class Route:
         likely, rate = progress.forecast(point)
         seems_done = likely <= target
         # The plain first pass says little of how fast anchored ones will be.
-        is_early = len(progress.falls) < (2 if self._penalty.l1 is None else 1)
-        if (rate < FAST or is_early) and not seems_done:
+        n_early = 2
+        if self._penalty.l1 is not None:  # gradient steps first find the support
+            n_early = 5 if self._gradient_steps else 1
+        if (rate < FAST or len(progress.falls) < n_early) and not seems_done:
             return False
         goal = proven if seems_done and not self._penalty.n_free else likely
         n_rounds = math.log(max(goal / target, 1)) / -math.log(max(rate, 1e-6))
@@ -136,4 +140,4 @@ class Route:
             cost = self.matrix.cost(columns, to_judge=True)
             return bool(self._penalty.n_free) or cost < max(ahead, progress.spent / 4)
         cost = (3 if progress.bent else 1.5) * self.matrix.cost(columns)
-        return cost + 3 * sweep < max(ahead, progress.spent / 2)
+        return cost + 3 * sweep < max(ahead, progress.spent)

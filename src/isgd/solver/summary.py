@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from isgd import _validation
+from isgd._aligned import aligned_zeros
 from isgd._conversion import counting_from
 from isgd._kernels import moments
 from isgd._types import Floats
@@ -73,7 +74,7 @@ def _column_moments(
     """Mean, variance, density, and sizes with room for one more."""
     rows = part.batch.rows
     dense = rows.columns is None
-    table = np.zeros((4, rows.n_columns) if dense else (rows.n_columns, 4))
+    table = aligned_zeros(*((4, rows.n_columns) if dense else (rows.n_columns, 4)))
     seen = 0.0
     for batch, _ in part.blocks():
         seen = moments.accumulate(batch, 1 / total, table, seen)
