@@ -220,7 +220,5 @@ def test_a_wide_model_is_restored_whichever_eras_a_refused_chunk_ends(make, size
         bad.data[-1] = np.nan
         with pytest.raises(ValueError, match="NaN"):
             model.partial_fit(bad, y[-size - 1 :])
-        for name in ("scalars", "columns", "touched"):
-            assert np.array_equal(model._learner.arrays()[name], state[name])
-        in_use = slice(int(model._learner._get("era")) + 1)
-        assert np.array_equal(model._learner.ledger[in_use], state["ledger"][in_use])
+        for name, array in model._learner.arrays().items():
+            assert np.array_equal(array, state[name])

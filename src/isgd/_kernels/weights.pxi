@@ -5,6 +5,7 @@
 
 from libc.math cimport fabs, pow, sqrt
 from libc.stdint cimport int64_t
+from libc.string cimport memset
 
 from .elementary cimport clamp, sign
 from .fetching cimport axpy_twice, dot_and_norm, fetch_lines
@@ -84,6 +85,7 @@ cdef void settle_all(Model* model) noexcept nogil:
     cdef Py_ssize_t j
     settle(&everything, model)
     if model.now.era:
+        memset(model.ledger, 0, <size_t>(model.now.era + 1) * sizeof(Units))
         model.now.era = 0
         for j in range(model.n_columns):
             model.era[j] = 0

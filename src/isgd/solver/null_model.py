@@ -46,7 +46,7 @@ class NullModel:
         self.margin_scale = 1.0
         if code.family == Family.RESIDUAL:
             width = widest(code, self.typical_loss).width
-            self.margin_scale = math.sqrt(2 * self.typical_loss * width)
+            self.margin_scale = math.sqrt(2 * self.typical_loss) * math.sqrt(width)
 
     def restore_rows(self) -> None:
         if self._problem.n_sweeps != self._n_sweeps:

@@ -16,7 +16,7 @@ from isgd.solver.problem import Problem
 
 _PROBE_ROWS = 40
 # A column is wild if its standard deviation is this many typical deviations.
-_WILD = 300
+_WILD = 30
 
 
 class WildColumns:
