@@ -57,6 +57,25 @@ def test_columns_that_differ_in_two_rows_are_told_apart():
     assert fit_and_gap(Problem(X, y, LOSSES["squared_error"]))[1] <= 1e-6
 
 
+@pytest.mark.parametrize("density", [0.02, 0.004])
+@pytest.mark.parametrize("form", ["zeros", "a level", "sparse", "wide"])
+def test_a_wild_value_does_not_hide_a_rare_column(form, density):
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(2000, 3))
+    X[:, 0] *= rng.random(len(X)) < density
+    y = (3 * X[:, 0] + X[:, 1] + rng.logistic(size=len(X)) > 0).astype(float)
+    words = sparse.random(len(X), 5000 if form == "wide" else 1, 0.002, random_state=0)
+    X[:, 0] += 100 * (form == "a level")
+
+    def first_coefficient():
+        given = sparse.hstack([X, words]) if form in ("sparse", "wide") else X
+        return isgd.ISGDClassifier(alpha=1e-4).fit(given, y).coef_[0, 0]
+
+    clean = first_coefficient()
+    X[y.argmax(), 0] = 999_999_999
+    assert first_coefficient() == pytest.approx(clean, abs=0.05)
+
+
 @pytest.mark.parametrize("wild", [1e5, 999_999_999])
 @pytest.mark.parametrize("name", ["log_loss", "hinge"])
 def test_a_wild_value_does_not_hide_its_column(name, wild):

@@ -3,6 +3,7 @@ kernels = [
   'class_sweep',
   'coordinates',
   'descent',
+  'deviations',
   'dual',
   'evaluate',
   'ftrl',

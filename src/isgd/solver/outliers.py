@@ -7,16 +7,13 @@ to gain in that column, however much the other rows would gain.
 
 import numpy as np
 
-from isgd._kernels import gram
-from isgd._types import Floats, Integers
+from isgd._types import Integers
 from isgd.solver.objective import Move, Point
-from isgd.solver.partition import Partition
 from isgd.solver.penalty import Penalty
 from isgd.solver.problem import Problem
 
-_PROBE_ROWS = 40
 # A column is wild if its standard deviation is this many typical deviations.
-_WILD = 30
+_WILD = 100
 
 
 class WildColumns:
@@ -24,15 +21,7 @@ class WildColumns:
 
     def __init__(self, problem: Problem, columns: Integers | None) -> None:
         own = np.arange(len(problem.spread) - 1) if columns is None else columns
-        size = -(-_PROBE_ROWS // len(problem.data))
-        probe = np.vstack(problem.data.map(_probe, problem.in_x(columns), size))[:, :-1]
-        probe.sort(axis=0)
-        middle = probe[len(probe) // 2]
-        deviations = np.abs(probe - middle)
-        n_equal = (deviations == 0).sum(axis=0)
-        deviations.sort(axis=0)
-        rank = np.minimum((3 * n_equal + len(probe)) // 4, len(probe) - 1)
-        typical = deviations[rank, np.arange(len(own))] ** 2
+        middle, typical = (problem.own(part, 0)[own] for part in problem.typical)
         wild = (typical > 0) & (problem.spread[own] > _WILD**2 * typical)
         self.columns, self._moves_intercept = own[wild], problem.fit_intercept
         self._tries = 3  # in vain if the wild rows are misfits, which hold on
@@ -61,20 +50,3 @@ class WildColumns:
         step[self.columns] = change
         step[-1] = self._moves_intercept * (self._shift * change).sum(axis=0)
         return Move(step, -float(np.vdot(slope, change)))
-
-
-def _probe(part: Partition, columns: Integers | None, size: int) -> Floats:
-    """Evenly spaced rows of the first block with weight, and a 1 for the intercept."""
-    batch, rows = part.batch, np.arange(0)
-    for batch, _ in part.blocks():
-        weight = batch.weight
-        rows = np.arange(len(batch.y)) if weight is None else np.flatnonzero(weight)
-        if len(rows):
-            break
-    rows = rows[:: len(rows) // size + 1].copy()
-    width = batch.rows.n_columns if columns is None else len(columns)
-    probe, index = np.empty((len(rows), width + 1)), part.index_of(columns)
-    gram.collect(
-        batch, None, index, rows, np.ones(len(rows)), part.scratch, probe, False
-    )
-    return probe

@@ -16,6 +16,7 @@ from isgd.solver.correlation import is_uncorrelated
 from isgd.solver.messages import Frame, Sample, Sums
 from isgd.solver.partition import Partition, Partitions
 from isgd.solver.summary import summarize
+from isgd.solver.typical import Typical, typical_of
 
 
 class Problem:
@@ -117,6 +118,10 @@ class Problem:
             return False
         spread = self.for_x(self.spread)[:-1]
         return is_uncorrelated(whole.batch, self.frame.centre, spread)
+
+    @cached_property
+    def typical(self) -> Typical:
+        return typical_of(self.data, self.summary)
 
     @cached_property
     def least_loss(self) -> float:
