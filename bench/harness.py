@@ -57,18 +57,20 @@ def traced(call: Callable[[], Any]) -> Measurement:
         tracemalloc.stop()
 
 
-def race(*calls: Callable[[], Any], seconds: float = 0.5) -> list[Measurement]:
+def race(
+    *calls: Callable[[], Any], seconds: float = 0.5, patience: float = 0.0
+) -> list[Measurement]:
     """Run the calls in turn, so that noise hits all alike, and keep their best times.
 
     After a round that traces memory come one to twenty more, until `seconds` have
-    passed.
+    passed. The first four may take up to `patience` seconds more.
     """
     best = [traced(call) for call in calls]
     deadline = time.perf_counter() + seconds
-    for _ in range(20):
+    for done in range(1, 21):
         for measurement, call in zip(best, calls, strict=True):
             measurement.seconds = min(measurement.seconds, timed(call)[0])
-        if time.perf_counter() > deadline:
+        if time.perf_counter() > deadline + (patience if done < 4 else 0):
             break
     return best
 

@@ -1,0 +1,1 @@
+"""The cells of the `calls` suite: a call of ours, and its peers."""
