@@ -127,7 +127,8 @@ cdef inline void sweep_dense(const DenseRow* kind, Job* job) noexcept nogil:
     """Two matrix products for each block of rows."""
     cdef DenseRow row
     cdef Py_ssize_t i, size, start = 0, n_rows = job.batch.X.n_rows
-    cdef Py_ssize_t p = job.columns.size, n_lines = job.n_lines, width = padded(job.n_classes)
+    cdef Py_ssize_t p = job.columns.size, n_lines = job.n_lines
+    cdef Py_ssize_t width = padded(job.n_classes)
     cdef double* lines = job.class_room + width
     cdef double* block = job.block
     cdef double curvature

@@ -1,6 +1,9 @@
 # The model as users see it. Only copies are settled, so reading changes nothing.
 
-from .rows cimport Dense64, DenseRow, Row, column, dot
+from libc.math cimport fabs
+from libc.stdint cimport int64_t
+
+from .rows cimport Dense64, LongCsr64, Row, column, dot
 
 
 cdef enum:
@@ -18,13 +21,13 @@ cdef inline double reported_intercept(const Model* model) noexcept nogil:
 
 
 cdef inline double* copy_of(
-    const Row* row, Py_ssize_t start, Py_ssize_t size, const double* plane, double* room
+    const LongCsr64* chosen, const double* plane, double* room
 ) noexcept nogil:
     cdef Py_ssize_t k
     if not plane:
         return NULL
-    for k in range(size):
-        room[k] = plane[column(row, start + k)]
+    for k in range(chosen.size):
+        room[k] = plane[chosen.columns[k]]
     return room
 
 
@@ -50,21 +53,39 @@ cdef void report(
     const Row* row, Py_ssize_t start, Py_ssize_t size, const Model* model, double* coef
 ) noexcept nogil:
     """The coefficients of at most REPORT_BLOCK of the row's entries."""
-    cdef double[6][REPORT_BLOCK] room
-    cdef Dense64 block = Dense64(NULL, size)
+    cdef double[7][REPORT_BLOCK] room
+    cdef int64_t[REPORT_BLOCK] columns, places
+    cdef LongCsr64 held = LongCsr64(NULL, &columns[0], 0)
+    cdef Py_ssize_t k, n_held = 0
     if not has_debts(model):
         write_settled(row, start, size, model, coef)
         return
     cdef Model view = model[0]
-    view.weight = copy_of(row, start, size, model.weight, room[0])
-    view.velocity = copy_of(row, start, size, model.velocity, room[1])
-    view.sum = copy_of(row, start, size, model.sum, room[2])
-    view.l1_paid = copy_of(row, start, size, model.l1_paid, room[3])
-    view.truncation_paid = copy_of(row, start, size, model.truncation_paid, room[4])
+    # Most columns of a wide model are blank, and owe nothing.
+    for k in range(size):
+        coef[k] = fabs(view.weight[column(row, start + k)])
+    for k in range(size if view.velocity else 0):
+        coef[k] += fabs(view.velocity[column(row, start + k)])
+    for k in range(size if view.sum else 0):
+        coef[k] += fabs(view.sum[column(row, start + k)])
+    for k in range(size):
+        places[n_held] = k
+        n_held += not coef[k] <= 0  # true of NaN
+    for k in range(n_held):
+        columns[k] = column(row, start + places[k])
+    held.size = n_held
+    view.weight = copy_of(&held, model.weight, room[0])
+    view.velocity = copy_of(&held, model.velocity, room[1])
+    view.sum = copy_of(&held, model.sum, room[2])
+    view.l1_paid = copy_of(&held, model.l1_paid, room[3])
+    view.truncation_paid = copy_of(&held, model.truncation_paid, room[4])
     if model.now.era:
-        view.era = copy_of(row, start, size, model.era, room[5])
+        view.era = copy_of(&held, model.era, room[5])
+    cdef Dense64 block = Dense64(NULL, n_held)
     settle(&block, &view)
-    write_settled(&block, 0, size, &view, coef)
+    write_settled(&block, 0, n_held, &view, room[6])
+    for k in range(n_held):
+        coef[places[k]] = room[6][k]
 
 
 cdef inline double reported_margin(const Row* row, const Model* model) noexcept nogil:

@@ -183,7 +183,8 @@ cdef inline double anchored_move(
     cdef double xi
     if not is_ramp(loss):
         at = expand(loss, y, u)
-        xi = (at.pull - anchor_pull) * rate / (1 + reach * at.curvature)
+        xi = (at.pull_numerator - anchor_pull * at.denominator) * rate
+        xi /= at.denominator + reach * at.curvature_numerator
         if fabs(xi * kappa) * reach * at.curvature < 0.02 and fabs(xi * kappa) < 0.5:
             return xi
     xi = implicit_move(loss, y, u - reach * anchor_pull, rate, kappa, 1e-3)

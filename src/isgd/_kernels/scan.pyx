@@ -4,6 +4,7 @@ from libc.stdint cimport int32_t, int64_t
 
 from .arrays cimport Array, describe, doubles, integers
 from .lanes cimport Real, prefetch
+from .transpose cimport transpose
 
 ctypedef fused Index:
     int32_t
@@ -105,21 +106,45 @@ def repeats_column(const Index[::1] columns, const Index[::1] starts, last_row):
     return False
 
 
+cdef inline Py_ssize_t copy_four_rows(
+    const double* source, Py_ssize_t stride, double* target, Py_ssize_t n_columns,
+    Py_ssize_t size,
+) noexcept nogil:
+    """Of `size` columns that lie `stride` apart. Returns how many it copied."""
+    cdef Py_ssize_t j, k
+    cdef double* columns[4]
+    cdef double* rows[4]
+    for j in range(0, size & ~3, 4):
+        for k in range(4):
+            columns[k] = <double*>source + (j + k) * stride
+            rows[k] = target + k * n_columns + j
+        transpose(columns, rows)
+    return size & ~3
+
+
 def copy_by_tiles(const Real[:, :] source, Real[:, ::1] target):
     """Copy to C order in tiles that fit the cache."""
     cdef Py_ssize_t n_rows = target.shape[0], n_columns = target.shape[1]
-    cdef Py_ssize_t top = 0, left, right, i, j
+    cdef Py_ssize_t top, left, right, i, j, k, done, band, tile
+    cdef Py_ssize_t stride = source.strides[1] // <Py_ssize_t>sizeof(Real)
+    cdef bint by_columns = source.strides[0] == sizeof(Real)
     with nogil:
-        while top < n_rows:
-            left = 0
-            while left < n_columns:
+        for band in range((n_rows + TILE - 1) // TILE):
+            for tile in range((n_columns + TILE - 1) // TILE):
+                top, left = band * TILE, tile * TILE
                 right = min(left + TILE, n_columns)
-                for i in range(top, min(top + TILE, n_rows)):
+                for i in range(top, min(top + TILE, n_rows), 4):
                     # The hardware cannot follow this many columns at once.
                     if i % 8 == 0 and i + TILE < n_rows:
                         for j in range(left, right):
                             prefetch(&source[i + TILE, j])
-                    for j in range(left, right):
-                        target[i, j] = source[i, j]
-                left = right
-            top += TILE
+                    done = left
+                    if Real is double:
+                        if by_columns and i + 4 <= n_rows:
+                            done += copy_four_rows(
+                                &source[i, left], stride, &target[i, left], n_columns,
+                                right - left,
+                            )
+                    for k in range(i, min(i + 4, n_rows)):
+                        for j in range(done, right):
+                            target[k, j] = source[k, j]

@@ -4,7 +4,7 @@ from libc.math cimport fabs, log
 
 from .elementary cimport clamp, exp
 from .losses cimport GAMMA, HINGE, LOGISTIC, POISSON, RESIDUAL, Loss, expand
-from .root cimport implicit_move
+from .root cimport anchored_move
 from .stream_sweeps cimport Reading
 
 
@@ -25,8 +25,8 @@ cdef inline double residual_rate(
 cdef inline void solve_one(
     Loss loss, double y, double weight, double rate, Reading* reading
 ) noexcept nogil:
-    cdef double move = implicit_move(
-        loss, y, reading.margin, weight * rate, reading.kappa, 1e-6
+    cdef double move = anchored_move(
+        loss, y, reading.margin, weight * rate, reading.kappa, 0
     )
     # The expected curvature. The mean follows from move = weight * (y - mean).
     cdef double curvature, mean = weight * y - move
@@ -65,8 +65,8 @@ cdef inline void solve_softmax(
     for k in range(n_classes):
         share = readings[k].move = readings[k].move * (1 / odds)
         kappa += share * share * readings[k].kappa
-    cdef double move = implicit_move(
-        loss, 1, readings[label].margin - top - log(odds), weight, kappa, 1e-6
+    cdef double move = anchored_move(
+        loss, 1, readings[label].margin - top - log(odds), weight, kappa, 0
     )
     readings[label].move = -1
     for k in range(n_classes):

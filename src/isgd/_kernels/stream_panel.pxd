@@ -7,21 +7,10 @@
 
 from libc.stdint cimport int64_t
 
-from .lanes cimport Lanes, load, prefetch, store
+from .lanes cimport load, prefetch, store
 from .rows cimport DenseRow, Row
 from .stream_state cimport Column
-
-
-cdef extern from * nogil:
-    """
-    #ifdef __clang__
-    #define lanes_pick __builtin_shufflevector
-    #else
-    typedef long long Picks __attribute__((vector_size(32)));
-    #define lanes_pick(a, b, ...) __builtin_shuffle(a, b, (Picks){__VA_ARGS__})
-    #endif
-    """
-    Lanes lanes_pick(Lanes a, Lanes b, int i, int j, int k, int m)
+from .transpose cimport transpose
 
 
 cdef enum:
@@ -77,20 +66,6 @@ cdef inline Column column_in(const Quad* quad, size_t lane) noexcept nogil:
 
 cdef inline double factor_of(const Panel* panel, Py_ssize_t j) noexcept nogil:
     return panel.factors[j] if panel.factors else 1.0
-
-
-cdef inline void transpose(double** source, double** target) noexcept nogil:
-    """Four vectors of four."""
-    cdef Lanes a = load(source[0]), b = load(source[1])
-    cdef Lanes c = load(source[2]), d = load(source[3])
-    cdef Lanes ab_even = lanes_pick(a, b, 0, 4, 2, 6)
-    cdef Lanes ab_odd = lanes_pick(a, b, 1, 5, 3, 7)
-    cdef Lanes cd_even = lanes_pick(c, d, 0, 4, 2, 6)
-    cdef Lanes cd_odd = lanes_pick(c, d, 1, 5, 3, 7)
-    store(target[0], lanes_pick(ab_even, cd_even, 0, 1, 4, 5))
-    store(target[1], lanes_pick(ab_odd, cd_odd, 0, 1, 4, 5))
-    store(target[2], lanes_pick(ab_even, cd_even, 2, 3, 6, 7))
-    store(target[3], lanes_pick(ab_odd, cd_odd, 2, 3, 6, 7))
 
 
 cdef inline void exchange(Panel* panel, size_t first, bint outward) noexcept nogil:
@@ -194,7 +169,10 @@ cdef inline void load_row(
                 )
         borrow(panel, slot)
         for q in range(<size_t>coming.size):
-            prefetch(panel.table + coming.columns[q] * n_outputs)
+            line = local.table + coming.columns[q] * n_outputs
+            prefetch(line)
+            for k in range(1, n_outputs):
+                prefetch(line + k)
     for k in range(1, n_outputs):
         for q in range(<size_t>count_quads(panel)):
             store(quads_of(panel, k)[q].x, load(quads[q].x))

@@ -35,7 +35,9 @@ def label_vector(y: Data, n_rows: int) -> Array:
 def encode_labels(y: Data, n_rows: int) -> tuple[Array, Floats]:
     """The sorted classes, and each row's position among them."""
     labels = label_vector(y, n_rows)
-    classes, indices = _two_classes(labels) or _any_classes(labels)
+    classes, indices = (
+        _two_classes(labels) or _counted_classes(labels) or _any_classes(labels)
+    )
     if classes.dtype.kind == "f":
         if not np.isfinite(classes).all():
             where = place([int(np.isfinite(labels).argmin())])
@@ -70,6 +72,18 @@ def _two_classes(labels: Array) -> tuple[Array, Floats] | None:
     if np.count_nonzero(second) + np.count_nonzero(labels == classes[0]) != len(labels):
         return None
     return classes, second.astype(np.float64)
+
+
+def _counted_classes(labels: Array) -> tuple[Array, Floats] | None:
+    """Small whole numbers need no sort either."""
+    if labels.dtype.kind not in "iuf" or not 0 <= labels.min() < labels.max() < 2**12:
+        return None
+    numbers = labels.astype(np.intp, copy=False)
+    if labels.dtype.kind == "f" and (numbers != labels).any():
+        return None
+    is_class = np.bincount(numbers) > 0
+    positions = is_class.cumsum() - 1.0
+    return np.flatnonzero(is_class).astype(labels.dtype), positions.take(numbers)
 
 
 def _any_classes(labels: Array) -> tuple[Array, Floats]:

@@ -164,7 +164,8 @@ class LazyLearner(Learner):
 
     def _refuse_overflow(self, rows: Rows) -> None:
         """A column's last step of a pass shows in no later margin."""
-        changed = self._planes_in_use()
+        blank = ("era",) if self._get("batch_rows") else ("gradient", "era")
+        changed = self.columns[: sum(name not in blank for name in self._names)]
         if rows.touches_few_columns and self._stays_lazy(rows):
             changed = changed.take(rows.stored_columns, axis=1)
         for values in (changed, self.scalars[: _AT["loss_sum"]]):
