@@ -10,7 +10,7 @@ from isgd import _validation
 from isgd._conversion import as_matrix, counting_from, place
 from isgd._kernels import evaluate, scan
 from isgd._maps import Unconverted
-from isgd._types import ALL, Floats, Integers, Rows
+from isgd._types import ALL, Floats, Integers, Rows, are_few
 
 # From this many outputs on, a matrix product beats a dot product for each.
 _MANY_OUTPUTS = 8
@@ -32,7 +32,11 @@ def margins_by_need(
     Few sparse rows cost their non-zeros, however wide the model.
     """
     source: Any = getattr(rows.values, "source", None)
-    if rows.columns is not None and 0 < rows.n_stored < rows.n_columns // 4:
+    if (
+        rows.columns is not None
+        and rows.n_stored
+        and are_few(rows.n_stored, rows.n_columns)
+    ):
         _validation.refuse_non_finite(rows, names)
         size = _GATHERED_VALUES * rows.n_rows // rows.n_stored + 1
         pieces = []
@@ -44,7 +48,8 @@ def margins_by_need(
         margins = np.concatenate(pieces)
     elif (
         sparse.issparse(source)
-        and 0 < source.nnz < rows.n_columns // 4
+        and source.nnz
+        and are_few(source.nnz, rows.n_columns)
         and np.isfinite(source.data).all()
     ):
         filled, narrow = _filled_columns(source)

@@ -14,6 +14,11 @@ Data: TypeAlias = Any
 ALL = slice(None)
 
 
+def are_few(n_values: int, n_columns: int) -> bool:
+    """Whether to copy the column of each stored value, and not all columns."""
+    return n_values < n_columns // 4
+
+
 class Rows(NamedTuple):
     """X as the kernels read it: a C-ordered array, or the three arrays of CSR."""
 
@@ -28,11 +33,6 @@ class Rows(NamedTuple):
         if self.starts is None:
             return self.n_rows * self.n_columns
         return int(self.starts[-1] - self.starts[0])
-
-    @property
-    def touches_few_columns(self) -> bool:
-        """Whether a look at each stored value's column beats a scan of all."""
-        return self.columns is not None and self.n_stored < self.n_columns // 16
 
     @property
     def stored_columns(self) -> Integers:

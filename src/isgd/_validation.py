@@ -87,7 +87,8 @@ def _sparse_rows(X: Data, convert: Callable[[Array], Array]) -> Rows:
         X.copy().check_format()
     X = X.tocsr()
     columns, starts, ascending = _checked_indices(X, "row")
-    values = real_array("X", X.data)
+    # What lies past the last row's end is spare room, and was not checked.
+    columns, values = columns[: starts[-1]], real_array("X", X.data)[: starts[-1]]
     n_rows, n_columns = X.shape
     # A row's norm needs repeated entries summed. A few rows are quicker to sort.
     if not ascending and (

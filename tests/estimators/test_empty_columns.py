@@ -54,3 +54,9 @@ def test_errors_name_the_original_column(value):
     X.data[7] = value
     with pytest.raises(ValueError, match=rf"column {X.indices[7]}\b"):
         ISGDRegressor().fit(X, Y)
+
+
+def test_spare_room_after_the_last_row_is_ignored():
+    X = WIDE.copy()
+    X.indices, X.data = np.append(X.indices, -99_999), np.append(X.data, np.nan)
+    assert_same(ISGDRegressor().fit(X, Y).coef_, ISGDRegressor().fit(NARROW, Y).coef_)

@@ -56,6 +56,7 @@ def _afterwards(rng, model, method, sample, in_frame, wild, **keywords):
         assert is_refusal(attempt(getattr(model, method), **bad, **keywords))
     if rng.random() < 0.08:
         twins = model, checks.reloaded(model)
+        np.testing.assert_array_equal(*map(parameters, twins))
         if hasattr(model, "partial_fit"):
             results = [attempt(twin.partial_fit, **given._asdict()) for twin in twins]
             assert is_refusal(results[0]) == is_refusal(results[1])
@@ -77,6 +78,8 @@ def _optimizer(rng, wild):
     if method == "fit":
         keywords = {key: pick(rng, True, False) for key in ("shuffle", "replace")}
         keywords["epochs"] = pick(rng, 1, 3)
+        if rng.random() < 0.2 and options.get("beta", 1):
+            keywords["coef_init"] = rng.uniform(-0.01, 0.01, sample.X.shape[1])
     elif name == "GradientDescent":
         method = "partial_fit"
     elif method == "partial_fit":
@@ -100,6 +103,9 @@ def _optimizer(rng, wild):
             return "refused"
     if not wild:
         _compare_optimizer(rng, model, clean, method, sample, options, keywords)
+    if rng.random() < 0.3:
+        row = np.append(sample.X[0, 1:], np.nan)
+        assert is_refusal(attempt(model.learn_one, row, sample.y[0]))
     _afterwards(rng, model, pick(rng, "fit", "partial_fit"), sample, in_frame, wild)
     return "learned"
 
@@ -114,7 +120,10 @@ def _compare_optimizer(rng, model, clean, method, sample, options, keywords):
     if name != "FTRL" and in_order and closes_batch and len(sample.y) < 6:
         options = {key: options[key] for key in options if key != "root_finder"}
         clean = getattr(reference, name)(model.loss, **options)
-        clean.fit(**sample._asdict(), epochs=keywords.get("epochs", 1))
+        clean.fit(
+            **sample._asdict(),
+            **{key: keywords[key] for key in keywords.keys() - {"shuffle", "replace"}},
+        )
     elif is_refusal(attempt(getattr(clean, method), **sample._asdict(), **keywords)):
         return
     np.testing.assert_allclose(parameters(model), parameters(clean), 1e-7, 1e-8)

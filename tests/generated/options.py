@@ -52,7 +52,10 @@ def optimizer_options(rng, name, wild):
     if name == "ImplicitSGD":
         return options | {"root_finder": pick(rng, "auto", "auto", "bisection")}
     if rng.random() < 0.3:
-        options |= {"momentum": 0.5, "nesterov": pick(rng, True, False)}
+        options |= {
+            "momentum": pick(rng, 0.5, 0.03),
+            "nesterov": pick(rng, True, False),
+        }
     return options | ({"batch_size": pick(rng, 1, 1, 3, 16)} if name == "SGD" else {})
 
 

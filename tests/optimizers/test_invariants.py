@@ -222,3 +222,25 @@ def test_a_wide_model_is_restored_whichever_eras_a_refused_chunk_ends(make, size
             model.partial_fit(bad, y[-size - 1 :])
         for name, array in model._learner.arrays().items():
             assert np.array_equal(array, state[name])
+
+
+@pytest.mark.parametrize("first", [7.0, np.nan])
+@pytest.mark.parametrize(
+    "make",
+    [
+        partial(isgd.SGD, "squared_error", 0.01, momentum=0.9),
+        partial(isgd.ImplicitSGD, "squared_error", 0.5, alpha=0.1, average=True),
+    ],
+)
+def test_an_odd_dense_row_after_sparse_ones_loses_no_column(make, first):
+    X, y = sample(rows=300, columns=2000, density=0.01)
+    X, x = sparse.csr_array(X), np.zeros(2000)
+    x[:20], x[0] = 7, first
+    model, expected = (make().partial_fit(X, y) for _ in range(2))
+    if np.isnan(first):
+        with pytest.raises(ValueError, match="NaN"):
+            model.learn_one(x, 5.0)
+    else:
+        model.learn_one(x, 5.0)
+        expected.partial_fit([x], [5.0])
+    assert_same_model(model, expected, tolerance=0)

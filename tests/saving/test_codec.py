@@ -61,3 +61,10 @@ def test_a_large_array_is_saved_without_its_zeros(round_trip, tmp_path):
 def test_what_needs_pickle_is_refused_by_name(round_trip):
     with pytest.raises(ValueError, match=r"value\.scoring, a function"):
         round_trip({"scoring": lambda: 0})
+
+
+@pytest.mark.parametrize("values", [np.ones(1), np.ones(2, np.float32)])
+def test_the_values_of_a_sparse_array_must_match_its_marks(values):
+    arrays = encode({"value": np.append(np.zeros(100_000), [1.0, 2.0])})
+    with pytest.raises(ValueError, match="wrong type or shape"):
+        decode(arrays | {"model.value.1": values})

@@ -172,3 +172,18 @@ def test_a_wide_model_saves_only_the_columns_that_it_has_seen(model, tmp_path):
     assert (tmp_path / "model").stat().st_size < 2**19
     loaded = isgd.load(tmp_path / "model").partial_fit(X, [3, 1])
     assert np.array_equal(loaded.coef_, model.partial_fit(X, [3, 1]).coef_)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        isgd.FTRL("squared_error", 1, l1=9, fit_intercept=False),
+        isgd.SGD("squared_error", 0.1, alpha=1, l1_ratio=1),
+    ],
+)
+def test_zeros_stay_zero_after_a_start_elsewhere(model, tmp_path):
+    X = np.tile(np.eye(3), (30, 1))
+    model.fit(X, X @ [9, -2, -0.01], coef_init=[0.5] * 3, epochs=9)
+    model.save(tmp_path / "model")
+    assert not model.coef_.all()
+    assert np.array_equal(isgd.load(tmp_path / "model").coef_, model.coef_)

@@ -11,6 +11,7 @@ from isgd.losses import SquaredError
 from isgd.scaling import threads
 from isgd.solver.messages import Frame, Sample
 from isgd.solver.partition import Partition
+from isgd.solver.sampling import chosen_visits, shuffle
 
 BLOCK_VALUES = 4000
 LAYOUTS = {
@@ -77,8 +78,10 @@ def test_visits_finish_one_block_before_the_next(tmp_path):
     part = Partition(as_batch(X, problem.y, None, None, SquaredError()), 1)
     part.kept.curvatures[:] = 1
     frame = Frame(SquaredError().code, 1, 1.0, None)
-    rows, shares = part.visits(frame, Sample(0.0, N_ROWS, N_ROWS, key=1), N_ROWS)
-    part.shuffle(rows, shares, key=2)
+    rows, shares = chosen_visits(
+        part, frame, Sample(0.0, N_ROWS, N_ROWS, key=1), N_ROWS
+    )
+    shuffle(part, rows, shares, key=2)
     assert sorted(rows) == [*range(N_ROWS)]
     steps = np.diff(rows // part.rows_a_call)
     assert np.count_nonzero(steps) == (N_ROWS - 1) // part.rows_a_call > 5

@@ -210,3 +210,15 @@ def test_without_an_intercept_the_gradient_vanishes(name, storage):
     assert not np.any(fitted.intercept_)
     gradient = problem.gradient(Model.of(fitted)).coef
     assert np.abs(gradient.T / np.abs(problem.X).mean(axis=0)).max() < 1e-6
+
+
+@pytest.mark.parametrize("n_columns", [3, 9])
+@pytest.mark.parametrize("name", ["squared_error", "log_loss", "softmax", "huber"])
+def test_a_row_without_weight_may_hold_huge_values(name, n_columns):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, n_columns))
+    weight = 1.0 * (np.arange(200) != 5)
+    problem = Problem(X, labels(name, X, rng), LOSSES[name], weight, alpha=1e-3)
+    expected = fit_estimator(problem).coef_
+    X[5] = 1e160
+    np.testing.assert_allclose(fit_estimator(problem).coef_, expected)

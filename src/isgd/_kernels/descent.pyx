@@ -282,6 +282,7 @@ cdef class Stepper:
         cdef Model model = self.current()
         if (
             vector.code != b"d" or vector.ndim != 1 or vector.size != model.n_columns
+            or model.now.era  # `spare` could not restore the ledger
             or not self.lowest_label <= y <= self.highest_label
             or model.loss.family == HINGE and y != 0 and y != 1
         ):

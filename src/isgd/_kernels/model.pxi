@@ -39,7 +39,7 @@ cdef struct Units:
     Triple of_weight
     Triple of_velocity
 
-# The order of `SCALARS` in optimizers/lazy.py.
+# The order of `SCALARS` in optimizers/layout.py.
 cdef struct Scalars:
     double n_updates
     double rate

@@ -138,15 +138,13 @@ cdef inline void add_four_rows(
         c, d = load(x.values + 2 * p + j) - middle, load(x.values + 3 * p + j) - middle
         store(gradient + j, load(gradient + j) - qa * a - qb * b - qc * c - qd * d)
         if norm:
-            a, b, c, d = a * a, b * b, c * c, d * d
             scale = load(inverse_metric + j)
-            na, nb = na + scale * a, nb + scale * b
-            nc, nd = nc + scale * c, nd + scale * d
-            store(
-                diagonal + j,
-                load(diagonal + j) + splat(curvature[0]) * a + splat(curvature[1]) * b
-                + splat(curvature[2]) * c + splat(curvature[3]) * d,
-            )
+            na, nb = na + scale * a * a, nb + scale * b * b
+            nc, nd = nc + scale * c * c, nd + scale * d * d
+            # The curvature comes first: it is 0 where a square may overflow.
+            a, b = splat(curvature[0]) * a * a, splat(curvature[1]) * b * b
+            c, d = splat(curvature[2]) * c * c, splat(curvature[3]) * d * d
+            store(diagonal + j, load(diagonal + j) + a + b + c + d)
         j += 4
     if norm:
         norm[0], norm[1], norm[2], norm[3] = total(na), total(nb), total(nc), total(nd)
@@ -167,9 +165,8 @@ cdef inline void add_last_columns(
             z = lanes_every(first.values + i * p + j, p) - middle
             pulled += load(pull + i) * z
             if norm:
-                z *= z
-                curved += load(curvature + i) * z
-                store(norm + i, load(norm + i) + splat(job.inverse_metric[j]) * z)
+                curved += load(curvature + i) * z * z
+                store(norm + i, load(norm + i) + splat(job.inverse_metric[j]) * z * z)
             i += 4
         gradient[j] -= total(pulled)
         if norm:
@@ -261,6 +258,7 @@ cdef Py_ssize_t run(const Row* kind, Job* shared_job) noexcept nogil:
         if job.inverse_metric:
             add_block(kind, &job, start, size, pull, curvature, norm, second_half)
             for i in range(size):
+                norm[i] = norm[i] if weight[i] else 0.0
                 job.norms[start + i] = norm[i] + job.inverse_metric[p]
         else:
             add_block(kind, &job, start, size, pull, curvature, NULL, second_half)

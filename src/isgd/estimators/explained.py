@@ -7,7 +7,8 @@ import numpy as np
 from isgd._types import Batch, Floats, Rows
 from isgd.losses import Loss
 from isgd.solver.null_model import NullModel
-from isgd.solver.partition import Partition, Partitions
+from isgd.solver.partition import Partition
+from isgd.solver.partitions import Partitions
 from isgd.solver.problem import Problem
 
 

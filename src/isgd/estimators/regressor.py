@@ -15,7 +15,8 @@ from isgd.estimators.explained import explained_deviance
 from isgd.estimators.intervals import InferringModel
 from isgd.estimators.streaming import StreamingModel
 from isgd.losses import Hinge, LogLinkLoss, Loss, as_loss
-from isgd.solver.partition import Partition, Partitions
+from isgd.solver.partition import Partition
+from isgd.solver.partitions import Partitions
 
 if TYPE_CHECKING:
     from isgd.scaling.blocks import Blocks

@@ -12,7 +12,8 @@ from isgd.inference.evidence import TIGHT_TOL, Evidence, after_fit, obstacle_to
 from isgd.losses import Hinge, Loss
 from isgd.scaling import threads
 from isgd.solver.fit import Solution, Solver
-from isgd.solver.partition import Partition, Partitions
+from isgd.solver.partition import Partition
+from isgd.solver.partitions import Partitions
 from isgd.solver.penalty import penalty_for
 from isgd.solver.problem import Problem
 from isgd.stream.sequel import Past

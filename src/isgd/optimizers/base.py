@@ -2,7 +2,6 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -16,14 +15,13 @@ from isgd._progress import progress_bar
 from isgd._types import Array, Batch, Data, Floats, Rows
 from isgd.losses import Loss, as_loss
 from isgd.optimizers.learner import Learner
+from isgd.optimizers.passes import run_pass
 from isgd.optimizers.snapshot import learner_snapshot, restored_learner
 from isgd.saving.checks import saved_names, saved_records
 from isgd.saving.models import Saveable
 
 HISTORY = np.dtype([("loss", "f8"), ("rate", "f8"), ("nonzeros", "i8")])
 
-# A kernel call touches about this many values, so Ctrl-C is seen within milliseconds.
-_VALUES_A_CALL = 2**23
 _EPOCH_STRIDE = 0xD1B54A32D192ED03
 
 
@@ -110,7 +108,7 @@ class Optimizer(Saveable, ABC):
             with progress_bar(progress, total=epochs * rows.n_rows, unit="row") as bar:
                 for epoch in range(epochs):
                     epoch_key = (key + epoch * _EPOCH_STRIDE) % 2**64
-                    _run_pass(learner, batch, names, arrange, epoch_key, bar.update)
+                    run_pass(learner, batch, names, arrange, epoch_key, bar.update)
                     learner.finish_pass(batch, ends_epoch=True)
                     history += _open_record(learner)
                     learner.clear_tally()
@@ -138,7 +136,7 @@ class Optimizer(Saveable, ABC):
             self._require_same_columns(batch.rows, names)
             undo = learner.checkpoint(batch.rows)
         try:
-            _run_pass(learner, batch, names)
+            run_pass(learner, batch, names)
             learner.finish_pass(batch, ends_epoch=False)
         except BaseException:
             if undo is not None:
@@ -272,29 +270,6 @@ def _open_record(learner: Learner) -> list[tuple[float, float, int]]:
         return []
     counts = (int(np.count_nonzero(coef != 0)) for coef in learner.coef_blocks())
     return [(*tally, sum(counts))]
-
-
-def _run_pass(
-    learner: Learner,
-    batch: Batch,
-    names: list[object] | None,
-    arrange: Callable[..., None] | None = None,
-    key: int = 0,
-    advance: Callable[[int], object] | None = None,
-) -> None:
-    rows = batch.rows
-    width = rows.n_columns if learner.sweeps else rows.n_stored // max(rows.n_rows, 1)
-    stride = _VALUES_A_CALL // (width + 256) + 1
-    visits = None if arrange is None else np.empty(min(stride, rows.n_rows), np.int64)
-    for start in range(0, rows.n_rows, stride):
-        size = min(stride, rows.n_rows - start)
-        if arrange is not None and visits is not None:
-            arrange(rows.n_rows, key, start, visits[:size])
-        if (bad_row := learner.learn(batch, visits, start, size)) >= 0:
-            _validation.refuse_non_finite(rows, names)
-            raise learner.overflow_error(bad_row)
-        if advance is not None:
-            advance(size)
 
 
 def _as_one_row(x: Data) -> tuple[Data, list[object] | None]:

@@ -9,7 +9,7 @@ import numpy as np
 from isgd import _options
 from isgd._kernels import ftrl
 from isgd._options import given_options
-from isgd._types import ALL, Array, Batch, Floats, Integers, Rows
+from isgd._types import ALL, Array, Batch, Floats, Integers, Rows, are_few
 from isgd.exceptions import DivergenceError
 from isgd.losses import Loss
 from isgd.optimizers.base import Optimizer
@@ -146,7 +146,7 @@ class Leader(Learner):
 
     def checkpoint(self, rows: Rows) -> Callable[[], None]:
         changing: slice | Integers = ALL
-        if rows.columns is not None and rows.n_stored < self.n_columns // 4:
+        if rows.columns is not None and are_few(rows.n_stored, self.n_columns):
             changing = rows.stored_columns
         scalars = self.scalars.copy()
         coef, sums = _copy_of(self.coef, changing), _copy_of(self.sums, changing)

@@ -9,78 +9,21 @@ import numpy as np
 
 from isgd._aligned import aligned_zeros
 from isgd._kernels import descent, scan
-from isgd._types import ALL, Array, Batch, Floats, Integers, Rows
+from isgd._types import ALL, Array, Batch, Floats, Integers, Rows, are_few
 from isgd.exceptions import DivergenceError
-from isgd.losses import Family, Loss
+from isgd.losses import Loss
 from isgd.optimizers.blow_up import BLOW_UP, mean_deviance
+from isgd.optimizers.layout import (
+    AT,
+    SCALARS,
+    ledger_length,
+    longest_memory,
+    most_eras,
+    plane_names,
+)
 from isgd.optimizers.learner import Learner
 from isgd.optimizers.rule import Rule
 from isgd.saving.checks import require_indices
-
-SCALARS = (
-    "n_updates",
-    "rate",
-    "intercept",
-    "intercept_sum",
-    "intercept_gradient",
-    "intercept_velocity",
-    "intercept_earlier",
-    *(
-        f"{true}_of_{stored}"
-        for stored in ("weight", "velocity")
-        for true in ("weight", "velocity", "sum")
-    ),
-    "l1_total",
-    "truncation_total",
-    "era",
-    "batch_rows",
-    "n_touched",
-    "loss_sum",
-    "loss_rows",
-    "null_loss_sum",
-    "null_loss_rows",
-)
-_AT = {name: position for position, name in enumerate(SCALARS)}
-
-
-# Up to this width, a step's wait for the one before outweighs its vector work.
-# It decides which planes are saved, so it is part of the file format.
-_NARROW = 16
-# Without momentum, nothing is left of a weight after this many eras.
-_LONGEST_MEMORY = 66
-
-
-def _plane_names(rule: Rule, loss: Loss, n_columns: int) -> tuple[str, ...]:
-    searches = rule.implicit and loss.code.family >= Family.LOGISTIC
-    needed = {
-        "weight": True,
-        "velocity": rule.momentum,
-        "sum": rule.average,
-        "l1_paid": rule.cumulative_l1,
-        "truncation_paid": rule.period,
-        "earlier": searches and n_columns <= _NARROW,
-        "gradient": rule.batch_size > 1,
-        "era": (rule.l2 or rule.momentum) and not rule.eager,
-    }
-    return tuple(name for name, is_needed in needed.items() if is_needed)
-
-
-def _ledger_length(rule: Rule, n_columns: int) -> int:
-    """A full ledger sweeps all columns, so its length spreads that cost.
-
-    With momentum an era's end also renews every entry, as none ever vanishes.
-    """
-    return 2 + (math.isqrt(n_columns) if rule.momentum else n_columns // 64)
-
-
-def _most_eras(rule: Rule, decay: float, n_steps: int) -> float:
-    """How many these steps can open, if rate times l2 is at most `decay`."""
-    kept = 1 / (1 + decay) if rule.implicit else 1 - decay
-    if rule.momentum:
-        # Weights that swing can end an era at any step.
-        kept *= rule.momentum if decay < (1 - rule.momentum) ** 2 / 4 else 0
-    worn = math.log(10 * rule.least_volume)
-    return n_steps * math.log(max(kept, rule.least_volume)) / worn + 2
 
 
 class LazyLearner(Learner):
@@ -89,11 +32,11 @@ class LazyLearner(Learner):
     ) -> None:
         self.rule, self.loss, self.n_columns = rule, loss, n_columns
         self.sweeps = rule.eager
-        self._names = names = _plane_names(rule, loss, n_columns)
+        self._names = names = plane_names(rule, loss, n_columns)
         self.scalars = np.zeros(len(SCALARS))
-        self.scalars[[_AT["weight_of_weight"], _AT["velocity_of_velocity"]]] = 1
+        self.scalars[[AT["weight_of_weight"], AT["velocity_of_velocity"]]] = 1
         self.columns = aligned_zeros(len(names), n_columns)
-        n_eras = _ledger_length(rule, n_columns) if "era" in names else 0
+        n_eras = ledger_length(rule, n_columns) if "era" in names else 0
         self.ledger = np.zeros((n_eras, 6))
         # A batch that overflows this list sweeps all columns.
         self.touched = np.zeros(n_columns // 4 if "gradient" in names else 0, np.int64)
@@ -131,9 +74,9 @@ class LazyLearner(Learner):
         return {name: getattr(self, name) for name in names}
 
     def check_indices(self) -> None:
-        require_indices("era", self.scalars[_AT["era"]], len(self.ledger) or 1)
+        require_indices("era", self.scalars[AT["era"]], len(self.ledger) or 1)
         names = self._names
-        open_batch = self.scalars[[_AT["batch_rows"], _AT["n_touched"]]]
+        open_batch = self.scalars[[AT["batch_rows"], AT["n_touched"]]]
         require_indices("the batch", open_batch, 2**53 if "gradient" in names else 1)
         require_indices("touched", self.touched[self.touched != 0], self.n_columns)
         if "era" in names:
@@ -141,7 +84,7 @@ class LazyLearner(Learner):
             require_indices("a column's era", eras[eras != 0], self._get("era") + 1)
 
     def _get(self, name: str) -> float:
-        return float(self.scalars[_AT[name]])
+        return float(self.scalars[AT[name]])
 
     def learn(self, batch: Batch, order: Integers | None, start: int, size: int) -> int:
         if start == 0:
@@ -166,9 +109,10 @@ class LazyLearner(Learner):
         """A column's last step of a pass shows in no later margin."""
         blank = ("era",) if self._get("batch_rows") else ("gradient", "era")
         changed = self.columns[: sum(name not in blank for name in self._names)]
-        if rows.touches_few_columns and self._stays_lazy(rows):
+        # A scan of all columns is 16 times as quick as a look at each stored value's.
+        if 16 * rows.n_stored < self.n_columns and self._stays_lazy(rows):
             changed = changed.take(rows.stored_columns, axis=1)
-        for values in (changed, self.scalars[: _AT["loss_sum"]]):
+        for values in (changed, self.scalars[: AT["loss_sum"]]):
             if scan.first_outside(values, -sys.float_info.max, sys.float_info.max) < 0:
                 continue
             if self.rule.implicit:
@@ -212,11 +156,11 @@ class LazyLearner(Learner):
         touched = self.touched[: n_touched + rows.n_stored].copy()
         changing: slice | Integers = ALL
         first_era = 0
-        if rows.columns is not None and self._stays_lazy(rows):
+        if self._stays_lazy(rows):
             changing = rows.stored_columns
             if n_touched:
                 changing = np.concatenate([changing, touched[:n_touched]])
-            first_era = 0 if self.rule.momentum else max(era - _LONGEST_MEMORY, 0)
+            first_era = int(max(era - longest_memory(self.rule), 0))
             columns = planes.take(changing, axis=1)
         else:
             columns = planes.copy()
@@ -235,16 +179,15 @@ class LazyLearner(Learner):
     def _stays_lazy(self, rows: Rows) -> bool:
         """Whether a pass will change few columns besides those of the open batch."""
         rule = self.rule
-        if rule.eager or rows.n_stored + self._get("n_touched") >= self.n_columns // 4:
+        n_values = rows.n_stored + int(self._get("n_touched"))
+        if rule.eager or rows.columns is None or not are_few(n_values, self.n_columns):
             return False
         if not len(self.ledger):
             return True
         decay = rule.l2 * rule.rate_scale / (1 + rule.rate_shift) ** rule.rate_power
         if decay >= 1 and not rule.implicit:
             return False
-        return self._get("era") + _most_eras(rule, decay, rows.n_rows) < len(
-            self.ledger
-        )
+        return self._get("era") + most_eras(rule, decay, rows.n_rows) < len(self.ledger)
 
     def read(self, columns: Integers | slice = ALL) -> tuple[Floats, float]:
         if not isinstance(columns, slice):
@@ -264,4 +207,4 @@ class LazyLearner(Learner):
         return self._get("loss_sum") / n_rows, self._get("rate")
 
     def clear_tally(self) -> None:
-        self.scalars[[_AT["loss_sum"], _AT["loss_rows"]]] = 0
+        self.scalars[[AT["loss_sum"], AT["loss_rows"]]] = 0

@@ -36,7 +36,7 @@ def restored_learner(
         if name != "scalars":
             require_finite(name, values)
         # Pages that stay untouched cost no memory.
-        np.copyto(array, values, where=(values != 0) | (name == "scalars"))
+        np.copyto(array, values, where=values != array)
     learner.check_indices()
     require_indices("n_updates", np.array(float(learner.n_updates)), 2**53)
     require_finite("the intercept", np.array(learner.read(slice(0))[1]))

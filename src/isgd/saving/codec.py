@@ -17,6 +17,7 @@ import numpy as np
 
 from isgd import _options, losses, schedules, truncation
 from isgd._types import Array
+from isgd.saving.checks import saved_array
 
 _TREE = "model"
 # In a larger array it pays to leave out the zeros.
@@ -107,7 +108,9 @@ def _decode(value: Any, arrays: dict[str, Array]) -> Any:
             shape, bits, values = content
             filled = np.unpackbits(bits)[: math.prod(shape)].view(bool).reshape(shape)
             array = np.zeros(shape)
-            array[filled] = values
+            array[filled] = saved_array(
+                "values", values, (int(np.count_nonzero(filled)),)
+            )
             return array
         case "scalar":
             return np.frombuffer(bytes.fromhex(content[1]), content[0])[0]

@@ -17,14 +17,8 @@ import numpy as np
 from isgd._types import Batch, Floats
 from isgd.scaling.blas import single_threaded_blas
 from isgd.solver.messages import Frame, Sums
-from isgd.solver.partition import (
-    Arguments,
-    Partition,
-    Partitions,
-    Result,
-    added,
-    derived,
-)
+from isgd.solver.partition import Partition
+from isgd.solver.partitions import Arguments, Partitions, Result, added, derived
 
 # No task adds up more results than this, and no more reach the client.
 FAN_IN = 16

@@ -17,7 +17,8 @@ from isgd._conversion import counting_from
 from isgd._margins import checked_margins, margins_by_need
 from isgd._types import Batch, Floats, Rows
 from isgd.scaling.blas import single_threaded_blas
-from isgd.solver.partition import Partition, Partitions, Result, derived
+from isgd.solver.partition import Partition
+from isgd.solver.partitions import Partitions, Result, derived
 
 # A thread needs this many values to gain more than starting and waking it costs.
 LEAST_VALUES = 2**20

@@ -12,7 +12,8 @@ from scipy import sparse
 from isgd._conversion import as_matrix
 from isgd._types import Batch, Floats, Rows
 from isgd.losses import SquaredError
-from isgd.solver.partition import Partition, Partitions
+from isgd.solver.partition import Partition
+from isgd.solver.partitions import Partitions
 from isgd.solver.problem import Problem
 
 _BLOCK_VALUES = 2**16

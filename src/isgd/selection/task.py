@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from isgd._one_vs_rest import against_rest
 from isgd._types import Batch, Floats
 from isgd.losses import Hinge, Loss
-from isgd.solver.partition import Partition, Partitions
+from isgd.solver.partition import Partition
+from isgd.solver.partitions import Partitions
 from isgd.solver.penalty import Penalty, penalty_for
 from isgd.solver.problem import Problem
 

@@ -57,8 +57,8 @@ class Costs:
 
     def visits(self, n_columns: int) -> float:
         """With many rows to a column, a pass over a sample does a round's work."""
-        cheap = min(self._n_rows / 8, self.sweep / (2 * self._per_visit))
-        enough = max(cheap, 50 * n_columns * self._n_outputs, 5000)
+        cheap = min(self._n_rows / 12, self.sweep / (2 * self._per_visit))
+        enough = max(cheap, 35 * n_columns * self._n_outputs, 5000)
         return max(min(self._n_rows, enough), 1000, self._free_visits)
 
     def implicit_pass(self, n_columns: int) -> float:

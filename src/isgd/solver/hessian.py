@@ -10,6 +10,7 @@ from isgd._kernels import gram
 from isgd._types import Floats, Integers
 from isgd.solver.messages import Frame, Sample
 from isgd.solver.partition import Partition
+from isgd.solver.sampling import sampled
 
 # Rows go to BLAS in blocks that stay in the cache, but are tall enough to keep it busy.
 _BLOCK_VALUES = 2**16
@@ -37,7 +38,7 @@ def hessian(
     total, index = np.zeros((size, size)), part.index_of(columns)
     add_products = add_products and not part.is_dense
     block_rows = max(_BLOCK_VALUES // (width * n_outputs), _LEAST_BLOCK_ROWS)
-    for batch, kept, rows, shares in part.sampled(frame, sample):
+    for batch, kept, rows, shares in sampled(part, frame, sample):
         if n_outputs == 1:
             shares *= kept.curvatures[rows] + damping * sample.floor
         factors = np.sqrt(shares, out=shares)

@@ -9,6 +9,7 @@ from isgd._kernels import anchored
 from isgd._types import Floats
 from isgd.solver.messages import Frame, PassPlan, Sample, lane_width
 from isgd.solver.partition import Partition
+from isgd.solver.sampling import chosen_visits, runs, shuffle
 
 _KEEP, _INVERSE_METRIC, _MOVE = range(3)
 _MOST_SNAPSHOTS = 24
@@ -17,7 +18,7 @@ _MOST_SNAPSHOTS = 24
 def local_pass(part: Partition, frame: Frame, plan: PassPlan, sample: Sample) -> Floats:
     """This partition's term of the round's move."""
     load = part.load(frame, sample.floor)
-    rows, shares = part.visits(frame, sample, load)
+    rows, shares = chosen_visits(part, frame, sample, load)
     n_visits, (size, n_outputs) = len(rows), plan.gradient.shape
     if n_visits == 0:
         return np.zeros(plan.gradient.shape)
@@ -34,11 +35,11 @@ def local_pass(part: Partition, frame: Frame, plan: PassPlan, sample: Sample) ->
     else:
         table = records = aligned_zeros(size, n_fields)
         counts = np.zeros(size)
-        for batch, kept, some, _ in part.runs(rows, part.rows_a_call):
+        for batch, kept, some, _ in runs(part, rows, part.rows_a_call):
             anchored.count(
                 batch, frame, index, kept.margins, some, part.scratch, counts
             )
-    part.shuffle(rows, shares, sample.key + 1)
+    shuffle(part, rows, shares, sample.key + 1)
     move, drift, low, high = (
         records[:, _MOVE + k * width :][:, :n_outputs] for k in range(4)
     )
@@ -56,7 +57,7 @@ def local_pass(part: Partition, frame: Frame, plan: PassPlan, sample: Sample) ->
     )
     average, total = np.zeros(plan.gradient.shape), 0.0
     between_snapshots = -(-n_visits // n_snapshots)
-    for batch, kept, some, place in part.runs(rows, between_snapshots):
+    for batch, kept, some, place in runs(part, rows, between_snapshots):
         anchored.step(
             batch,
             frame,

@@ -1,11 +1,9 @@
-"""Some rows, and the means to visit them."""
+"""Some rows, and a sweep over them."""
 
 import copy
-import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import pairwise
-from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
+from typing import Self
 
 import numpy as np
 
@@ -13,24 +11,12 @@ from isgd import _maps
 from isgd._aligned import aligned_zeros
 from isgd._kernels import class_sweep, evaluate, sweep, visits
 from isgd._types import Array, Batch, Floats, Integers, Rows
-from isgd.solver.messages import Frame, Kept, Sample, Sums
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
+from isgd.solver.messages import Frame, Kept, Sums
 
 # A kernel call reads about this many values, so that Ctrl-C is seen soon.
 VALUES_A_CALL = 2**24
 # What one step of the counter adds to a key; see hashing.pxd.
 _KEY_STRIDE = 0x9E3779B97F4A7C15
-
-
-class Run(NamedTuple):
-    """Consecutive visits that one kernel call can make."""
-
-    batch: Batch
-    kept: Kept
-    rows: Integers  # in `batch`
-    place: slice  # among all visits
 
 
 class Partition:
@@ -97,21 +83,6 @@ class Partition:
         _maps.page_in(batch.rows)
         return batch, kept
 
-    def runs(self, rows: Integers, most: int) -> Iterator["Run"]:
-        """Cut visits after every `most`, and where they leave a block of a map."""
-        block, start = (self.batch, self.kept), None
-        for done in range(0, len(rows), most):
-            some = rows[done : done + most]
-            if not self.is_mapped:
-                yield Run(*block, some, slice(done, done + len(some)))
-                continue
-            for low, high in pairwise(self._block_ends(some)):
-                if start != (first := int(some[low] - some[low] % self.rows_a_call)):
-                    block, start = self.paged_in(first), first
-                yield Run(
-                    *block, some[low:high] - first, slice(done + low, done + high)
-                )
-
     def index_of(self, columns: Integers | None) -> Array | None:
         """Chosen columns as the kernels take them; see centred.pxd."""
         if columns is None or self.is_dense:
@@ -162,158 +133,7 @@ class Partition:
         """The weighted sum of (curvature + floor) * norm over the rows."""
         return visits.total_load(self.batch.weight, frame.per_weight, self.kept, floor)
 
-    def visits(
-        self, frame: Frame, sample: Sample, load: float
-    ) -> tuple[Integers, Floats]:
-        """Rows to visit, and the share of all weight that each stands for.
-
-        They come in row order, but a memory map's blocks come in random order.
-        """
-        rows, shares = _room(sample, load, math.inf)
-        size, step = 0, self.rows_a_call if self.is_mapped else len(self.batch.y) + 1
-        for start in self.shuffled_blocks(sample.key) if self.is_mapped else [0]:
-            room = rows[size:], shares[size:]
-            count = self._choose(frame, sample, start, start + step, *room, split=True)
-            rows[size : size + count] += start
-            size += count
-        return rows[:size], shares[:size]
-
     def shuffled_blocks(self, key: int) -> list[int]:
         """Their first rows."""
         starts = np.arange(0, len(self.batch.y), self.rows_a_call)
         return np.random.default_rng(self.key_at(key)).permutation(starts).tolist()
-
-    def shuffle(self, rows: Integers, shares: Floats, key: int) -> None:
-        """Shuffle visits; in a memory map, only within its blocks."""
-        ends = self._block_ends(rows) if self.is_mapped else [0, len(rows)]
-        for low, high in pairwise(ends):
-            visits.shuffle(rows[low:high], shares[low:high], self.key_at(key, low))
-
-    def _block_ends(self, rows: Integers) -> list[int]:
-        """Where visits begin, leave one block for another, and end."""
-        ends, size = [0], self.rows_a_call
-        for start in range(0, len(rows), size):
-            blocks = rows[start : start + size + 1] // size
-            ends += (start + 1 + np.flatnonzero(np.diff(blocks))).tolist()
-        return [*ends, len(rows)]
-
-    def sampled(
-        self, frame: Frame, sample: Sample
-    ) -> Iterator[tuple[Batch, Kept, Integers, Floats]]:
-        """Visits block by block, in row order, and with no row twice."""
-        for k, (batch, kept) in enumerate(self.blocks()):
-            load = visits.total_load(batch.weight, frame.per_weight, kept, sample.floor)
-            rows, shares = _room(sample, load, len(batch.y))
-            ends = k * self.rows_a_call, k * self.rows_a_call + len(batch.y)
-            count = self._choose(frame, sample, *ends, rows, shares, split=False)
-            yield batch, kept, rows[:count], shares[:count]
-
-    def _choose(
-        self,
-        frame: Frame,
-        sample: Sample,
-        start: int,
-        stop: int,
-        rows: Integers,
-        shares: Floats,
-        *,
-        split: bool,
-    ) -> int:
-        weight = self.batch.weight
-        return visits.choose(
-            None if weight is None else weight[start:stop],
-            frame.per_weight,
-            self.kept.between(start, stop),
-            sample.floor,
-            sample.size / sample.load,
-            split,
-            self.key_at(sample.key, start),
-            rows,
-            shares,
-        )
-
-
-def _room(sample: Sample, load: float, most: float) -> tuple[Integers, Floats]:
-    """For the visits to rows that have this `load`."""
-    expected = sample.size * load / sample.load if load else 0.0
-    room = int(min(expected + 6 * math.sqrt(expected) + 16, most)) + 1
-    return np.empty(room, np.int64), np.empty(room)
-
-
-class Partitions:
-    """All rows of a fit, visited in turn. The solver reaches them only through this.
-
-    Subclasses in isgd/scaling visit them on threads or on a cluster.
-    """
-
-    n_threads = 1
-    # Nanoseconds of work that each visit to all partitions loses besides, and that
-    # each number costs which all partitions receive or return.
-    call_cost = number_cost = 0.0
-
-    def __init__(self, partitions: Sequence[Partition]) -> None:
-        self.partitions, self.names = partitions, partitions[0].names
-        self.n_columns = partitions[0].batch.rows.n_columns
-        # All rows as one partition, where they share one memory.
-        self.whole = partitions[0] if len(partitions) == 1 else None
-
-    def __len__(self) -> int:
-        return len(self.partitions)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        """Subclasses let go of their workers here."""
-
-    def each(
-        self, function: Callable[[Any], Result], items: Sequence[Any]
-    ) -> list[Result]:
-        """`function` of each item, on the threads of this process if it has any."""
-        return [function(item) for item in items]
-
-    def map(
-        self,
-        function: Callable[Concatenate[Partition, Arguments], Result],
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> list[Result]:
-        """`function` of each partition, always in the same order."""
-        if self.n_threads == 1:
-            return [function(part, *args, **kwargs) for part in self.partitions]
-        return self.each(lambda part: function(part, *args, **kwargs), self.partitions)
-
-    def total(
-        self,
-        function: Callable[Concatenate[Partition, Arguments], Result],
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> Result:
-        """The sum of what `map` returns, which a cluster forms on its workers."""
-        return added(self.map(function, *args, **kwargs))
-
-    def sweep(self, frame: Frame, theta: Floats, inverse_metric: Floats | None) -> Sums:
-        """The only call that may change what a partition keeps."""
-        return self.total(Partition.sweep, frame, theta, inverse_metric)
-
-    def load(self, frame: Frame, floor: float) -> float:
-        return self.total(Partition.load, frame, floor)
-
-    def derived(self, change: Callable[[Batch], Batch]) -> "Partitions":
-        """The same rows, each batch changed into one with a single output."""
-        return Partitions([derived(part, change) for part in self.partitions])
-
-
-def derived(part: Partition, change: Callable[[Batch], Batch]) -> Partition:
-    return Partition(change(part.batch), 1, part.names, part.first_row)
-
-
-def added(terms: Sequence[Any]) -> Any:
-    """The sum of numbers, arrays, or tuples of them, in order."""
-    first = terms[0]
-    if len(terms) == 1 or first is None:
-        return first
-    if not isinstance(first, tuple):
-        return sum(terms[1:], first)
-    fields = [added(field) for field in zip(*terms, strict=True)]
-    return first._make(fields) if hasattr(first, "_make") else tuple(fields)

@@ -14,7 +14,8 @@ from isgd._types import Floats, Integers, LossCode
 from isgd.losses import LogLinkLoss, Loss
 from isgd.solver.correlation import is_uncorrelated
 from isgd.solver.messages import Frame, Sample, Sums
-from isgd.solver.partition import Partition, Partitions
+from isgd.solver.partition import Partition
+from isgd.solver.partitions import Partitions
 from isgd.solver.summary import summarize
 from isgd.solver.typical import Typical, typical_of
 

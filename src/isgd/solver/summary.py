@@ -11,7 +11,8 @@ from isgd._conversion import counting_from
 from isgd._kernels import moments
 from isgd._types import Floats
 from isgd.solver.messages import Summary
-from isgd.solver.partition import Partition, Partitions
+from isgd.solver.partition import Partition
+from isgd.solver.partitions import Partitions
 
 # Between 1 / LIMIT and LIMIT, no product that the solver forms leaves float64.
 LIMIT = 1e100

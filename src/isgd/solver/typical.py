@@ -7,7 +7,8 @@ import numpy as np
 from isgd._kernels import deviations, gram
 from isgd._types import Floats, Integers
 from isgd.solver.messages import Summary
-from isgd.solver.partition import Partition, Partitions
+from isgd.solver.partition import Partition
+from isgd.solver.partitions import Partitions
 
 _PROBE_ROWS = 40
 # Fewer probed rows than this off the middle say too little about a column.

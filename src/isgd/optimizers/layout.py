@@ -1,0 +1,76 @@
+"""Which state a rule needs. A change here is a change of the file format."""
+
+import math
+
+from isgd.losses import Family, Loss
+from isgd.optimizers.rule import Rule
+
+SCALARS = (
+    "n_updates",
+    "rate",
+    "intercept",
+    "intercept_sum",
+    "intercept_gradient",
+    "intercept_velocity",
+    "intercept_earlier",
+    *(
+        f"{true}_of_{stored}"
+        for stored in ("weight", "velocity")
+        for true in ("weight", "velocity", "sum")
+    ),
+    "l1_total",
+    "truncation_total",
+    "era",
+    "batch_rows",
+    "n_touched",
+    "loss_sum",
+    "loss_rows",
+    "null_loss_sum",
+    "null_loss_rows",
+)
+AT = {name: position for position, name in enumerate(SCALARS)}
+
+
+# Up to this width, a step's wait for the one before outweighs its vector work.
+_NARROW = 16
+
+
+def plane_names(rule: Rule, loss: Loss, n_columns: int) -> tuple[str, ...]:
+    """The planes that may be blank come last."""
+    searches = rule.implicit and loss.code.family >= Family.LOGISTIC
+    needed = {
+        "weight": True,
+        "velocity": rule.momentum,
+        "sum": rule.average,
+        "l1_paid": rule.cumulative_l1,
+        "truncation_paid": rule.period,
+        "earlier": searches and n_columns <= _NARROW,
+        "gradient": rule.batch_size > 1,
+        "era": (rule.l2 or rule.momentum) and not rule.eager,
+    }
+    return tuple(name for name, is_needed in needed.items() if is_needed)
+
+
+def ledger_length(rule: Rule, n_columns: int) -> int:
+    """A full ledger sweeps all columns, so its length spreads that cost.
+
+    With momentum an era's end also renews every entry, as none ever vanishes.
+    """
+    return 2 + (math.isqrt(n_columns) if rule.momentum else n_columns // 64)
+
+
+def longest_memory(rule: Rule) -> float:
+    """The eras after which an entry of the ledger has vanished; see `record_era`."""
+    if rule.momentum:
+        return math.inf
+    return math.log(1e-250) / math.log(rule.least_volume) + 3
+
+
+def most_eras(rule: Rule, decay: float, n_steps: int) -> float:
+    """How many these steps can open, if rate times l2 is at most `decay`."""
+    kept = 1 / (1 + decay) if rule.implicit else 1 - decay
+    if rule.momentum:
+        # Weights that swing can end an era at any step.
+        kept *= rule.momentum if decay < (1 - rule.momentum) ** 2 / 4 else 0
+    worn = math.log(10 * rule.least_volume)
+    return n_steps * math.log(max(kept, rule.least_volume)) / worn + 2
