@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from isgd._types import Floats, LossCode
-from isgd.losses import Family
+from isgd.losses import Family, SquaredError
 from isgd.solver.penalty import Penalty
 from isgd.solver.problem import Problem
 
@@ -47,7 +47,9 @@ class Objective:
 
     def _set_metric(self, diagonal: Floats, curvature: float) -> None:
         self.diagonal = diagonal
-        metric = diagonal + curvature_floor(curvature) * self.problem.spread
+        metric = diagonal.copy()
+        if not isinstance(self.problem.loss, SquaredError):  # which has no flat rows
+            metric += curvature_floor(curvature) * self.problem.spread
         if self.problem.n_outputs > 1:
             metric /= self.problem.n_outputs - 1
         self.metric = metric + self.penalty.l2[:, 0]

@@ -117,6 +117,8 @@ class Problem:
         whole = self.data.whole
         if whole is None or whole.is_mapped or not whole.is_dense:
             return False
+        if self.summary.density.mean() < 0.5:  # they would miss most dummies
+            return False
         spread = self.for_x(self.spread)[:-1]
         return is_uncorrelated(whole.batch, self.frame.centre, spread)
 

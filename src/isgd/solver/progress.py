@@ -12,6 +12,8 @@ from isgd.solver.secants import Secants
 FAST = 0.05
 # Rounds over which progress is judged.
 _WINDOW = 4
+# A move that errs from a quadratic by this share outdates the earlier ones.
+_OUTDATING = 0.1
 
 
 class Progress:
@@ -45,8 +47,9 @@ class Progress:
         error = abs(start.value - end.value - fall) - 1e-12 * abs(end.value)
         self.bent = not self.is_quadratic and error > 1e-3 * (last - first)
         if self.bent and error > 1e-2 * (last - first):
-            self.secants.clear()
             fall = start.value - end.value
+        if self.bent and error > _OUTDATING * (last - first):
+            self.secants.clear()
         else:
             self.secants.add(start, end)
         self.note_fall(fall)

@@ -16,7 +16,6 @@ from isgd.solver.gap import CAUTION, proven_fall
 from isgd.solver.matrix_moves import MatrixMoves
 from isgd.solver.objective import Move, Objective, Point
 from isgd.solver.progress import FAST, Progress
-from isgd.solver.smoothing import has_ramps
 from isgd.solver.stiff import StiffColumns
 
 # Gradient steps that have not finished by then give way to implicit passes.
@@ -44,8 +43,9 @@ class Route:
         # The longer the curvature takes to settle, the more a pass is worth.
         n_sweeps = 0.7 if self._problem.n_outputs == 1 else 2.5
         dear = 0.0 if self.progress.is_quadratic else n_sweeps * self.costs.sweep
+        has_kink = self._objective.code.width > 16 * self._problem.loss.code.width
         return (
-            not (self.matrix.is_tiny or has_ramps(self._objective.code))
+            not (self.matrix.is_tiny or has_kink)
             and self.costs.implicit_pass(len(self._problem.spread)) > dear
             and self._problem.is_uncorrelated
         )
