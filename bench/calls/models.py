@@ -27,7 +27,7 @@ def by_model(problem: Problem) -> Iterator[Cell]:
 
 
 def _is_very_wide(problem: Problem) -> bool:
-    """Beyond this the peers that use L-BFGS take many minutes."""
+    """Beyond this the peers that use L-BFGS or coordinate descent take many minutes."""
     return problem.X.shape[1] > 2**20
 
 
@@ -46,10 +46,10 @@ def _regressions(problem: Problem) -> Iterator[Cell]:
     ]
     cases = {
         "squared_error": (ALPHA, 0, [linear_model.Ridge(ALPHA * n)]),
-        "lasso": (l1, 1, [net(l1_ratio=1) for net in nets]),
-        "elastic net": (l1, 0.5, [net(l1_ratio=0.5) for net in nets]),
     }
     if not _is_very_wide(problem):
+        cases["lasso"] = (l1, 1, [net(l1_ratio=1) for net in nets])
+        cases["elastic net"] = (l1, 0.5, [net(l1_ratio=0.5) for net in nets])
         cases |= {
             name: (ALPHA, 0, [linear_model.TweedieRegressor(power=power, alpha=ALPHA)])
             for name, power in {"poisson": 1, "gamma": 2, "tweedie": 1.5}.items()
