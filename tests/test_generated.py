@@ -14,6 +14,8 @@ def test_calls_are_right_or_refused_without_a_trace(first):
             raise
 
 
-@pytest.mark.parametrize("seed", [14106, 29098, 35335, 54015, 66481, 312825, 403703])
+@pytest.mark.parametrize(
+    "seed", [9441, 14106, 29098, 35335, 54015, 66481, 90704, 312825, 403703]
+)
 def test_seeds_that_once_failed(seed):
     run_case(seed)

@@ -72,11 +72,13 @@ def standing(
         is_last = slack < rounding / 2
         target = (rounding if is_last else slack) / 20
         return Standing(value, explained, slack, rounding, target, 0, is_last)
-    leverage = 0.1 * point.curvature * null.margin_scale**2
+    leverage = 0.1 * point.curvature * null.margin_scale * null.margin_scale
     rounding += 1e-11 * null.typical_loss + math.sqrt(rounding * leverage)
     room = tol * explained + rounding - slack
     is_last = room > 0.4 * slack
-    target = min(room / 2, room**2 / (4 * leverage + 1e-300)) if is_last else slack / 2
+    target = (
+        min(room / 2, room * room / (4 * leverage + 1e-300)) if is_last else slack / 2
+    )
     return Standing(value, explained, slack, rounding, target, leverage, is_last)
 
 
