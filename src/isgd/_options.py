@@ -1,7 +1,8 @@
 """Checks of single options."""
 
+import itertools
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from numbers import Integral, Real
 from typing import Any
 
@@ -62,3 +63,11 @@ def given_options(arguments: dict[str, Any]) -> dict[str, Any]:
     """A constructor's options besides the loss, from `locals()` on its first line."""
     skipped = ("self", "loss", "__class__")
     return {name: value for name, value in arguments.items() if name not in skipped}
+
+
+def keys_from(key: int) -> Iterator[int]:
+    """One for each epoch or round.
+
+    The stride is unrelated to that of hashing.pxd, or their draws would repeat.
+    """
+    return (k % 2**64 for k in itertools.count(key, 0xD1B54A32D192ED03))

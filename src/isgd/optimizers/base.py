@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -21,8 +22,6 @@ from isgd.saving.checks import saved_names, saved_records
 from isgd.saving.models import Saveable
 
 HISTORY = np.dtype([("loss", "f8"), ("rate", "f8"), ("nonzeros", "i8")])
-
-_EPOCH_STRIDE = 0xD1B54A32D192ED03
 
 
 class NotTrainedError(ValueError, AttributeError):
@@ -106,8 +105,7 @@ class Optimizer(Saveable, ABC):
         history: list[tuple[float, float, int]] = []
         try:
             with progress_bar(progress, total=epochs * rows.n_rows, unit="row") as bar:
-                for epoch in range(epochs):
-                    epoch_key = (key + epoch * _EPOCH_STRIDE) % 2**64
+                for epoch_key in islice(_options.keys_from(key), epochs):
                     run_pass(learner, batch, names, arrange, epoch_key, bar.update)
                     learner.finish_pass(batch, ends_epoch=True)
                     history += _open_record(learner)

@@ -14,7 +14,7 @@ from isgd.exceptions import DivergenceError
 from isgd.losses import Loss
 from isgd.optimizers.base import Optimizer
 from isgd.optimizers.blow_up import BLOW_UP, mean_deviance
-from isgd.optimizers.learner import Learner
+from isgd.optimizers.learner import Learner, copy_at
 
 SCALARS = (
     "n_updates",
@@ -149,7 +149,7 @@ class Leader(Learner):
         if rows.columns is not None and are_few(rows.n_stored, self.n_columns):
             changing = rows.stored_columns
         scalars = self.scalars.copy()
-        coef, sums = _copy_of(self.coef, changing), _copy_of(self.sums, changing)
+        coef, sums = copy_at(self.coef, changing), copy_at(self.sums, changing)
 
         def undo() -> None:
             self.scalars[:] = scalars
@@ -158,7 +158,7 @@ class Leader(Learner):
         return undo
 
     def read(self, columns: Integers | slice = ALL) -> tuple[Floats, float]:
-        return _copy_of(self.coef, columns), self._get("intercept")
+        return copy_at(self.coef, columns), self._get("intercept")
 
     @property
     def n_updates(self) -> int:
@@ -170,12 +170,6 @@ class Leader(Learner):
 
     def clear_tally(self) -> None:
         self.scalars[_AT["loss_sum"]] = self.scalars[_AT["loss_rows"]] = 0
-
-
-def _copy_of(table: Floats, columns: Integers | slice) -> Floats:
-    if isinstance(columns, slice):
-        return table[columns].copy()
-    return table.take(columns, axis=0)
 
 
 def _divergence(symptom: str) -> DivergenceError:

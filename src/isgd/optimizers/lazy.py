@@ -21,7 +21,7 @@ from isgd.optimizers.layout import (
     most_eras,
     plane_names,
 )
-from isgd.optimizers.learner import Learner
+from isgd.optimizers.learner import Learner, copy_at
 from isgd.optimizers.rule import Rule
 from isgd.saving.checks import require_indices
 
@@ -108,7 +108,7 @@ class LazyLearner(Learner):
     def _refuse_overflow(self, rows: Rows) -> None:
         """A column's last step of a pass shows in no later margin."""
         blank = ("era",) if self._get("batch_rows") else ("gradient", "era")
-        changed = self.columns[: sum(name not in blank for name in self._names)]
+        changed = self._planes_but(*blank)
         # A scan of all columns is 16 times as quick as a look at each stored value's.
         if 16 * rows.n_stored < self.n_columns and self._stays_lazy(rows):
             changed = changed.take(rows.stored_columns, axis=1)
@@ -145,14 +145,14 @@ class LazyLearner(Learner):
             )
         return self._divergence(f"the margin of row {row} overflowed")
 
-    def _planes_in_use(self) -> Floats:
-        """Until an era ends, the last plane holds zeros that nothing has touched."""
-        is_idle = "era" in self._names and not self._get("era")
-        return self.columns[:-1] if is_idle else self.columns
+    def _planes_but(self, *last: str) -> Floats:
+        return self.columns[: sum(name not in last for name in self._names)]
 
     def checkpoint(self, rows: Rows) -> Callable[[], None]:
         n_touched, era = int(self._get("n_touched")), int(self._get("era"))
-        scalars, planes = self.scalars.copy(), self._planes_in_use()
+        scalars = self.scalars.copy()
+        # Until an era ends, its plane holds zeros that nothing has touched.
+        planes = self.columns if era else self._planes_but("era")
         touched = self.touched[: n_touched + rows.n_stored].copy()
         changing: slice | Integers = ALL
         first_era = 0
@@ -161,9 +161,7 @@ class LazyLearner(Learner):
             if n_touched:
                 changing = np.concatenate([changing, touched[:n_touched]])
             first_era = int(max(era - longest_memory(self.rule), 0))
-            columns = planes.take(changing, axis=1)
-        else:
-            columns = planes.copy()
+        columns = copy_at(planes, changing, axis=1)
         ledger = self.ledger[first_era : era + 1].copy()
 
         def undo() -> None:

@@ -65,3 +65,10 @@ class Learner(ABC):
 
     @abstractmethod
     def clear_tally(self) -> None: ...
+
+
+def copy_at(table: Floats, columns: Integers | slice, axis: int = 0) -> Floats:
+    """These columns, which lie along `axis`. `take` is quicker than indexing."""
+    if isinstance(columns, slice):
+        return table[(ALL,) * axis + (columns,)].copy()
+    return table.take(columns, axis)

@@ -101,11 +101,8 @@ def _half_deviances(loss: Loss, y: Floats, margins: Floats) -> Floats:
     """From margins of shape (rows, models, outputs) to (rows, models)."""
     n_rows, n_models, n_outputs = margins.shape
     if n_outputs == 1:
-        values = loss(y.repeat(n_models), margins.ravel()).reshape(n_rows, n_models)
-        # A row's loss and half deviance differ alike for all models, and logs are slow.
-        with np.errstate(invalid="ignore"):
-            least = values[:, 0] - loss.half_deviance(y, margins[:, 0, 0].copy())
-        return values - np.nan_to_num(least)[:, None]
+        values = loss.half_deviance(y.repeat(n_models), margins.ravel())
+        return values.reshape(n_rows, n_models)
     if isinstance(loss, Hinge):
         signs = np.where(y[:, None, None] == np.arange(n_outputs), 1.0, -1.0)
         return np.maximum(1 - signs * margins, 0).sum(axis=2)

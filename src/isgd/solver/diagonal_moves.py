@@ -28,10 +28,9 @@ def diagonal_move(
         # On fixed signs the L1 term is linear, so the pass only has to keep them.
         moving = movable(objective, point, all_at_once=key is None)
         signs = np.where(theta, np.sign(theta), -np.sign(slope)) * (l1 > 0)
-        entries, columns = (
-            np.flatnonzero(moving),
-            np.flatnonzero(moving[:-1].any(axis=1)),
-        )
+        entries = np.flatnonzero(moving)
+    if signs is not None and key is not None:
+        columns = np.flatnonzero(moving[:-1].any(axis=1))
         bounds = (
             np.where(moving & (signs <= 0), -np.inf, -theta),
             np.where(moving & (signs >= 0), np.inf, -theta),

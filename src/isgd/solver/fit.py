@@ -1,10 +1,10 @@
 """Fit a problem, and say how it ended."""
 
-import itertools
 from typing import NamedTuple
 
 import numpy as np
 
+from isgd._options import keys_from
 from isgd._progress import progress_bar
 from isgd._types import Array, Floats
 from isgd.losses import Family
@@ -15,9 +15,6 @@ from isgd.solver.partition import Partition
 from isgd.solver.penalty import Penalty
 from isgd.solver.problem import Problem
 from isgd.solver.rounds import Rounds
-
-# Unrelated to the stride of hashing.pxd, or one round's draws would repeat the last's.
-_ROUND_STRIDE = 0xD1B54A32D192ED03
 
 
 class Solution(NamedTuple):
@@ -34,7 +31,7 @@ class Solver:
     def __init__(self, problem: Problem, key: int) -> None:
         self.problem = problem
         self.null = NullModel(problem)
-        self._keys = (k % 2**63 for k in itertools.count(key, _ROUND_STRIDE))
+        self._keys = (k % 2**63 for k in keys_from(key))
         # The last fit, its coefficients, and the count of sweeps when it ended.
         self._last: tuple[Rounds, Floats, int] | None = None
 

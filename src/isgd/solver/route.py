@@ -113,10 +113,12 @@ class Route:
         return move
 
     def _pass_cost(self, point: Point) -> float:
+        if self._gradient_steps:
+            return 0.0
         n_moving = len(point.theta)
         if self._penalty.l1 is not None:
             n_moving = min(int(np.count_nonzero(point.theta)) + 20, n_moving)
-        return 0.0 if self._gradient_steps else self.costs.implicit_pass(n_moving)
+        return self.costs.implicit_pass(n_moving)
 
     def _matrix_pays(
         self, point: Point, columns: Integers | None, proven: float, target: float
