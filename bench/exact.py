@@ -29,11 +29,17 @@ class Optimum:
     null: float
 
     def gap(self, problem: Problem, model: Model) -> float:
-        """(F - F*) / (F₀ - F*)."""
-        rounding = 1e-12 * abs(self.null)
-        return (problem.objective(model) - self.best) / max(
-            self.null - self.best, rounding
-        )
+        """(F - F*) / min(F₀ - F*, F* - F_perfect), where F_perfect is 0."""
+        unit = _gap_unit(problem, self.model, self.best, self.null)
+        return (problem.objective(model) - self.best) / unit
+
+
+def _gap_unit(problem: Problem, model: Model, best: float, null: float) -> float:
+    # The floor lets exact fits and separable classes end.
+    floor = (1e-12 if problem.loss.has_identity_link else 1e-8) * null
+    # Rounding alone must stay well below a gap of 1e-6.
+    least = max(1e7 * problem.rounding(model), np.finfo(float).tiny ** 0.5)
+    return max(min(null - best, max(best, floor)), least)
 
 
 def optimum(problem: Problem, cache: Path | None = None) -> Optimum:
@@ -44,7 +50,7 @@ def optimum(problem: Problem, cache: Path | None = None) -> Optimum:
         model = _solve(problem, null)
         return Optimum(model, problem.objective(model), problem.objective(null))
 
-    return remembered(cache, f"optimum {problem.fingerprint}", solve)
+    return remembered(cache, f"least deviance {problem.fingerprint}", solve)
 
 
 def null_model(problem: Problem) -> Model:
@@ -52,7 +58,7 @@ def null_model(problem: Problem) -> Model:
     shape = problem.class_shape
     empty = _Standardised(problem, np.arange(0))
     start = np.zeros((1, *shape))
-    if problem.loss.name in ("poisson", "gamma", "tweedie"):
+    if problem.loss.has_log_link:
         start += np.log(problem.share @ problem.y)
     return empty.model(_minimise_smooth(empty, start))
 
@@ -129,16 +135,18 @@ class _Standardised:
 
 def _newton(scaled: _Standardised, point: Array, precision: float) -> Array:
     value, gradient, curvature = scaled.evaluate(point)
-    enough = precision * abs(value)
+    floor = 1e-10 * value
     for _ in range(200):
         direction = scaled.newton_direction(gradient, curvature)
         decrease = -np.vdot(gradient, direction)
-        if decrease <= enough:
+        if decrease <= precision * max(value, floor):
             return point + direction
         for step in 0.5 ** np.arange(60):
             trial = scaled.evaluate(point + step * direction)
-            if trial[0] <= value - 0.1 * step * decrease:
+            if trial[0] < value - 0.1 * step * decrease:
                 break
+        else:  # rounding hides what is left
+            return point
         point = point + step * direction
         value, gradient, curvature = trial
     raise RuntimeError("Newton's method did not reach the optimum")
@@ -147,10 +155,13 @@ def _newton(scaled: _Standardised, point: Array, precision: float) -> Array:
 def _minimise_smooth(scaled: _Standardised, point: Array) -> Array:
     if not scaled.loss.kinked:
         return _newton(scaled, point, 1e-13)
-    # Rounding over a share of y's spread moves the gap by less than that share.
-    for width in np.geomspace(1, 1e-5, 11) * scaled.problem.y.std():
+    # Rounding the kink over a width moves F by less than that width.
+    problem = scaled.problem
+    for width in np.geomspace(1, 1e-14, 29) * problem.y.std():
         scaled.loss = replace(scaled.loss, smoothing=width)
         point = _newton(scaled, point, 1e-7)
+        if width < 1e-4 * problem.objective(scaled.model(point)):
+            break
     return point
 
 
@@ -218,8 +229,8 @@ def newton_gap(problem: Problem, model: Model, null: float) -> float:
     signs = np.sign(np.where(model.coef != 0, model.coef, pull))[columns]
     slope[:-1] += problem.l1 * signs / scaled.scale
     left = -slope @ scaled.newton_direction(slope, curvature) / 2
-    explained = null - problem.objective(model) + left
-    return float(left / max(explained, 1e-12 * abs(null)))
+    best = problem.objective(model) - left
+    return float(left / _gap_unit(problem, model, best, null))
 
 
 def is_unique(problem: Problem, model: Model) -> bool:

@@ -4,16 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit, logsumexp, softmax
+from scipy.special import entr, expit, softmax, xlog1py
 
 Array = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
 class Loss:
-    """A loss by name. `parameter` is Tweedie's power, Huber's delta or a quantile.
+    """A loss by name, which is 0 where the prediction is perfect.
 
-    A positive `smoothing` rounds the kink of hinge and quantile over that width.
+    `parameter` is Tweedie's power, Huber's delta, a quantile or the dispersion of
+    "negative_binomial". A positive `smoothing` rounds the kink of hinge and quantile
+    over that width.
     """
 
     name: str
@@ -30,24 +32,30 @@ class Loss:
         """Whether the slope jumps."""
         return self.name in ("hinge", "quantile")
 
+    @property
+    def has_log_link(self) -> bool:
+        """Whether the mean is exp(u)."""
+        return self.name in ("poisson", "gamma", "tweedie", "negative_binomial")
+
+    @property
+    def has_identity_link(self) -> bool:
+        """Whether u is in the units of y."""
+        return self.name in ("squared_error", "huber", "quantile")
+
     def value(self, y: Array, u: Array) -> Array:
-        """Each row's loss at margin u."""
+        """Each row's loss at margin u, less that of predicting its y exactly."""
         a = self.parameter
+        if self.has_log_link:
+            return self._half_deviance(y, u)
         match self.name:
             case "squared_error":
                 return 0.5 * (y - u) ** 2
             case "log_loss":
-                return np.logaddexp(0, u) - y * u
+                cross = y * np.logaddexp(0, -u) + (1 - y) * np.logaddexp(0, u)
+                return cross - entr(y) - entr(1 - y)
             case "softmax":
-                return np.asarray(
-                    logsumexp(u, axis=1) - u[np.arange(len(y)), y.astype(int)]
-                )
-            case "poisson":
-                return np.exp(u) - y * u
-            case "gamma":
-                return y * np.exp(-u) + u
-            case "tweedie":
-                return np.exp((2 - a) * u) / (2 - a) - y * np.exp((1 - a) * u) / (1 - a)
+                own = u[np.arange(len(y)), y.astype(int)]
+                return np.asarray(np.logaddexp.reduce(u - own[:, None], axis=1))
             case "huber":
                 clipped = np.clip(y - u, -a, a)
                 return clipped * (y - u - clipped / 2)
@@ -64,7 +72,8 @@ class Loss:
             case "squared_error":
                 return u - y, np.ones_like(u)
             case "log_loss":
-                return expit(u) - y, expit(u) * expit(-u)
+                high, low = expit(u), expit(-u)
+                return (1 - y) * high - y * low, high * low
             case "softmax":
                 probability = softmax(u, axis=1)
                 return probability - (y[:, None] == np.arange(u.shape[1])), probability
@@ -75,6 +84,9 @@ class Loss:
             case "tweedie":
                 rising, falling = np.exp((2 - a) * u), y * np.exp((1 - a) * u)
                 return rising - falling, (2 - a) * rising + (a - 1) * falling
+            case "negative_binomial":
+                high, low = expit(u + np.log(a)), expit(-u - np.log(a))
+                return high / a - y * low, (y + 1 / a) * high * low
             case "huber":
                 return np.clip(u - y, -a, a), np.where(np.abs(y - u) <= a, 1.0, 1e-6)
             case "quantile":
@@ -83,6 +95,25 @@ class Loss:
             case "hinge":
                 slope, curvature = _ramp_derivatives(1 - (2 * y - 1) * u, width)
                 return (1 - 2 * y) * slope, curvature
+        raise ValueError(f"unknown loss {self.name}")
+
+    def _half_deviance(self, y: Array, u: Array) -> Array:
+        """In terms of d = log(mean / y), so that large counts keep their digits."""
+        a, d = self.parameter, u - np.log(np.where(y > 0, y, 1))
+        match self.name:
+            case "poisson":
+                return np.where(y > 0, y * (np.expm1(d) - d), np.exp(u))
+            case "gamma":
+                return np.expm1(-d) + d
+            case "tweedie":
+                both = np.expm1((2 - a) * d) / (2 - a) - np.expm1((1 - a) * d) / (1 - a)
+                at_zero = np.exp((2 - a) * u) / (2 - a)
+                return np.where(y > 0, y ** (2 - a) * both, at_zero)
+            case "negative_binomial":
+                rising = np.log1p(a * y * np.expm1(d) / (1 + a * y)) / a
+                falling = xlog1py(y, np.expm1(-d) / (1 + a * y))
+                at_zero = np.logaddexp(0, u + np.log(a)) / a
+                return np.where(y > 0, rising + falling, at_zero)
         raise ValueError(f"unknown loss {self.name}")
 
     def _ramp(self, z: Array) -> Array:

@@ -214,4 +214,4 @@ def finishers(problem: Problem, best: Optimum, cache: Path | None) -> list[Finis
                 found.append(finisher)
         return sorted(found)
 
-    return remembered(cache, f"finishers {problem.fingerprint}", search)
+    return remembered(cache, f"peers at the gap {problem.fingerprint}", search)

@@ -10,6 +10,8 @@ from scipy import sparse
 
 from bench.losses import Array, Loss
 
+EPSILON = np.finfo(float).eps
+
 
 class Model(NamedTuple):
     """Coefficients of shape (columns,) or (columns, classes), and the intercept."""
@@ -99,6 +101,19 @@ class Problem:
                 self.l1 * np.abs(model.coef).sum() + np.sum(self.l2 @ model.coef**2) / 2
             )
         return float(np.nan_to_num(loss + penalty, nan=np.inf, posinf=np.inf))
+
+    def rounding(self, model: Model) -> float:
+        """About how far the rounding of margins and sums moves F near the model."""
+        size = abs(self.X) @ np.abs(model.coef) + np.abs(model.intercept)
+        size = size + (0 if self.offset is None else np.abs(self.offset))
+        error = EPSILON * (size + (not self.loss.has_identity_link))
+        if self.loss.name == "softmax":  # a shift of all scores would cancel
+            error = error * np.where(self.y[:, None] == np.arange(size.shape[1]), 1, -1)
+        u = self.margins(model)
+        value = self.loss.value(self.y, u)
+        changes = [abs(self.loss.value(self.y, u + e) - value) for e in (error, -error)]
+        of_rows = np.linalg.norm(self.share * np.maximum(*changes).T)
+        return float(of_rows + EPSILON * self.objective(model))
 
     def gradient(self, model: Model) -> Model:
         """The gradient of F without its L1 term."""

@@ -81,7 +81,7 @@ def _tolerance(
         best = optimum(problem, options.cache)
         return peers.finish(solver, problem, best, max(limit / 10, 3))
 
-    key = f"tolerance {solver} {problem.fingerprint}"
+    key = f"loosest tol {solver} {problem.fingerprint}"
     finisher = remembered(options.cache, key, search)
     return finisher.tol if finisher else None
 
