@@ -24,6 +24,7 @@ from isgd.solver.null_model import NullModel
 from isgd.solver.partition import Partition
 from isgd.solver.penalty import Penalty
 from isgd.solver.problem import Problem
+from isgd.solver.smoothing import margin_scale
 
 # With fewer columns a curvature matrix is cheap, and finishes sooner.
 _LEAST_COLUMNS = 1000
@@ -60,9 +61,37 @@ def run_dual(
     keys: Iterator[int],
     tol: float,
     max_rounds: int,
-) -> Floats:
-    """The last point; `history.gap` is a bound for it."""
+) -> tuple[Floats, bool]:
+    """The last point, and whether Ctrl-C ended it; `history.gap` is a bound for it."""
     passes = _Passes(problem, penalty, null)
+
+    def judged() -> Floats:
+        theta, value, left = passes.measure()
+        history.add(value, theta, "ridge")
+        remaining = value - problem.least_loss
+        gap = relative_gap(left, null.loss - value, remaining, null.floor)
+        history.judge(value, gap)
+        return theta
+
+    try:
+        for _ in _checks(problem, passes, history, keys, tol):
+            theta = judged()
+            if history.gap <= tol or len(history) >= max_rounds:
+                break
+    except KeyboardInterrupt:
+        theta = judged()
+        return theta if history.objective < null.loss else null.theta, True
+    return theta, False
+
+
+def _checks(
+    problem: Problem,
+    passes: "_Passes",
+    history: History,
+    keys: Iterator[int],
+    tol: float,
+) -> Iterator[None]:
+    """Run passes, and pause whenever the gap is worth measuring."""
     patience = _PATIENCE["kinked" if problem.loss.code.width == 0 else "smooth"]
     energies = [passes.run(next(keys))]
     # The steps' energy falls with the gap, so it tells when a check will pay.
@@ -77,11 +106,9 @@ def run_dual(
         )
         if energy > check_at and not hopeless:
             continue
-        theta, value, left = passes.measure()
-        history.add(value, theta, "ridge")
-        history.judge(value, relative_gap(left, null.loss - value))
-        if history.gap <= tol or hopeless or len(history) >= max_rounds or not energy:
-            return theta
+        yield
+        if hopeless or not energy:
+            return
         check_at = 0.8 * energy * max(tol / history.gap, 1e-4)
 
 
@@ -179,7 +206,8 @@ class _Passes:
         if problem.fit_intercept:
             # The pulls do not quite sum to 0, which counts times the intercept's error.
             travelled = abs(theta[-1, 0] - self._null.theta[-1, 0])
-            left += abs(self._mean_pull()) * (travelled + self._null.margin_scale)
+            reach = margin_scale(problem.loss.code, self._null.typical_loss)
+            left += abs(self._mean_pull()) * (travelled + reach)
         return theta, value, max(left, 1e-15 * abs(value))
 
     def _loss_and_gap(self, part: Partition, coef: Floats, intercept: Floats) -> Floats:

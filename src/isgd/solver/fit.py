@@ -64,9 +64,11 @@ class Solver:
                 history.judge(self.null.loss, 0.0)
                 return self._solution(self.null.theta, history, None)
             if start is None and dual_rounds.suits(problem, penalty, self.null):
-                theta = dual_rounds.run_dual(
+                theta, interrupted = dual_rounds.run_dual(
                     problem, penalty, self.null, history, self._keys, tol, max_iter
                 )
+                if interrupted:
+                    return self._interrupted(theta, history)
                 if history.gap <= tol:
                     return self._solution(theta, history, None)
             rounds = Rounds(problem, penalty, self.null, history, self._keys)
@@ -78,8 +80,7 @@ class Solver:
             try:
                 converged = rounds.run(tol, max_iter)
             except KeyboardInterrupt:
-                stopped = self._solution(rounds.point.theta, history, "Interrupted.")
-                return stopped._replace(interrupted=True)
+                return self._interrupted(rounds.point.theta, history)
             failure = None if converged else _shortfall(rounds, history, tol)
             if penalty.is_zero and _separates(problem):
                 failure = _SEPARABLE
@@ -89,6 +90,9 @@ class Solver:
         is_wide = 64 * rounds.objective.code.width >= self.null.smooth_code.width
         self._last = (rounds, solution.coef, n_sweeps) if is_wide else None
         return solution
+
+    def _interrupted(self, theta: Floats, history: History) -> Solution:
+        return self._solution(theta, history, "Interrupted.")._replace(interrupted=True)
 
     def _untied(self, rounds: Rounds, penalty: Penalty) -> Floats:
         """The last point, with ties between optima broken."""

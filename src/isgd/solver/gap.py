@@ -15,11 +15,14 @@ CAUTION = 1e3
 _NOTHING = 1e-8
 
 
-def relative_gap(left: float, explained: float) -> float:
-    """(F − F*) / (F₀ − F*), from F − F* and F₀ − F."""
-    if not left < math.inf:
-        return 1.0
-    return left / (left + max(explained, 0)) if left > 0 else 0.0
+def relative_gap(
+    left: float, explained: float, remaining: float, floor: float
+) -> float:
+    """(F − F*) / min(F₀ − F*, F* − F_perfect), from F − F*, F₀ − F and F − F_perfect."""
+    if not left > 0:
+        return 0.0 if left <= 0 else 1.0
+    scale = min(left + max(explained, 0), max(remaining - left, floor))
+    return left / scale if left < scale else 1.0
 
 
 class Standing(NamedTuple):
@@ -27,6 +30,8 @@ class Standing(NamedTuple):
 
     value: float  # the true objective
     explained: float  # how much lower it is than the null model's
+    remaining: float  # how much higher it is than a perfect fit's
+    floor: float  # on the remaining loss
     slack: float  # see smoothing.py
     rounding: float
     target: float  # how closely the smooth problem should now be solved
@@ -41,7 +46,7 @@ class Standing(NamedTuple):
         """
         if self.leverage:
             left += math.sqrt(left * self.leverage)
-        return relative_gap(left + self.slack - self.rounding, self.explained)
+        return relative_gap(left + self.slack - self.rounding, *self[1:4])
 
 
 def standing(
@@ -50,36 +55,37 @@ def standing(
     """The rows must be at `point`."""
     problem, rounding = objective.problem, objective.rounding(point)
     value, slack = point.value, 0.0
-    explained = max(null.loss - value, 0)
-    if rounding > 1e-9 * explained:
-        # Huge coefficients that cancel are no excuse for a gap.
-        at_null = objective.rounding(point, null.theta)
-        rounding = min(rounding, 1e-9 * explained + at_null)
-    if explained < 1e-14 * abs(value):
-        rounding += 1e-15 * abs(value)  # the null model may be optimal to rounding
-    if not smoothing.has_ramps(objective.code):
-        return Standing(
-            value, explained, 0, rounding, tol * explained + rounding, 0, True
-        )
     if objective.code != problem.loss.code:
         true_loss, slack = smoothing.true_loss_and_slack(problem, objective.code)
         value += true_loss - point.loss
-        explained = null.loss - value
+    explained, remaining = null.loss - value, value - problem.least_loss
+    scale = min(max(explained, 0), max(remaining / (1 + tol), null.floor))
+    if rounding > (excuse := min(1e-9 * max(explained, 0), 1e-3 * scale)):
+        # Huge coefficients that cancel are no excuse for a gap.
+        rounding = min(rounding, excuse + objective.rounding(point, null.theta))
+    if explained < 1e-14 * abs(value):
+        rounding += 1e-15 * abs(value)  # the null model may be optimal to rounding
+    if not smoothing.has_ramps(objective.code):
+        place = value, max(explained, 0), remaining, null.floor
+        return Standing(*place, 0, rounding, tol * scale + rounding, 0, True)
+    place = value, explained, remaining, null.floor
     # At a kink the null model is often the optimum, and only narrowing shows it.
     nothing = _NOTHING * null.typical_loss + 1e-15 * null.loss
     if explained <= nothing:
         rounding += nothing
         is_last = slack < rounding / 2
         target = (rounding if is_last else slack) / 20
-        return Standing(value, explained, slack, rounding, target, 0, is_last)
-    leverage = 0.1 * point.curvature * null.margin_scale * null.margin_scale
-    rounding += 1e-11 * null.typical_loss + math.sqrt(rounding * leverage)
-    room = tol * explained + rounding - slack
+        return Standing(*place, slack, rounding, target, 0, is_last)
+    typical = min(null.typical_loss, max(remaining, null.floor))
+    reach = smoothing.margin_scale(problem.loss.code, typical)
+    leverage = 0.1 * point.curvature * reach * reach
+    rounding += 1e-11 * typical + math.sqrt(rounding * leverage)
+    room = tol * scale + rounding - slack
     is_last = room > 0.4 * slack
     target = (
         min(room / 2, room * room / (4 * leverage + 1e-300)) if is_last else slack / 2
     )
-    return Standing(value, explained, slack, rounding, target, leverage, is_last)
+    return Standing(*place, slack, rounding, target, leverage, is_last)
 
 
 def proven_fall(objective: Objective, point: Point) -> float:

@@ -42,11 +42,10 @@ class NullModel:
                 "loss of the rest. Clip them: the optimum of this loss does not depend "
                 "on how far out they are."
             )
-        # A change of the margins that matters: 1, or a typical residual.
-        self.margin_scale = 1.0
-        if code.family == Family.RESIDUAL:
-            width = widest(code, self.typical_loss).width
-            self.margin_scale = math.sqrt(2 * self.typical_loss) * math.sqrt(width)
+        # Exact fits and separable classes leave no loss to measure the gap against.
+        is_coarse = code.width == 0 or code.family == Family.LOGISTIC
+        deviance = max(self.typical_loss - problem.least_loss, 0.0)
+        self.floor = (1e-8 if is_coarse else 1e-12) * deviance
 
     def restore_rows(self) -> None:
         if self._problem.n_sweeps != self._n_sweeps:

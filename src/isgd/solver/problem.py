@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from isgd._types import Floats, Integers, LossCode
-from isgd.losses import LogLinkLoss, Loss
+from isgd.losses import Family, Loss
 from isgd.solver.correlation import is_uncorrelated
 from isgd.solver.messages import Frame, Sample, Sums
 from isgd.solver.partition import Partition
@@ -129,7 +129,7 @@ class Problem:
     @cached_property
     def least_loss(self) -> float:
         """No model's mean loss is lower."""
-        if not isinstance(self.loss, LogLinkLoss):
+        if self.loss.code.family < Family.LOGISTIC or self.n_outputs > 1:
             return 0.0
         return self.data.total(Partition.least_loss, self.frame)
 

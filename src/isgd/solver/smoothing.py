@@ -31,6 +31,13 @@ def widest(code: LossCode, null_loss: float) -> LossCode:
     return narrowed(code, null_loss / (-2 * code.lower * code.upper))
 
 
+def margin_scale(code: LossCode, typical_loss: float) -> float:
+    """A change of the margins that matters: 1, or a typical residual."""
+    if code.family != Family.RESIDUAL:
+        return 1.0
+    return math.sqrt(2 * typical_loss) * math.sqrt(widest(code, typical_loss).width)
+
+
 def narrowed(code: LossCode, width: float) -> LossCode:
     return code if width < 2 * code.width else code._replace(width=max(width, 1e-290))
 
