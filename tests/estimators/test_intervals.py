@@ -128,7 +128,31 @@ def test_the_summary_names_columns_and_gives_their_numbers():
     assert repr(text) == text
     assert "95%" in text
     assert "penalised" not in text
-    assert "penalised" in ISGDClassifier(inference=True).fit(frame, y).summary()
+    assert "penalised" in model.set_params(alpha=0.01).fit(frame, y).summary()
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+@pytest.mark.parametrize("factor", [None, "scale", [1, 2, 3]])
+def test_auto_means_no_penalty(method, factor):
+    X, y = sample("log_loss", rows=300, columns=3)
+    classes = {"classes": [0, 1]} if method == "partial_fit" else {}
+    auto, none = (
+        getattr(ISGDClassifier(inference=True, **options), method)(X, y, **classes)
+        for options in ({"penalty_factor": factor}, {"alpha": 0})
+    )
+    np.testing.assert_allclose(auto.conf_int(), none.conf_int(), rtol=1e-9)
+    assert auto.alpha == "auto"
+    assert "penalised" not in auto.summary()
+
+
+def test_the_default_classifier_covers_a_large_effect_of_few_rows():
+    rng, covered = np.random.default_rng(0), []
+    exposed = (np.arange(2000) < 25)[:, None]
+    for _ in range(200):
+        y = rng.random(2000) < expit(4 * exposed[:, 0] - 3)
+        low, high = ISGDClassifier(inference=True).fit(exposed, y).conf_int()[1]
+        covered.append(low < 4 < high)
+    assert np.mean(covered) > 0.92
 
 
 @pytest.mark.parametrize("method", ["fit", "partial_fit"])
@@ -194,10 +218,11 @@ def test_a_column_that_separates_has_no_error(model):
     np.testing.assert_allclose(errors, [*expected, np.nan], rtol=2e-2)
 
 
-def test_separable_classes_have_no_errors():
+@pytest.mark.parametrize("alpha", [0, "auto"])
+def test_separable_classes_have_no_errors(alpha):
     x = np.linspace(-1, 1, 20)[:, None]
     with pytest.warns(ConvergenceWarning):
-        model = ISGDClassifier(alpha=0, inference=True).fit(x, x[:, 0] > 0)
+        model = ISGDClassifier(alpha=alpha, inference=True).fit(x, x[:, 0] > 0)
     with pytest.raises(InferenceError, match="separable"):
         model.conf_int()
 

@@ -74,11 +74,13 @@ class LinearModel(SaveableEstimator):
 
     def _checked_options(self, n_columns: int) -> Options:
         l1_ratio = _options.number("l1_ratio", self.l1_ratio, 0, 1, "[]")
-        alpha = self.alpha
+        alpha, inference = self.alpha, _options.flag("inference", self.inference)
         if not (self._takes_auto_alpha and _is_word(alpha, "auto")):
             alpha = _options.number("alpha", alpha)
         elif l1_ratio:
             raise ValueError('l1_ratio above 0 needs a number for alpha, not "auto".')
+        elif inference:
+            alpha = 0.0  # intervals do not allow for shrinkage
         factor = self.penalty_factor
         if isinstance(factor, str):
             _options.choice("penalty_factor", factor, ["scale"])
@@ -103,7 +105,7 @@ class LinearModel(SaveableEstimator):
             else _options.number("tol", self.tol, 0, 1),
             _options.whole("max_iter", self.max_iter),
             _options.flag("progress", self.progress),
-            _options.flag("inference", self.inference),
+            inference,
         )
 
     def _prepared(

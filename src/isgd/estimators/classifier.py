@@ -136,7 +136,7 @@ class ISGDClassifier(LinearClassifier, StreamingModel, InferringModel):
     alpha : the strength of the penalty. "auto" is a weak ridge that does not depend on
         units, keeps separable classes finite and fades as rows grow: column j gets
         varⱼ / (dⱼ N), with dⱼ its share of non-zeros and N the number of rows or
-        their total weight, whichever is larger.
+        their total weight, whichever is larger. With `inference=True` it is 0.
     class_weight : "balanced", or a dict of factors on the rows' weights by label.
 
     The other parameters and the attributes are those of `ISGDRegressor`, with

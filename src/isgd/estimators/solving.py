@@ -90,7 +90,7 @@ def _one_model(data: Partitions, request: Request) -> Solved:
     )
     evidence = None
     if options.inference:
-        evidence = after_fit(problem, penalty, solution, fading=options.alpha == "auto")
+        evidence = after_fit(problem, penalty, solution)
     past = Past.of(problem.summary, solution.history["objective"])
     return Solved(solution, past, evidence)
 

@@ -36,7 +36,7 @@ class Ridge(NamedTuple):
 
     l2: Floats
     squared_scale: Floats  # variance over share of non-zeros
-    fading: bool  # alpha="auto", which stands for no penalty
+    fading: bool = False  # only in stored models, whose alpha="auto" was a weak ridge
 
 
 class Evidence(NamedTuple):
@@ -94,9 +94,7 @@ def obstacle_to(problem: Problem, penalty: Penalty) -> str | None:
     return obstacle(problem.loss, problem.n_outputs, problem.n_columns, has_l1)
 
 
-def after_fit(
-    problem: Problem, penalty: Penalty, solution: Solution, *, fading: bool
-) -> Evidence | str:
+def after_fit(problem: Problem, penalty: Penalty, solution: Solution) -> Evidence | str:
     """The evidence, or why there is none."""
     summary = problem.summary
     if reason := obstacle_to(problem, penalty):
@@ -117,7 +115,7 @@ def after_fit(
         summary.total_weight / summary.n_counted,
     )
     squared_scale = summary.variance / np.maximum(summary.density, 1e-300)
-    ridge = Ridge(problem.to_user(penalty.l2)[0][0], squared_scale, fading)
+    ridge = Ridge(problem.to_user(penalty.l2)[0][0], squared_scale)
     n_rows = int(summary.n_counted)
     largest = max(problem.data.map(_largest_label))
     return Evidence(sums, centre, ridge, n_rows, problem.fit_intercept, False, largest)
@@ -198,9 +196,6 @@ def _ridge_of(stream: Stream) -> Ridge:
     l2 = (
         np.full(len(table), rule.l2) if rule.factors is None else rule.l2 * rule.factors
     )
-    if rule.fading:
-        l2[:] = 1 / max(totals["weight"] * totals["weight_unit"], totals["rows"])
-        l2 *= 1.0 if rule.factors is None else rule.factors
-    if rule.fading or rule.scaled:
+    if rule.scaled:
         l2 *= squared_scale
-    return Ridge(l2, squared_scale, rule.fading)
+    return Ridge(l2, squared_scale)
