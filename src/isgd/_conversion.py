@@ -4,14 +4,16 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from isgd._kernels import scan
-from isgd._types import Array, Data, Rows
+from isgd._types import EPSILON, Array, Data, Rows
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+_EPSILONS = {code: float(np.finfo(code).eps) for code in "ef"}
 MISSING_REMEDY = "Drop or impute missing values first."
 _FIRST_ROW = ContextVar("first_row", default=0)
 
@@ -91,6 +93,11 @@ def real_array(name: str, data: Data) -> Array:
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} must be real.")
     return _from_objects(name, array)
+
+
+def epsilon_of(dtype: np.dtype[Any]) -> float:
+    """The relative rounding of such values, once they are float64 or float32."""
+    return _EPSILONS.get(dtype.char, EPSILON)
 
 
 def c_ordered_floats(array: Array) -> Array:

@@ -12,6 +12,7 @@ Integers: TypeAlias = NDArray[np.int64]
 Data: TypeAlias = Any
 
 ALL = slice(None)
+EPSILON = float(np.finfo(np.float64).eps)
 
 
 def are_few(n_values: int, n_columns: int) -> bool:
@@ -27,6 +28,9 @@ class Rows(NamedTuple):
     starts: Array | None
     n_rows: int
     n_columns: int
+    # The machine epsilon of the type in which the user held X, whatever `values` is
+    # now. One for each column if a frame mixes types. Integers count as float64.
+    epsilon: float | Floats = EPSILON
 
     @property
     def n_stored(self) -> int:

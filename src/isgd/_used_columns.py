@@ -42,7 +42,9 @@ class UsedColumns:
         place = np.empty(rows.n_columns, rows.columns.dtype)
         place[used] = np.arange(len(used))
         rows = rows._replace(columns=place.take(rows.columns), n_columns=len(used))
-        self.batch, self.names, self._used = batch._replace(rows=rows), used.data, used
+        self.names, self._used = used.data, used
+        rows = rows._replace(epsilon=self.narrowed(rows.epsilon))
+        self.batch = batch._replace(rows=rows)
 
     def narrowed(self, values: Values) -> Values:
         """From an array's last axis, drop the empty columns. Anything else passes."""

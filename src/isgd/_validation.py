@@ -13,6 +13,7 @@ from scipy import sparse
 from isgd._conversion import (
     MISSING_REMEDY,
     c_ordered_floats,
+    epsilon_of,
     is_lazy,
     place,
     real_array,
@@ -64,7 +65,7 @@ def as_rows(
     convert = floats_or_unconverted if in_blocks else c_ordered_floats
     if is_sparse:
         return _sparse_rows(X, convert)
-    return Rows(convert(X), None, None, n_rows, n_columns)
+    return Rows(convert(X), None, None, n_rows, n_columns, epsilon_of(X.dtype))
 
 
 def _is_by_columns(X: Data, is_sparse: bool) -> bool:
@@ -89,7 +90,7 @@ def _sparse_rows(X: Data, convert: Callable[[Array], Array]) -> Rows:
     columns, starts, ascending = _checked_indices(X, "row")
     # What lies past the last row's end is spare room, and was not checked.
     columns, values = columns[: starts[-1]], real_array("X", X.data)[: starts[-1]]
-    n_rows, n_columns = X.shape
+    (n_rows, n_columns), epsilon = X.shape, epsilon_of(values.dtype)
     # A row's norm needs repeated entries summed. A few rows are quicker to sort.
     if not ascending and (
         len(columns) < n_columns // 8
@@ -99,7 +100,7 @@ def _sparse_rows(X: Data, convert: Callable[[Array], Array]) -> Rows:
         X = sparse.csr_array((values, columns, starts), shape=X.shape, copy=True)
         X.sum_duplicates()
         values, columns, starts = X.data, X.indices, X.indptr
-    return Rows(convert(values), columns, starts, n_rows, n_columns)
+    return Rows(convert(values), columns, starts, n_rows, n_columns, epsilon)
 
 
 def _checked_indices(X: Data, line: str) -> tuple[Array, Array, bool]:
@@ -114,8 +115,7 @@ def _checked_indices(X: Data, line: str) -> tuple[Array, Array, bool]:
     ):
         raise ValueError("X is a broken sparse matrix: its three arrays do not match.")
     index_type = np.int32 if indices.dtype == starts.dtype == np.int32 else np.int64
-    indices = np.ascontiguousarray(indices, index_type)
-    starts = np.ascontiguousarray(starts, index_type)
+    indices, starts = _plain(indices, index_type), _plain(starts, index_type)
     bad_line, ascending = scan.inspect_csr(indices, starts, line_length, line == "row")
     if bad_line >= 0:
         where = place([bad_line]) if line == "row" else f"column {bad_line}"
@@ -123,6 +123,12 @@ def _checked_indices(X: Data, line: str) -> tuple[Array, Array, bool]:
             f"X is a broken sparse matrix: {where} has indices out of range."
         )
     return indices, starts, ascending
+
+
+def _plain(array: Array, dtype: type) -> Array:
+    """Aligned, native and C-ordered."""
+    array = np.ascontiguousarray(array, dtype)
+    return array if array.flags.aligned else array.copy()
 
 
 def as_vector(
@@ -140,9 +146,7 @@ def as_vector(
             f"{name} must have one value for each of X's {length} {entry}s, "
             f"but its shape is {array.shape}."
         )
-    vector = np.ascontiguousarray(array.reshape(length), np.float64)
-    if not vector.flags.aligned:
-        vector = vector.copy()
+    vector = _plain(array.reshape(length), np.float64)
     if (bad := scan.first_outside(vector, *bounds)) >= 0:
         where = place([bad]) if entry == "row" else f"{entry} {bad}"
         raise ValueError(
@@ -186,7 +190,7 @@ def as_offsets(offset: Data, n_rows: int, n_outputs: int = 1) -> Floats | None:
             f"offset must have shape (rows, classes) = {(n_rows, n_outputs)}, "
             f"but its shape is {array.shape}."
         )
-    offsets: Floats = np.require(array, np.float64, ["C", "A"])
+    offsets = _plain(array, np.float64)
     refuse_non_finite(Rows(offsets, None, None, n_rows, n_outputs), name="offset")
     return offsets
 

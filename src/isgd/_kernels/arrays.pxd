@@ -15,7 +15,20 @@ cdef struct Array:
     Py_ssize_t size
     Py_ssize_t itemsize
     int ndim
-    char code  # the struct module's letter
+    char code  # d: float64, f: float32, i: int32, q: int64
+
+
+cdef inline char code_of(const char* format, Py_ssize_t itemsize) noexcept nogil:
+    """From a format of the struct module. 0 for any other type or byte order."""
+    cdef int one = 1
+    cdef char native = b"<" if (<char*>&one)[0] else b">"
+    if format[0] == b"@" or format[0] == b"=" or format[0] == native:
+        format += 1
+    if not format[0] or format[1]:
+        return 0
+    if format[0] in b"ilq":
+        return b"i" if itemsize == 4 else b"q"
+    return format[0] if format[0] in b"df" else 0
 
 
 cdef inline Array describe(object array) except *:
@@ -23,14 +36,17 @@ cdef inline Array describe(object array) except *:
     PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT)
     cdef Array found = Array(
         view.buf, view.len // max(view.itemsize, 1), view.itemsize, view.ndim,
-        view.format[0],
+        code_of(view.format, view.itemsize),
     )
     PyBuffer_Release(&view)
+    if not found.code or (found.size and <size_t>found.data & (found.itemsize - 1)):
+        raise ValueError("Expected aligned, native floats or integers of 4 or 8 bytes.")
     return found
 
 
-cdef inline bint holds_integers(Array array) noexcept nogil:
-    return array.code == b"i" or array.code == b"l" or array.code == b"q"
+cdef inline bint are_indices(Array columns, Array starts) noexcept nogil:
+    """Whether they can be the two index arrays of CSR."""
+    return columns.code in b"iq" and starts.code == columns.code
 
 
 cdef inline double* doubles(object array, Py_ssize_t size) except? NULL:
@@ -48,6 +64,6 @@ cdef inline int64_t* integers(object array, Py_ssize_t size) except? NULL:
     if array is None:
         return NULL
     cdef Array found = describe(array)
-    if not holds_integers(found) or found.itemsize != 8 or found.size < size:
+    if found.code != b"q" or found.size < size:
         raise ValueError(f"Expected an int64 array of {size} values.")
     return <int64_t*>found.data

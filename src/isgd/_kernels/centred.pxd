@@ -31,7 +31,7 @@ cdef inline Selection selection_of(
     cdef Array found = Array(NULL, length, 4, 1, b"i")
     if index is not None:
         found = describe(index)
-    if found.itemsize != 4 or found.size != length:
+    if found.code != b"i" or found.size != length:
         raise ValueError(f"Expected an int32 array of {length} values.")
     return Selection(doubles(centre, X.n_columns), <const int32_t*>found.data, size)
 

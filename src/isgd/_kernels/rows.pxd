@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int32_t, int64_t
 
-from .arrays cimport Array, describe, doubles
+from .arrays cimport Array, are_indices, describe, doubles
 from .lanes cimport Lanes, load, prefetch, splat, store, total
 
 
@@ -84,16 +84,19 @@ cdef enum:
 
 cdef inline Matrix matrix_of(object rows) except *:
     """View a validated `Rows`."""
-    cdef Array values = describe(rows.values), columns
+    cdef Array values = describe(rows.values), columns, starts
+    if values.code not in b"df":
+        raise ValueError("Expected float64 or float32 values.")
     cdef bint single = values.code == b"f"
     cdef Matrix X = Matrix(
         DENSE32 if single else DENSE64, values.data, NULL, NULL,
         rows.n_rows, rows.n_columns,
     )
     if rows.columns is not None:
-        columns = describe(rows.columns)
-        X.columns = columns.data
-        X.starts = describe(rows.starts).data
+        columns, starts = describe(rows.columns), describe(rows.starts)
+        if not are_indices(columns, starts):
+            raise ValueError("Expected indices that are all int32 or all int64.")
+        X.columns, X.starts = columns.data, starts.data
         if columns.itemsize == 4:
             X.storage = CSR32 if single else CSR64
         else:

@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int32_t, int64_t
 
-from .arrays cimport Array, describe, doubles, integers
+from .arrays cimport Array, are_indices, describe, doubles, integers
 from .lanes cimport Real, prefetch
 from .transpose cimport transpose
 
@@ -81,6 +81,8 @@ def inspect_csr(columns, starts, Py_ssize_t n_columns, bint check_order):
     cdef Array stored = describe(columns), bounds = describe(starts)
     cdef Py_ssize_t broken, descents = 0
     cdef Py_ssize_t* count = &descents if check_order else NULL
+    if not are_indices(stored, bounds):
+        raise ValueError("Expected indices that are all int32 or all int64.")
     if stored.itemsize == 4:
         broken = find_broken(
             <const int32_t*>stored.data, <const int32_t*>bounds.data,
