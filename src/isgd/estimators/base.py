@@ -2,19 +2,19 @@
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import Tags
-from sklearn.utils.validation import validate_data
 
 from isgd import _options, _validation
 from isgd._conversion import c_ordered_floats, column_names, is_lazy
 from isgd._margins import checked_margins
 from isgd._types import Batch, Data, Floats
+from isgd.estimators.columns import note_columns
 from isgd.estimators.saving import SaveableEstimator
 from isgd.estimators.solving import Options, Request, solve, solve_in_memory
 from isgd.losses import Loss
@@ -34,6 +34,8 @@ class LinearModel(SaveableEstimator):
     """Fits margins u = X w + b + offset, for one output or several."""
 
     _takes_auto_alpha: ClassVar[bool] = False
+    _note_columns = note_columns
+    n_features_in_: int
 
     def __init__(
         self,
@@ -203,21 +205,6 @@ class LinearModel(SaveableEstimator):
         coef, intercept = self._model()
         usable = coef.shape == (n_outputs, n_columns) and math.isfinite(coef.sum())
         return (coef, intercept) if usable else None
-
-    def _note_columns(
-        self, X: Data, n_columns: int, names: Sequence[object] | None, *, reset: bool
-    ) -> None:
-        """Record X's width and names, or check them against the record."""
-        if names is not None or "feature_names_in_" in vars(self):
-            # Names only, as scikit-learn miscounts the columns of some Arrow batches.
-            validate_data(self, X, skip_check_array=True, reset=reset, ensure_2d=False)
-        if reset:
-            self.n_features_in_: int = n_columns
-        elif n_columns != self.n_features_in_:
-            raise ValueError(
-                f"X has {n_columns} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input."
-            )
 
     def _margins(self, X: Data, offset: Data) -> Floats:
         coef, intercept = self._model()
