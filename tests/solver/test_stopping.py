@@ -19,6 +19,7 @@ import isgd
 from bench.exact import optimum
 from bench.ours import fit_estimator
 from bench.problem import Problem
+from isgd._kernels import dual
 
 
 @pytest.mark.parametrize("tol", [1e-2, 1e-4, 1e-9])
@@ -219,3 +220,21 @@ def test_ties_break_alike_for_dense_and_sparse_at_the_default_tol(seed):
     dense = isgd.ISGDRegressor().fit(X, y).coef_
     stored = isgd.ISGDRegressor().fit(sparse.csr_array(X), y).coef_
     np.testing.assert_allclose(stored, dense, atol=1e-8)
+
+
+def test_ctrl_c_keeps_the_progress_of_dual_passes(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = word_counts(700, 6000, rng)
+    y, calls, step = labels("log_loss", X, rng), iter(range(3)), dual.step
+
+    def interrupting(*arguments):
+        if next(calls, None) is None:
+            raise KeyboardInterrupt
+        return step(*arguments)
+
+    monkeypatch.setattr(dual, "step", interrupting)
+    model = isgd.ISGDClassifier(alpha=1e-3)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X, y)
+    assert not model.converged_
+    assert model.score(X, y) > 0.85

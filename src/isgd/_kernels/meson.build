@@ -8,6 +8,7 @@ kernels = [
   'evaluate',
   'ftrl',
   'gram',
+  'histogram',
   'moments',
   'order',
   'scan',

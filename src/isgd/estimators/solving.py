@@ -14,8 +14,8 @@ from isgd.scaling import threads
 from isgd.solver.fit import Solution, Solver
 from isgd.solver.partition import Partition
 from isgd.solver.partitions import Partitions
-from isgd.solver.penalty import penalty_for
 from isgd.solver.problem import Problem
+from isgd.solver.scales import penalty_for, weak_ridge_fit
 from isgd.stream.sequel import Past
 
 
@@ -77,20 +77,25 @@ def solve(data: Partitions, request: Request) -> Solved:
 def _one_model(data: Partitions, request: Request) -> Solved:
     options = request.options
     problem = Problem(data, request.loss, request.n_outputs, options.fit_intercept)
-    penalty = penalty_for(
-        problem, options.alpha, options.l1_ratio, options.penalty_factor
-    )
-    infers = options.inference and not obstacle_to(problem, penalty)
-    solution = Solver(problem, request.key).solve(
-        penalty,
-        tol=TIGHT_TOL if infers and options.tol is None else options.tol,
+    solve = partial(
+        Solver(problem, request.key).solve,
+        tol=options.tol,
         max_iter=options.max_iter,
         start=request.start,
         progress=options.progress,
     )
-    evidence = None
-    if options.inference:
-        evidence = after_fit(problem, penalty, solution)
+    evidence, is_listed = None, isinstance(options.penalty_factor, np.ndarray)
+    if options.alpha == "auto" and not (is_listed or isinstance(request.loss, Hinge)):
+        solution = weak_ridge_fit(problem, solve)
+    else:
+        penalty = penalty_for(
+            problem, options.alpha, options.l1_ratio, options.penalty_factor
+        )
+        infers = options.inference and not obstacle_to(problem, penalty)
+        tol = TIGHT_TOL if infers and options.tol is None else options.tol
+        solution = solve(penalty, tol=tol)
+        if options.inference:
+            evidence = after_fit(problem, penalty, solution)
     past = Past.of(problem.summary, solution.history["objective"])
     return Solved(solution, past, evidence)
 

@@ -8,8 +8,9 @@ from isgd._types import Batch, Floats
 from isgd.losses import Hinge, Loss
 from isgd.solver.partition import Partition
 from isgd.solver.partitions import Partitions
-from isgd.solver.penalty import Penalty, penalty_for
+from isgd.solver.penalty import Penalty
 from isgd.solver.problem import Problem
+from isgd.solver.scales import penalty_for
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,12 @@ class Solver:
                     return self._solution(theta, history, None)
             rounds = Rounds(problem, penalty, self.null, history, self._keys)
             earlier, coef, n_sweeps = self._last or (None, None, 0)
-            if earlier and start and start[0] is coef and n_sweeps == problem.n_sweeps:
+            if (
+                earlier
+                and start
+                and start[0] is coef
+                and n_sweeps == problem.data.n_sweeps
+            ):
                 rounds.resume(earlier)
             else:
                 rounds.begin(theta)
@@ -84,7 +89,7 @@ class Solver:
             failure = None if converged else _shortfall(rounds, history, tol)
             if penalty.is_zero and _separates(problem):
                 failure = _SEPARABLE
-            n_sweeps = problem.n_sweeps
+            n_sweeps = problem.data.n_sweeps
             solution = self._solution(self._untied(rounds, penalty), history, failure)
         # From a narrow stand-in for a kink, the next optimum is many short steps away.
         is_wide = 64 * rounds.objective.code.width >= self.null.smooth_code.width

@@ -18,7 +18,7 @@ _NOTHING = 1e-8
 def relative_gap(
     left: float, explained: float, remaining: float, floor: float
 ) -> float:
-    """(F − F*) / min(F₀ − F*, F* − F_perfect), from F − F*, F₀ − F and F − F_perfect."""
+    """(F − F*) / min(F₀ − F*, F* − F_perfect), given F − F* as `left`."""
     if not left > 0:
         return 0.0 if left <= 0 else 1.0
     scale = min(left + max(explained, 0), max(remaining - left, floor))

@@ -34,7 +34,7 @@ class NullModel:
         if self.smooth_code != code:
             sums = problem.sweep_intercept(intercept, self.smooth_code)
         self.curvature = sums.curvature
-        self._n_sweeps = problem.n_sweeps
+        self._n_sweeps = problem.data.n_sweeps
         self.typical_loss = typical_loss(problem, self.loss)
         if 0 < self.typical_loss < 1e-12 * self.loss:
             raise ValueError(
@@ -48,7 +48,7 @@ class NullModel:
         self.floor = (1e-8 if is_coarse else 1e-12) * deviance
 
     def restore_rows(self) -> None:
-        if self._problem.n_sweeps != self._n_sweeps:
+        if self._problem.data.n_sweeps != self._n_sweeps:
             self._problem.sweep_intercept(self.theta[-1], self.smooth_code)
 
 

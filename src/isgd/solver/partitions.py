@@ -18,6 +18,7 @@ class Partitions:
     """
 
     n_threads = 1
+    n_sweeps = 0
     # Nanoseconds of work that each visit to all partitions loses besides, and that
     # each number costs which all partitions receive or return.
     call_cost = number_cost = 0.0

@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from isgd._types import Floats
-from isgd.solver.problem import Problem
 
 
 class Penalty:
@@ -65,23 +64,3 @@ class Penalty:
             by_l1 = float(np.vdot(size, np.abs(theta[penalised])))
             by_l1 += float((size / l1).max()) * most_l1
         return min(by_l2, by_l1)
-
-
-@np.errstate(all="ignore")
-def penalty_for(
-    problem: Problem, alpha: float | str, l1_ratio: float, factor: Floats | str | None
-) -> Penalty:
-    """The penalty that an estimator's checked options stand for."""
-    summary = problem.summary
-    squared_scale = None
-    if alpha == "auto" or isinstance(factor, str):
-        squared_scale = summary.variance / np.maximum(summary.density, 1e-300)
-    if isinstance(alpha, str):
-        alpha = 1 / max(summary.total_weight, summary.n_counted)
-    factors = factor if isinstance(factor, np.ndarray) else np.ones(problem.n_columns)
-    l1, l2 = alpha * l1_ratio * factors, alpha * (1 - l1_ratio) * factors
-    if squared_scale is not None:
-        l1, l2 = l1 * np.sqrt(squared_scale), l2 * squared_scale
-    if not math.isfinite(l1.max() + l2.max()):
-        raise ValueError("alpha times a column's penalty factor overflows. Lower it.")
-    return Penalty(problem.own(l1, 0) if l1_ratio else None, problem.own(l2, 0))

@@ -5,6 +5,7 @@ with a column for each output. Coefficients are in the user's units; the interce
 the margin at `centre`.
 """
 
+import copy
 import math
 from functools import cached_property
 
@@ -31,7 +32,8 @@ class Problem:
         summary, self.is_mixed = summarize(data)
         self.summary = summary
         self.n_columns = len(summary.mean)
-        self.n_sweeps = 0
+
+        self.scales: Floats | None = None  # once a penalty needs them; see scales.py
         centre, spread = None, summary.variance
         if fit_intercept and summary.all_dense:
             centre = summary.mean
@@ -48,6 +50,12 @@ class Problem:
         self.centre = self.own(
             np.zeros(self.n_columns) if centre is None else centre, 0
         )
+
+    def with_loss(self, loss: Loss) -> "Problem":
+        """The same rows, whose least loss must be the same too."""
+        other = copy.copy(self)
+        other.loss, other.frame = loss, self.with_code(loss.code)
+        return other
 
     def own(self, values: Floats, for_intercept: float) -> Floats:
         """From a value for each of X's columns to one for each row of θ."""
@@ -108,7 +116,7 @@ class Problem:
         return self._sweep(frame, intercept[None], None)
 
     def _sweep(self, frame: Frame, coef: Floats, inverse_metric: Floats | None) -> Sums:
-        self.n_sweeps += 1
+        self.data.n_sweeps += 1
         return self.data.sweep(frame, coef, inverse_metric)
 
     @cached_property

@@ -87,7 +87,11 @@ class Rounds:
         self._history.add(self.point.value, self.point.theta, metric)
 
     def _advance(self, move: Move) -> None:
-        objective, start, n_sweeps = self.objective, self.point, self._problem.n_sweeps
+        objective, start, n_sweeps = (
+            self.objective,
+            self.point,
+            self._problem.data.n_sweeps,
+        )
         # Rows' norms count the columns in play, so they also change with the support.
         profile = self.route.progress.bent or (
             move.signs is not None and bool(move.step[start.theta == 0].any())
@@ -100,7 +104,7 @@ class Rounds:
         if point is None:
             self.stalled = True
             return
-        self.route.note_round(start, point, self._problem.n_sweeps - n_sweeps)
+        self.route.note_round(start, point, self._problem.data.n_sweeps - n_sweeps)
         self.point = point
 
     def _narrow(self) -> None:

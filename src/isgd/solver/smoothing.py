@@ -7,15 +7,27 @@ bound: beyond the smooth problem's gap, it is off by at most its *slack*, the me
 """
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from isgd._kernels import evaluate
 from isgd._types import Floats, LossCode
-from isgd.losses import Family
+from isgd.losses import Family, Loss
 from isgd.solver.messages import Frame
 from isgd.solver.partition import Partition
 from isgd.solver.problem import Problem
+
+
+@dataclass(frozen=True)
+class Smoothed(Loss):
+    """A kinked loss with the kink rounded, so that rows on it share their pull."""
+
+    smoothed: LossCode
+
+    @property
+    def code(self) -> LossCode:
+        return self.smoothed
 
 
 def has_ramps(code: LossCode) -> bool:

@@ -1,0 +1,13 @@
+from isgd._types import Array, Batch, Floats
+
+def add_non_zeros(
+    batch: Batch,
+    index: Array | None,
+    centre: Floats | None,
+    low: Floats,
+    high: Floats,
+    bins: Floats,
+) -> None: ...
+def add_zeros(
+    weight: Floats, centre: Floats | None, low: Floats, high: Floats, bins: Floats
+) -> None: ...

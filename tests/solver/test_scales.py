@@ -1,0 +1,132 @@
+"""The default penalties do not override what a heavy-tailed column clearly shows."""
+
+from functools import partial
+
+import dask.array as da
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.special import expit, softmax
+from sklearn.metrics import log_loss
+
+import isgd
+from isgd._types import Batch
+from isgd._validation import as_rows
+from isgd.solver.medians import medians
+from isgd.solver.partition import Partition
+from isgd.solver.partitions import Partitions
+from isgd.solver.summary import summarize
+
+STORAGES = pytest.mark.parametrize("storage", [np.array, sparse.csr_array])
+
+
+def skewed(rng, n_rows=5000):
+    x = rng.lognormal(0, 3, n_rows)
+    X = np.column_stack([x, rng.normal(size=n_rows)])
+    return X, rng.random(n_rows) < expit(x - 2)
+
+
+@STORAGES
+@pytest.mark.parametrize(
+    "tail",
+    [
+        lambda rng, n: rng.lognormal(0, 3, n),
+        lambda rng, n: rng.pareto(0.5, n),
+        lambda rng, n: 2 + rng.standard_cauchy(n),
+        lambda rng, n: rng.lognormal(0, 3, n) * (rng.random(n) < 0.2),
+    ],
+    ids=["lognormal", "Pareto", "Cauchy", "mostly zero"],
+)
+def test_a_heavy_tail_keeps_its_slope(tail, storage):
+    rng = np.random.default_rng(0)
+    x, new = tail(rng, 5000)[:, None], tail(rng, 5000)[:, None]
+    y, truth = (rng.random(5000) < expit(v[:, 0] - 2) for v in (x, new))
+    default, free = (
+        isgd.ISGDClassifier(alpha=a).fit(storage(x), y) for a in ("auto", 0)
+    )
+    assert default.coef_[0, 0] == pytest.approx(1, abs=0.2)
+    losses = [log_loss(truth, model.predict_proba(new)) for model in (default, free)]
+    assert losses[0] < 1.01 * losses[1]
+
+
+@STORAGES
+@pytest.mark.parametrize(
+    ("sentinel", "count"), [(9999, 1), (-999, 3), (1e12, 1), (9999, 200)]
+)
+@pytest.mark.parametrize(
+    "make",
+    [
+        isgd.ISGDClassifier,
+        partial(isgd.ISGDClassifier, "hinge"),
+        partial(isgd.ISGDClassifier, alpha=1e-2, l1_ratio=1, penalty_factor="scale"),
+    ],
+    ids=["auto", "hinge", "lasso"],
+)
+def test_a_sentinel_does_not_erase_its_column(make, sentinel, count, storage):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1000, 1))
+    y, spoilt = rng.random(1000) < expit(2 * x[:, 0]), x.copy()
+    spoilt[np.flatnonzero(y == (sentinel > 0))[:count]] = sentinel
+    model = make().fit(storage(spoilt), y)
+    assert model.coef_[0, 0] > 0.7 * make().fit(x, y).coef_[0, 0]
+    assert model.score(x, y) > 0.7
+
+
+def test_softmax_and_counts_keep_a_skewed_column():
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(0, 3, (5000, 1))
+    shares = softmax(x * [0, 1, -1] + [0, -2, 1], axis=1)
+    y = (shares.cumsum(axis=1) < rng.random((5000, 1))).sum(axis=1)
+    slopes = isgd.ISGDClassifier().fit(x, y).coef_[:, 0]
+    np.testing.assert_allclose(slopes[1:] - slopes[0], [1, -1], atol=0.2)
+    counts = isgd.ISGDRegressor("poisson", alpha=1e-3, penalty_factor="scale")
+    counts.fit(x, rng.poisson(np.exp(1 - x[:, 0])))
+    assert counts.coef_[0] == pytest.approx(-1, abs=0.1)
+
+
+def test_heavy_tailed_noise_stays_penalised():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(size=400), rng.lognormal(0, 3, (400, 40))])
+    y = rng.random(400) < expit(2 * X[:, 0])
+    plain = isgd.ISGDClassifier(alpha=1 / 400, penalty_factor=X.var(axis=0), tol=1e-14)
+    default = isgd.ISGDClassifier(tol=1e-14).fit(X, y)
+    np.testing.assert_allclose(default.coef_, plain.fit(X, y).coef_, rtol=1e-4)
+
+
+def test_the_penalty_depends_on_the_data_alone():
+    rng = np.random.default_rng(1)
+    (X, y), repeats = skewed(rng, 1500), rng.integers(0, 4, 1500)
+    make = partial(isgd.ISGDClassifier, tol=1e-16)
+    weighted = make().fit(X, y, repeats).coef_
+    X, y = X.repeat(repeats, axis=0), y.repeat(repeats)
+    order, units = np.argsort(X[:, 0]), np.array([1e-7, 3.3])
+    assert weighted[0, 0] > 0.8
+    for coef in (
+        make().fit(X, y).coef_,
+        make(random_state=5).fit(X[order], y[order]).coef_,
+        make().fit(sparse.csr_array(X * units), y).coef_ * units,
+        make().fit(da.from_array(X[order], chunks=(700, 2)), y[order]).coef_,
+    ):
+        np.testing.assert_allclose(coef, weighted, rtol=1e-6)
+
+
+@STORAGES
+@pytest.mark.parametrize("seed", range(5))
+def test_medians_are_those_of_the_repeated_rows(seed, storage):
+    rng = np.random.default_rng(seed)
+    X = np.sinh(
+        rng.normal(rng.normal(size=12), 10 ** rng.uniform(-9, 1, 12), (301, 12))
+    )
+    X[:, :3] = rng.integers(-2, 4, (301, 3))
+    X *= rng.random(X.shape) < rng.choice([0.1, 0.6, 1], 12)
+    weight, columns = rng.integers(0, 4, 301), np.arange(12)
+    whole = Partition(Batch(as_rows(storage(X)), np.ones(301), weight * 0.1, None), 1)
+    data = Partitions([whole.between(0, 40), whole.between(40, 301)])
+    summary, repeated = summarize(data)[0], X.repeat(weight, axis=0)
+    centre = medians(data, summary, columns)
+    np.testing.assert_array_equal(centre, np.quantile(repeated, 0.5, 0, method="lower"))
+    distances = np.where(repeated == centre, np.nan, np.abs(repeated - centre))
+    np.testing.assert_array_equal(
+        medians(data, summary, columns, centre),
+        np.nanquantile(distances, 0.5, 0, method="lower"),
+    )
