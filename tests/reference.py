@@ -80,6 +80,8 @@ def soft_threshold(w, amount):
 class Reference:
     """What all rules share. `theta` is the coefficients, then the intercept."""
 
+    momentum = 0.0
+
     def __init__(
         self,
         loss,
@@ -116,6 +118,7 @@ class Reference:
                     self.loss, y[rows], Z[rows] @ self.theta + offset[rows]
                 )
                 shrink = self.step(Z[rows], y[rows], s[rows], offset[rows], rate)
+                rate /= 1 - self.momentum
                 self.theta[:-1] = self.truncated(self.penalised(rate, shrink), rate)
                 iterates.append(self.theta.copy())
             self.epoch_losses.append(total / len(kept))

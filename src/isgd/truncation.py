@@ -30,7 +30,8 @@ class TruncatedGradient:
     """v ← sgn(v) max(0, |v| − η · period · gravity) if |v| ≤ threshold.
 
     The rule of Langford, Li and Zhang (2009). With an infinite threshold it is an L1
-    penalty of strength `gravity`; with a finite one it is not the lasso.
+    penalty of strength `gravity`; with a finite one it is not the lasso. With momentum,
+    η / (1 − momentum) stands for η.
 
     >>> from isgd import ImplicitSGD
     >>> rule = TruncatedGradient(0.1)

@@ -13,4 +13,4 @@ class Descent(Optimizer):
         return LazyLearner(self._rule, self._loss, n_columns, coef_init)
 
     def _strengths(self) -> tuple[float, float]:
-        return self._rule.cumulative_l1 + self._rule.subgradient_l1, self._rule.l2
+        return float(self.alpha) * float(self.l1_ratio), self._rule.l2

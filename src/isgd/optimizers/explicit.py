@@ -18,8 +18,9 @@ class SGD(Descent):
 
         v ← momentum · v + η g,    w ← w − v
 
-    or, with `nesterov`, w ← w − (momentum · v + η g). `partial_fit` carries an
-    unfinished batch into the next call; `fit` closes it at the end of each epoch.
+    or, with `nesterov`, w ← w − (momentum · v + η g). Cumulative L1 and gravity then
+    act at the rate η / (1 − momentum). `partial_fit` carries an unfinished batch into
+    the next call; `fit` closes it at the end of each epoch.
     Steps that blow up raise `DivergenceError`.
 
     >>> X, y = [[0.0], [0.5], [1.0]], [1.0, 2.0, 3.0]

@@ -66,6 +66,9 @@ def make_rule(
     # A column's debt to these would depend on when it crossed zero or the threshold.
     entangled = period and (l1 or (l2 and math.isfinite(threshold)))
     entangled = entangled or (inertia and (l1 or period))
+    # Momentum adds a gradient up to 1 + m + m² + … times its step. L1 and gravity act
+    # outside the velocity, and balance the loss at the optimum only if scaled alike.
+    lengthening = 1 / (1 - inertia)
     return Rule(
         implicit,
         0.0 if root_finder == "bisection" else 5e-11,
@@ -74,9 +77,9 @@ def make_rule(
         momentum=inertia,
         nesterov=bool(nesterov),
         l2=l2,
-        cumulative_l1=l1 - subgradient_l1,
+        cumulative_l1=(l1 - subgradient_l1) * lengthening,
         subgradient_l1=subgradient_l1,
-        gravity=gravity,
+        gravity=gravity * lengthening,
         cut=cut,
         threshold=threshold,
         period=period,

@@ -24,7 +24,8 @@ class ForeignFileError(ValueError):
 def write_arrays(path: str | os.PathLike[str], arrays: dict[str, Array]) -> None:
     """Whenever this is stopped, `path` holds the old file or all of the new one."""
     target = Path(path).resolve()
-    draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
+    # A name holds 255 bytes, and a character takes up to 4.
+    draft = target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}.tmp")
     try:
         with draft.open("xb") as file:
             if target.exists():
