@@ -3,12 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from isgd.exceptions import DivergenceError, InferenceError
+from isgd.exceptions import DivergenceError, InferenceError, NotTrainedError
 from isgd.losses import Huber, Quantile, Tweedie
 from isgd.optimizers.explicit import SGD, GradientDescent
 from isgd.optimizers.ftrl import FTRL
 from isgd.optimizers.implicit import ImplicitSGD
+from isgd.saving.migration import answer_for_old_names as _answer_for_old_names
 from isgd.saving.models import load
+from isgd.saving.public import publish as _publish
 from isgd.schedules import InversePower, InverseTime
 from isgd.truncation import SimpleTruncation, TruncatedGradient
 
@@ -39,12 +41,18 @@ __all__ = [
     "InferenceError",
     "InversePower",
     "InverseTime",
+    "NotTrainedError",
     "Quantile",
     "SimpleTruncation",
     "TruncatedGradient",
     "Tweedie",
     "load",
 ]
+
+# The estimators publish themselves, as they are defined.
+for _name in set(__all__) - _LAZY.keys():
+    _publish(globals()[_name])
+_answer_for_old_names()
 
 
 def __getattr__(name: str) -> Any:

@@ -5,6 +5,10 @@ class DivergenceError(ArithmeticError):
     """Explicit steps blew up. The model is as it was before the call."""
 
 
+class NotTrainedError(ValueError, AttributeError):
+    """An optimizer has seen no data, so `hasattr` finds no `coef_` either."""
+
+
 class InferenceError(ValueError, AttributeError):
     """This model has no valid standard errors, so `hasattr` finds none either."""
 

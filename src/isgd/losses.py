@@ -188,3 +188,8 @@ def as_loss(loss: object) -> Loss:
         f"loss must be one of {list(_NAMED)}, or isgd.Huber(delta), "
         f"isgd.Quantile(level) or isgd.Tweedie(power); got {loss!r}."
     )
+
+
+def as_option(loss: Loss) -> Loss | str:
+    """The reverse of `as_loss`: what a user passes for this loss."""
+    return loss.name if loss in _NAMED.values() else loss

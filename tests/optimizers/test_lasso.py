@@ -38,13 +38,15 @@ def test_gradient_descent_reaches_the_elastic_net(inertia, l1_ratio):
 @pytest.mark.parametrize("l1_ratio", [1, 0.5])
 @pytest.mark.parametrize("l1_method", ["cumulative", "subgradient"])
 @pytest.mark.parametrize("batch_size", [1, 20])
-@pytest.mark.parametrize(
-    "rate", [isgd.InverseTime(2, 400), isgd.InversePower(0.02, 0.6)]
-)
-def test_sgd_nears_the_elastic_net(inertia, l1_ratio, l1_method, batch_size, rate):
+@pytest.mark.parametrize("falls", ["with time", "with a power"])
+def test_sgd_nears_the_elastic_net(inertia, l1_ratio, l1_method, batch_size, falls):
+    scale = 1 - inertia.get("momentum", 0)
+    rate = isgd.InverseTime(4 * scale, 100)
+    if falls == "with a power":
+        rate = isgd.InversePower(0.3 * scale, 0.6)
     penalty = {"alpha": 0.2, "l1_ratio": l1_ratio, "l1_method": l1_method}
     model = isgd.SGD("squared_error", rate, batch_size=batch_size, **penalty, **inertia)
-    model.fit(X, Y, epochs=4000 if batch_size > 1 else 500)
+    model.fit(X, Y, epochs=400)
     np.testing.assert_allclose(model.coef_, exact(l1_ratio).coef_, atol=0.02)
 
 

@@ -1,10 +1,10 @@
 from isgd._types import Batch, Floats, Integers, LossCode
-from isgd.optimizers.rule import Rule
+from isgd.optimizers.rule import DescentRule
 
 class Stepper:
     def __init__(
         self,
-        rule: Rule,
+        rule: DescentRule,
         code: LossCode,
         label_range: tuple[float, float],
         scalars: Floats,

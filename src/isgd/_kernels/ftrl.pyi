@@ -1,10 +1,10 @@
 from isgd._types import Batch, Floats, Integers, LossCode
-from isgd.optimizers.ftrl import Rule
+from isgd.optimizers.ftrl import FTRLRule
 
 class Stepper:
     def __init__(
         self,
-        rule: Rule,
+        rule: FTRLRule,
         code: LossCode,
         label_range: tuple[float, float],
         scalars: Floats,

@@ -12,7 +12,7 @@ from isgd.estimators.base import LinearModel
 from isgd.exceptions import InferenceError
 from isgd.inference.errors import EXPLANATIONS, Errors, standard_errors
 from isgd.inference.evidence import MISSED_ROWS, Evidence
-from isgd.inference.table import Table, table
+from isgd.inference.table import TableText, table
 
 _FEW_ROWS_A_COEFFICIENT = 10
 
@@ -42,7 +42,7 @@ class InferringModel(LinearModel):
         level = _options.number("level", level, 0, 1, "()")
         return self._bounds(self._warned_errors(), level)
 
-    def summary(self, level: float = 0.95) -> Table:
+    def summary(self, level: float = 0.95) -> TableText:
         """A table of the coefficients, with their intervals or why they have none."""
         level = _options.number("level", level, 0, 1, "()")
         names, estimates = self._terms()
@@ -96,7 +96,8 @@ class InferringModel(LinearModel):
     def _restore(cls, snapshot: dict[str, Any]) -> Self:
         model, saved = super()._restore(snapshot), snapshot.get("evidence")
         if not (saved is None or isinstance(saved, str)):
-            saved = Evidence.restore(saved, model.n_features_in_)
+            n_columns = vars(model).get("n_features_in_", len(saved["centre"]))
+            saved = Evidence.restore(saved, n_columns)
         if saved is not None:
             model._evidence = saved
         return model

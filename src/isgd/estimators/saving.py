@@ -5,13 +5,18 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
 
+import isgd
 from isgd import _options
 from isgd.estimators.labels import outputs_for
-from isgd.losses import Loss
+from isgd.losses import Loss, as_loss, as_option
 from isgd.saving.checks import require_finite, saved_array
 from isgd.saving.models import Saveable
+from isgd.saving.public import public_parameters, publish
 from isgd.stream.learner import Stream
 from isgd.stream.sequel import Past
+
+# What the snapshot covers, and a cache. A pickle keeps any other attribute as it is.
+_PRIVATE = ("_loss", "_past", "_stream", "_evidence", "_last_options")
 
 
 class SaveableEstimator(Saveable, BaseEstimator):
@@ -20,41 +25,76 @@ class SaveableEstimator(Saveable, BaseEstimator):
     A subclass with more private state adds its own entries to the snapshot.
     """
 
+    _loss: Loss
+    _past: Past
+    _stream: Stream
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        if cls.__module__.startswith("isgd.") and cls.__name__ in isgd.__all__:
+            publish(cls)
+
+    def _given_options(self) -> dict[str, Any]:
+        kept, names = vars(self), public_parameters(type(self))
+        return {name: kept[name] for name in names if name in kept}
+
     def _snapshot(self) -> dict[str, Any]:
-        kept = vars(self)
+        kept = dict(vars(self))
         return {
-            "options": self.get_params(deep=False),
+            "options": self._given_options(),
             "fitted": {name: kept[name] for name in kept if _is_fitted_name(name)},
             "loss": kept.get("_loss"),
             "past": kept["_past"]._asdict() if "_past" in kept else None,
             "stream": kept["_stream"].snapshot() if "_stream" in kept else None,
         }
 
+    def _pickled(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        # A pickle can hold any option as it is, a splitter included.
+        snapshot = self._snapshot()
+        snapshot["options"] = self._given_options()
+        if snapshot["loss"] is not None:
+            snapshot["loss"] = as_option(snapshot["loss"])
+        own = {*_PRIVATE, *snapshot["options"], *snapshot["fitted"]}
+        added = {
+            name: kept for name, kept in vars(self).copy().items() if name not in own
+        }
+        return snapshot, added
+
+    @classmethod
+    def _unpickled(cls, snapshot: dict[str, Any]) -> dict[str, Any]:
+        # Users may assign anything to fitted attributes, so these go unchecked.
+        restored = super()._unpickled(snapshot | {"fitted": {}})
+        restored.update(snapshot["fitted"])
+        return restored
+
     @classmethod
     def _restore(cls, snapshot: dict[str, Any]) -> Self:
-        model, fitted, loss = (
-            cls(**snapshot["options"]),
-            snapshot["fitted"],
-            snapshot["loss"],
-        )
-        if not fitted:
-            return model
-        if not (isinstance(loss, Loss) and all(map(_is_fitted_name, fitted))):
+        model = cls._with_options(snapshot["options"])
+        if snapshot["loss"] is not None:
+            model._loss = as_loss(snapshot["loss"])
+        if snapshot["past"] is not None:
+            model._past = Past(**snapshot["past"])
+        if snapshot["stream"] is not None:
+            model._stream = Stream.restore(snapshot["stream"])
+        if snapshot["fitted"]:
+            model._check_fitted(snapshot["fitted"])
+            model.__dict__.update(snapshot["fitted"])
+        return model
+
+    def _check_fitted(self, fitted: dict[str, Any]) -> None:
+        if not ("_loss" in vars(self) and all(map(_is_fitted_name, fitted))):
             raise ValueError("the loss or an attribute's name is not valid")
         n_columns = _options.whole("n_features_in_", fitted["n_features_in_"])
-        n_outputs = _checked_outputs(fitted, n_columns) if is_classifier(model) else 1
-        _check_arrays(fitted, n_columns, n_outputs, is_classifier(model))
-        model.__dict__.update(fitted, _loss=loss)
-        if snapshot["past"] is not None:
-            model._past = Past.restore(snapshot["past"], n_columns, n_outputs)
-        if snapshot["stream"] is not None:
-            model._stream = stream = Stream.restore(snapshot["stream"])
+        n_outputs = _checked_outputs(fitted, n_columns) if is_classifier(self) else 1
+        _check_arrays(fitted, n_columns, n_outputs, is_classifier(self))
+        if "_past" in vars(self):
+            self._past.check(n_columns, n_outputs)
+        if (stream := vars(self).get("_stream")) is not None:
             found = (stream.n_columns, stream.n_outputs, stream.rule.loss)
-            if found != (n_columns, n_outputs, loss.code):
+            if found != (n_columns, n_outputs, self._loss.code):
                 raise ValueError("the stream belongs to another model")
         elif not {"coef_", "intercept_"} <= fitted.keys():
             raise ValueError("the coefficients are missing")
-        return model
 
 
 def _is_fitted_name(name: str) -> bool:

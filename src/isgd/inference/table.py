@@ -12,11 +12,14 @@ from isgd.inference.errors import Errors
 _WIDTH = 12
 
 
-class Table(str):
+class TableText(str):
     """Text that a prompt or a notebook shows as it would be printed."""
 
     def __repr__(self) -> str:
         return str(self)
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (str(self),)
 
 
 def table(
@@ -25,7 +28,7 @@ def table(
     estimates: Floats,
     intervals: tuple[Errors, Floats, float] | None,
     notes: Sequence[str],
-) -> Table:
+) -> TableText:
     """`intervals` are the errors, the bounds and their level."""
     header, lines = _cells("coef"), [_cells(f"{value:.5g}") for value in estimates]
     if intervals is not None:
@@ -49,7 +52,7 @@ def table(
     room = max(map(len, names))
     body = [name.ljust(room) + line for name, line in zip(names, lines, strict=True)]
     footer = [textwrap.fill(note, 88) for note in notes]
-    return Table("\n".join([title, "", " " * room + header, *body, "", *footer]))
+    return TableText("\n".join([title, "", " " * room + header, *body, "", *footer]))
 
 
 def _cells(*texts: str) -> str:

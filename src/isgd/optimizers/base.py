@@ -14,6 +14,7 @@ from isgd._kernels import evaluate, order
 from isgd._margins import margins_by_need
 from isgd._progress import progress_bar
 from isgd._types import Array, Batch, Data, Floats, Rows
+from isgd.exceptions import NotTrainedError
 from isgd.losses import Loss, as_loss
 from isgd.optimizers.learner import Learner
 from isgd.optimizers.passes import run_pass
@@ -22,10 +23,6 @@ from isgd.saving.checks import saved_names, saved_records
 from isgd.saving.models import Saveable
 
 HISTORY = np.dtype([("loss", "f8"), ("rate", "f8"), ("nonzeros", "i8")])
-
-
-class NotTrainedError(ValueError, AttributeError):
-    """Also an AttributeError, so that `hasattr(optimizer, "coef_")` works."""
 
 
 class Optimizer(Saveable, ABC):
@@ -221,9 +218,14 @@ class Optimizer(Saveable, ABC):
             "learner": self._learner and learner_snapshot(self._learner),
         }
 
+    def _pickled(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        own = ("_loss", "_options", "_rule", "_learner", "_names", "_epochs")
+        added = {name: kept for name, kept in vars(self).items() if name not in own}
+        return self._snapshot(), added
+
     @classmethod
     def _restore(cls, snapshot: dict[str, Any]) -> Self:
-        model = cls(**snapshot["options"])
+        model = cls._with_options(snapshot["options"])
         model._epochs = saved_records("history", snapshot["history"], HISTORY).tolist()
         if snapshot["learner"] is not None:
             model._learner = restored_learner(snapshot["learner"], model._new_learner)

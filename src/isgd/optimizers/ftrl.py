@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,7 +30,7 @@ _AT = {name: position for position, name in enumerate(SCALARS)}
 _AUDIT_ROWS = 64
 
 
-class Rule(NamedTuple):
+class FTRLRule(NamedTuple):
     rate: float
     beta: float
     l1: float
@@ -65,7 +65,7 @@ class FTRL(Optimizer):
         fit_intercept: bool = True,
     ) -> None:
         super().__init__(loss, **given_options(locals()))
-        self._rule = Rule(
+        self._rule = FTRLRule(
             _options.number("learning_rate", learning_rate, 1e-100, 1e100, "[]"),
             _options.number("beta", beta),
             _options.number("l1", l1),
@@ -74,16 +74,16 @@ class FTRL(Optimizer):
         )
 
     def _new_learner(self, n_columns: int, coef_init: Floats | None) -> Learner:
-        return Leader(self._rule, self._loss, n_columns, coef_init)
+        return FTRLLearner(self._rule, self._loss, n_columns, coef_init)
 
     def _strengths(self) -> tuple[float, float]:
         n_updates = max(self.n_updates_, 1)
         return self._rule.l1 / n_updates, self._rule.l2 / n_updates
 
 
-class Leader(Learner):
+class FTRLLearner(Learner):
     def __init__(
-        self, rule: Rule, loss: Loss, n_columns: int, coef_init: Floats | None
+        self, rule: FTRLRule, loss: Loss, n_columns: int, coef_init: Floats | None
     ) -> None:
         self.rule, self.loss, self.n_columns = rule, loss, n_columns
         self.scalars = np.zeros(len(SCALARS))
@@ -105,14 +105,6 @@ class Leader(Learner):
 
     def check_indices(self) -> None:
         """This rule keeps none."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        arguments = (self.rule, self.loss, self.n_columns, self.coef_init)
-        return Leader, arguments, self.arrays()
-
-    def __setstate__(self, arrays: dict[str, Array]) -> None:
-        for name, array in self.arrays().items():
-            array[:] = arrays[name]
 
     def _get(self, name: str) -> float:
         return float(self.scalars[_AT[name]])

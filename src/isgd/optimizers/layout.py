@@ -3,7 +3,7 @@
 import math
 
 from isgd.losses import Family, Loss
-from isgd.optimizers.rule import Rule
+from isgd.optimizers.rule import DescentRule
 
 SCALARS = (
     "n_updates",
@@ -35,7 +35,7 @@ AT = {name: position for position, name in enumerate(SCALARS)}
 _NARROW = 16
 
 
-def plane_names(rule: Rule, loss: Loss, n_columns: int) -> tuple[str, ...]:
+def plane_names(rule: DescentRule, loss: Loss, n_columns: int) -> tuple[str, ...]:
     """The planes that may be blank come last."""
     searches = rule.implicit and loss.code.family >= Family.LOGISTIC
     needed = {
@@ -51,7 +51,7 @@ def plane_names(rule: Rule, loss: Loss, n_columns: int) -> tuple[str, ...]:
     return tuple(name for name, is_needed in needed.items() if is_needed)
 
 
-def ledger_length(rule: Rule, n_columns: int) -> int:
+def ledger_length(rule: DescentRule, n_columns: int) -> int:
     """A full ledger sweeps all columns, so its length spreads that cost.
 
     With momentum an era's end also renews every entry, as none ever vanishes.
@@ -59,14 +59,14 @@ def ledger_length(rule: Rule, n_columns: int) -> int:
     return 2 + (math.isqrt(n_columns) if rule.momentum else n_columns // 64)
 
 
-def longest_memory(rule: Rule) -> float:
+def longest_memory(rule: DescentRule) -> float:
     """The eras after which an entry of the ledger has vanished; see `record_era`."""
     if rule.momentum:
         return math.inf
     return math.log(1e-250) / math.log(rule.least_volume) + 3
 
 
-def most_eras(rule: Rule, decay: float, n_steps: int) -> float:
+def most_eras(rule: DescentRule, decay: float, n_steps: int) -> float:
     """How many these steps can open, if rate times l2 is at most `decay`."""
     kept = 1 / (1 + decay) if rule.implicit else 1 - decay
     if rule.momentum:

@@ -3,7 +3,6 @@
 import math
 import sys
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -22,13 +21,13 @@ from isgd.optimizers.layout import (
     plane_names,
 )
 from isgd.optimizers.learner import Learner, copy_at
-from isgd.optimizers.rule import Rule
+from isgd.optimizers.rule import DescentRule
 from isgd.saving.checks import require_indices
 
 
-class LazyLearner(Learner):
+class DescentLearner(Learner):
     def __init__(
-        self, rule: Rule, loss: Loss, n_columns: int, coef_init: Floats | None
+        self, rule: DescentRule, loss: Loss, n_columns: int, coef_init: Floats | None
     ) -> None:
         self.rule, self.loss, self.n_columns = rule, loss, n_columns
         self.sweeps = rule.eager
@@ -44,9 +43,6 @@ class LazyLearner(Learner):
             self.columns[0] = coef_init
         self.coef_init = None if coef_init is None else coef_init.copy()
         self._tallied = (0.0, 0.0)
-        self._bind()
-
-    def _bind(self) -> None:
         self._stepper = descent.Stepper(
             self.rule,
             self.loss.code,
@@ -58,16 +54,6 @@ class LazyLearner(Learner):
             self.touched,
             np.empty_like(self.columns),  # its pages stay unused but for learn_one
         )
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: kept for name, kept in vars(self).items() if name != "_stepper"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        # The kernels write to these, and a loader may hand over read-only maps.
-        for name in self.arrays():
-            setattr(self, name, np.array(state[name]))
-        self._bind()
 
     def arrays(self) -> dict[str, Array]:
         names = ("scalars", "columns", "ledger", "touched")

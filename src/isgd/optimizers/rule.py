@@ -8,7 +8,7 @@ from isgd.schedules import rate_terms
 from isgd.truncation import SimpleTruncation, TruncatedGradient
 
 
-class Rule(NamedTuple):
+class DescentRule(NamedTuple):
     """See `Rule` in model.pxi."""
 
     implicit: bool
@@ -46,7 +46,7 @@ def make_rule(
     momentum: object = 0.0,
     nesterov: object = False,
     implicit: bool = False,
-) -> Rule:
+) -> DescentRule:
     strength = _options.number("alpha", alpha)
     ratio = _options.number("l1_ratio", l1_ratio, 0, 1, "[]")
     l1, l2 = strength * ratio, strength * (1 - ratio)
@@ -69,7 +69,7 @@ def make_rule(
     # Momentum adds a gradient up to 1 + m + m² + … times its step. L1 and gravity act
     # outside the velocity, and balance the loss at the optimum only if scaled alike.
     lengthening = 1 / (1 - inertia)
-    return Rule(
+    return DescentRule(
         implicit,
         0.0 if root_finder == "bisection" else 5e-11,
         *rate_terms(learning_rate),

@@ -1,1 +1,1 @@
-"""Models as one versioned .npz file, without pickle."""
+"""Models as versioned plain state, for .npz files, pickles and copies."""

@@ -21,6 +21,16 @@ class ForeignFileError(ValueError):
     """Not a model, or not one that this version knows."""
 
 
+def require_known(version: int) -> None:
+    if version > VERSION:
+        raise ForeignFileError(
+            f"has format version {version}, which is newer than the version "
+            f"{VERSION} that this isgd reads. Upgrade implicit-sgd to load it"
+        )
+    if version < 1:
+        raise ValueError(f"there is no format version {version}")
+
+
 def write_arrays(path: str | os.PathLike[str], arrays: dict[str, Array]) -> None:
     """Whenever this is stopped, `path` holds the old file or all of the new one."""
     target = Path(path).resolve()
@@ -50,14 +60,7 @@ def read_arrays(file: IO[bytes]) -> dict[str, Array]:
         }
         if _STAMP not in members:
             raise ForeignFileError("is an .npz file, but not a model saved by isgd")
-        version = int(_read_member(archive, members.pop(_STAMP), size))
-        if version > VERSION:
-            raise ForeignFileError(
-                f"has format version {version}, which is newer than the version "
-                f"{VERSION} that this isgd reads. Upgrade implicit-sgd to load it"
-            )
-        if version < 1:
-            raise ValueError(f"there is no format version {version}")
+        require_known(int(_read_member(archive, members.pop(_STAMP), size)))
         arrays = {}
         for name, member in members.items():
             arrays[name] = _read_member(archive, member, size)

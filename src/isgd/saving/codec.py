@@ -22,12 +22,22 @@ from isgd.saving.checks import saved_array
 _TREE = "model"
 # In a larger array it pays to leave out the zeros.
 _PLAIN_SIZE = 2**16
-_DESCRIPTIONS = {
-    name: kind
-    for module in (losses, schedules, truncation)
-    for name, kind in vars(module).items()
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind)
+# The keys are part of the format, whatever the classes are called.
+_DESCRIPTIONS: dict[str, Any] = {
+    "SquaredError": type(losses.as_loss("squared_error")),
+    "Hinge": type(losses.as_loss("hinge")),
+    "LogLoss": type(losses.as_loss("log_loss")),
+    "Poisson": type(losses.as_loss("poisson")),
+    "Gamma": type(losses.as_loss("gamma")),
+    "Huber": losses.Huber,
+    "Quantile": losses.Quantile,
+    "Tweedie": losses.Tweedie,
+    "InversePower": schedules.InversePower,
+    "InverseTime": schedules.InverseTime,
+    "SimpleTruncation": truncation.SimpleTruncation,
+    "TruncatedGradient": truncation.TruncatedGradient,
 }
+_TAGS = {kind: tag for tag, kind in _DESCRIPTIONS.items()}
 # A datetime is also a date, so it comes first.
 _AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], object]]] = {
     "bytes": (bytes, bytes.hex, bytes.fromhex),
@@ -63,8 +73,8 @@ def _encode(value: Any, where: str, arrays: dict[str, Array]) -> Any:
     if isinstance(value, dict):
         items = [_encode(value[key], f"{where}.{key}", arrays) for key in value]
         return {"dict": list(zip(each(value), items, strict=True))}
-    if type(value) in _DESCRIPTIONS.values():
-        return {type(value).__name__: each(dataclasses.astuple(value))}
+    if type(value) in _TAGS:
+        return {_TAGS[type(value)]: each(dataclasses.astuple(value))}
     if isinstance(value, np.random.Generator | np.random.RandomState):
         # A seed with which the next fit shuffles just as it would have.
         return _options.random_key(copy.deepcopy(value))

@@ -1,11 +1,21 @@
-"""`save` and `load`."""
+"""`save` and `load`, pickling and copying, all through one tree of plain data."""
 
 import os
-from importlib import import_module
 from typing import Any, Self
 
-from isgd.saving.archive import ForeignFileError, read_arrays, write_arrays
+from isgd.saving.archive import (
+    VERSION,
+    ForeignFileError,
+    read_arrays,
+    require_known,
+    write_arrays,
+)
 from isgd.saving.codec import decode, encode
+from isgd.saving.migration import migrated
+from isgd.saving.public import public_base, public_object, public_parameters
+
+# A pickle's state holds the tree under this key, beside the attributes that users add.
+_TREE = "_isgd_state"
 
 
 class Saveable:
@@ -14,10 +24,44 @@ class Saveable:
     def _snapshot(self) -> dict[str, Any]:
         raise NotImplementedError
 
+    def _pickled(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The snapshot for a pickle, and the attributes that it does not cover."""
+        raise NotImplementedError
+
     @classmethod
     def _restore(cls, snapshot: dict[str, Any]) -> Self:
         """Raises if the snapshot breaks anything that a kernel assumes."""
         raise NotImplementedError
+
+    @classmethod
+    def _unpickled(cls, snapshot: dict[str, Any]) -> dict[str, Any]:
+        """The attributes that a pickle's snapshot stands for."""
+        return vars(cls._restore(snapshot))
+
+    @classmethod
+    def _with_options(cls, options: dict[str, Any]) -> Self:
+        """Untrained. A subclass's own `__init__` may take anything: it is not run."""
+        model = object.__new__(cls)
+        for name, value in vars(public_base(cls)(**options)).items():
+            if name in options or not hasattr(cls, name):
+                vars(model)[name] = value
+        return model
+
+    def __getstate__(self) -> dict[str, Any]:
+        snapshot, added = self._pickled()
+        return {**added, _TREE: {"version": VERSION, **snapshot}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if _TREE in state:
+            added = dict(state)
+            snapshot = added.pop(_TREE)
+        else:
+            snapshot, added = migrated(state, public_parameters(type(self)))
+        try:
+            require_known(snapshot["version"])
+        except ForeignFileError as error:
+            raise ValueError(f"This pickled {type(self).__name__} {error}.") from None
+        vars(self).update(self._unpickled(snapshot), **added)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the options and the whole training state to one .npz file.
@@ -58,6 +102,5 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 def _public_class(name: str) -> type[Saveable] | None:
-    package = import_module("isgd")
-    found = getattr(package, name) if name in package.__all__ else None
+    found = public_object(name)
     return found if isinstance(found, type) and issubclass(found, Saveable) else None

@@ -148,9 +148,6 @@ class Stream:
         )
         return cls(rule, state)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self.restore, (self.snapshot(),)
-
 
 def _refuse_overflow(values: Floats) -> None:
     if not np.isfinite(values).all():

@@ -36,18 +36,16 @@ class Past(NamedTuple):
             *(getattr(summary, name) for name in cls._fields[3:]),
         )
 
-    @classmethod
-    def restore(cls, saved: dict[str, Any], n_columns: int, n_outputs: int) -> Self:
-        past = cls(**saved)
-        _options.whole("n_rows", past.n_rows)
-        _options.positive("total_weight", past.total_weight)
-        require_finite("the objective", np.array([past.objective, past.offset_mean]))
+    def check(self, n_columns: int, n_outputs: int) -> None:
+        """Raise if a file's values are not those of such a model."""
+        _options.whole("n_rows", self.n_rows)
+        _options.positive("total_weight", self.total_weight)
+        require_finite("the objective", np.array([self.objective, self.offset_mean]))
         for name in ("label_mean", "mean", "variance", "density"):
             size = n_outputs if name == "label_mean" else n_columns
-            require_finite(name, saved_array(name, saved[name], (size,)))
-        if past.density.min() < 0:
+            require_finite(name, saved_array(name, getattr(self, name), (size,)))
+        if self.density.min() < 0:
             raise ValueError("a column's density is negative")
-        return past
 
 
 def sequel(rule: Rule, past: Past, coef: Floats, intercept: Floats) -> Stream:
