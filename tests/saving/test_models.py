@@ -95,8 +95,16 @@ def test_version_1_loads_and_resumes(name):
     np.testing.assert_allclose(margins(model), expected, atol=1e-12)
     # An estimator's fit is only as exact as its tolerance.
     tolerance = 1e-2 if hasattr(model, "tol") else 1e-9
+    fresh = half_trained(name)
+    if name == "GradientDescent":
+        # When the file was written, a momentum of 0.5 halved the gravity.
+        halved = MAKERS[name](truncation=isgd.TruncatedGradient(0.005))
+        halved.fit(X[:20], Y[:20]).partial_fit(X[20:HALF], Y[20:HALF])
+        fresh = fresh._restore(
+            fresh._snapshot() | {"learner": halved._snapshot()["learner"]}
+        )
     np.testing.assert_allclose(
-        margins(finished(model)), margins(finished(half_trained(name))), atol=tolerance
+        margins(finished(model)), margins(finished(fresh)), atol=tolerance
     )
 
 

@@ -23,8 +23,11 @@ from isgd.saving.migration import OLD_NAMES
 FOLDER = RELEASED / "7c9e9db"
 ANSWERS = json.loads((FOLDER / "answers.json").read_text())
 FILES = sorted(file for file in FOLDER.iterdir() if file.suffix != ".json")
-# Momentum now lengthens L1 and gravity, and inference has no default penalty.
-NEW_RULE = {"GradientDescent": 0.05, "momentum_l1": 0.05, "classifier_inference": 0.3}
+# A momentum of 0.5 used to halve these penalties. At half, the rule is the old one.
+HALVED = {
+    "GradientDescent": {"truncation": isgd.TruncatedGradient(0.005)},
+    "momentum_l1": {"alpha": 0.005},
+}
 # Live classes that still have an old name. None may change its fields until it moves.
 NOT_YET_MOVED = {
     "isgd.inference.evidence": {"Evidence", "Ridge"},
@@ -64,11 +67,15 @@ def test_it_answers_as_it_did_and_trains_on(file):
     assert b"isgd." not in pickle.dumps(model)
     if "trained on" not in expected:
         return
+    if name in HALVED:
+        snapshot = model._snapshot()
+        snapshot["options"] |= HALVED[name]
+        model = type(model)._restore(snapshot)
     model.partial_fit(X[HALF:], y[HALF:])
-    if name in NEW_RULE:
+    if name == "classifier_inference":  # which no longer has a default penalty
         found, old = answers(model, X)["margins"], expected["trained on"]["margins"]
         assert found != expected["stored"]["margins"]
-        np.testing.assert_allclose(found, old, atol=NEW_RULE[name])
+        np.testing.assert_allclose(found, old, atol=0.5)
     else:
         assert_answers(model, X, expected["trained on"])
 

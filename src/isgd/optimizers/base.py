@@ -18,7 +18,7 @@ from isgd.exceptions import NotTrainedError
 from isgd.losses import Loss, as_loss
 from isgd.optimizers.learner import Learner
 from isgd.optimizers.passes import run_pass
-from isgd.optimizers.snapshot import learner_snapshot, restored_learner
+from isgd.optimizers.snapshot import check_values, learner_snapshot, restored_learner
 from isgd.saving.checks import saved_names, saved_records
 from isgd.saving.models import Saveable
 
@@ -222,6 +222,10 @@ class Optimizer(Saveable, ABC):
         own = ("_loss", "_options", "_rule", "_learner", "_names", "_epochs")
         added = {name: kept for name, kept in vars(self).items() if name not in own}
         return self._snapshot(), added
+
+    def _check_loaded(self) -> None:
+        if self._learner is not None:
+            check_values(self._learner)
 
     @classmethod
     def _restore(cls, snapshot: dict[str, Any]) -> Self:

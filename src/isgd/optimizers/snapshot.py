@@ -32,14 +32,19 @@ def restored_learner(
     learner = new_learner(n_columns, coef_init)
     for name, array in learner.arrays().items():
         values = saved_array(name, saved[name], array.shape, array.dtype)
-        # A tally of losses may have overflowed; the model itself may not.
-        if name != "scalars":
-            require_finite(name, values)
         # Pages that stay untouched cost no memory.
         np.copyto(array, values, where=values != array)
+    return learner
+
+
+def check_values(learner: Learner) -> None:
+    """Raise if a file's numbers are not a model, or could lead a kernel astray."""
+    for name, array in learner.arrays().items():
+        # A tally of losses may have overflowed; the model itself may not.
+        if name != "scalars":
+            require_finite(name, array)
     learner.check_indices()
     require_indices("n_updates", np.array(float(learner.n_updates)), 2**53)
     require_finite("the intercept", np.array(learner.read(slice(0))[1]))
     for coef in learner.coef_blocks():
         require_finite("the model", coef)
-    return learner

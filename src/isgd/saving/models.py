@@ -30,8 +30,11 @@ class Saveable:
 
     @classmethod
     def _restore(cls, snapshot: dict[str, Any]) -> Self:
-        """Raises if the snapshot breaks anything that a kernel assumes."""
+        """Raises if the snapshot's parts do not fit together."""
         raise NotImplementedError
+
+    def _check_loaded(self) -> None:
+        """Further checks for a file. A pickle has to be trusted in any case."""
 
     @classmethod
     def _unpickled(cls, snapshot: dict[str, Any]) -> dict[str, Any]:
@@ -91,7 +94,9 @@ def load(path: str | os.PathLike[str]) -> Any:
             name = snapshot.pop("class")
             if (kind := _public_class(name)) is None:
                 raise ForeignFileError(f"holds a {name}, which this isgd does not have")
-            return kind._restore(snapshot)
+            model = kind._restore(snapshot)
+            model._check_loaded()
+            return model
         except ForeignFileError as error:
             raise ValueError(f"{path} {error}.") from None
         except (MemoryError, ImportError):
