@@ -1,23 +1,26 @@
 """The exact optimum of a problem, from NumPy and SciPy alone.
 
-Smooth problems take damped Newton steps. A kink is rounded, ever more sharply. L1
-splits each coefficient into two non-negative parts for L-BFGS-B, on a growing set of
-columns.
+Every problem ends in Newton's method. A kink is rounded, ever more sharply. L1 works
+on a growing set of columns. Where there are many, L-BFGS-B first finds which of them
+are at 0 or at a bound.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import linalg, optimize, sparse
-from scipy.sparse.linalg import LinearOperator, cg
+from scipy import linalg, optimize
 
 from bench.cache import remembered
-from bench.losses import Array
+from bench.losses import Array, Loss
+from bench.newton import newton
 from bench.problem import Model, Problem
+from bench.standardised import Standardised, newton_direction
 
-WIDEST_HESSIAN = 1500
+# Up to this many unknowns, Newton's method finds the active set soon enough by itself.
+_FEW_UNKNOWNS = 200
 
 
 @dataclass(frozen=True)
@@ -35,11 +38,14 @@ class Optimum:
 
 
 def _gap_unit(problem: Problem, model: Model, best: float, null: float) -> float:
-    # The floor lets exact fits and separable classes end.
-    floor = (1e-12 if problem.loss.has_identity_link else 1e-8) * null
     # Rounding alone must stay well below a gap of 1e-6.
     least = max(1e7 * problem.rounding(model), np.finfo(float).tiny ** 0.5)
-    return max(min(null - best, max(best, floor)), least)
+    return max(min(null - best, max(best, _floor(problem, null))), least)
+
+
+def _floor(problem: Problem, null: float) -> float:
+    """The least remaining loss that counts, so that exact fits can end."""
+    return (1e-12 if problem.loss.has_identity_link else 1e-8) * null
 
 
 def optimum(problem: Problem, cache: Path | None = None) -> Optimum:
@@ -50,149 +56,124 @@ def optimum(problem: Problem, cache: Path | None = None) -> Optimum:
         model = _solve(problem, null)
         return Optimum(model, problem.objective(model), problem.objective(null))
 
+    if cache is None:
+        return solve()
     return remembered(cache, f"least deviance {problem.fingerprint}", solve)
 
 
 def null_model(problem: Problem) -> Model:
-    """The best model with an intercept alone."""
-    shape = problem.class_shape
-    empty = _Standardised(problem, np.arange(0))
-    start = np.zeros((1, *shape))
+    """The best model whose coefficients are as near 0 as the bounds allow."""
+    if problem.is_one_vs_rest:
+        return _joined([null_model(binary) for binary in problem.against_rest])
+    empty = Standardised(problem, np.arange(0))
+    start = np.zeros(empty.shape).ravel()
+    if not problem.fit_intercept:
+        return empty.model(start)
     if problem.loss.has_log_link:
         start += np.log(problem.share @ problem.y)
-    return empty.model(_minimise_smooth(empty, start))
+    elif problem.loss.has_identity_link:
+        start += problem.share @ problem.y
+    return empty.model(_minimise(empty, start, null=0.0))
 
 
-def _solve(problem: Problem, null: Model) -> Model:
-    varying = np.flatnonzero(problem.moments[1])
-    if problem.l1:
-        return _solve_with_l1(problem, varying, null)
-    scaled = _Standardised(problem, varying)
-    return scaled.model(_minimise_smooth(scaled, scaled.point(null)))
+def _joined(models: list[Model]) -> Model:
+    coefs, intercepts = zip(*models, strict=True)
+    return Model(np.column_stack(coefs), np.array(intercepts))
 
 
-class _Standardised:
-    """The smooth part of F on some columns, centred and scaled; intercept last."""
-
-    def __init__(self, problem: Problem, columns: Any) -> None:
-        self.problem, self.columns, self.loss = problem, columns, problem.loss
-        mean, variance = (moment[columns] for moment in problem.moments)
-        self.scale = np.sqrt(variance + problem.l2[columns])
-        ones = np.ones((len(problem.y), 1))
-        if sparse.issparse(problem.X):
-            self.centre = np.zeros_like(mean)
-            X = problem.X[:, columns].multiply(1 / self.scale)
-            self.Z = sparse.hstack([X, ones], format="csr")
-        else:
-            self.centre = mean
-            self.Z = np.hstack([(problem.X[:, columns] - mean) / self.scale, ones])
-        self.l2 = np.append(problem.l2[columns] / self.scale**2, 0)
-
-    def point(self, model: Model) -> Array:
-        coef = model.coef[self.columns]
-        return np.concatenate(
-            [(coef.T * self.scale).T, [model.intercept + self.centre @ coef]]
-        )
-
-    def model(self, point: Array) -> Model:
-        coef = np.zeros((self.problem.X.shape[1], *point.shape[1:]))
-        coef[self.columns] = (point[:-1].T / self.scale).T
-        return Model(coef, point[-1] - self.centre @ coef[self.columns])
-
-    def evaluate(self, point: Array) -> tuple[float, Array, Array]:
-        """The value, the gradient and each row's curvature."""
-        problem = self.problem
-        u = self.Z @ point + (0 if problem.offset is None else problem.offset)
-        with np.errstate(over="ignore", invalid="ignore"):
-            value = (
-                problem.share @ self.loss.value(problem.y, u)
-                + np.sum(self.l2 @ point**2) / 2
-            )
-            slope, curvature = self.loss.derivatives(problem.y, u)
-            gradient = self.Z.T @ (problem.share * slope.T).T + (self.l2 * point.T).T
-        return float(value), gradient, curvature
-
-    def newton_direction(self, gradient: Array, curvature: Array) -> Array:
-        Z, share = self.Z, self.problem.share
-        if gradient.ndim == 1 and len(gradient) <= WIDEST_HESSIAN:
-            root = sparse.diags(np.sqrt(share * curvature)) @ Z
-            hessian = root.T @ root + np.diag(self.l2)
-            return np.asarray(linalg.lstsq(hessian, -gradient, cond=1e-14)[0])
-
-        def times_hessian(flat: Array) -> Array:
-            direction = flat.reshape(gradient.shape)
-            change = curvature * (Z @ direction)
-            if direction.ndim == 2:
-                change -= curvature * change.sum(axis=1, keepdims=True)
-            # The ridge pins a shift of all softmax scores, which changes nothing.
-            ridge = ((self.l2 + 1e-12) * direction.T).T
-            return np.ravel(Z.T @ (share * change.T).T + ridge)
-
-        hessian = LinearOperator((gradient.size,) * 2, times_hessian, dtype=float)
-        direction = cg(hessian, -gradient.ravel(), rtol=1e-2, maxiter=1000)[0]
-        return np.asarray(direction.reshape(gradient.shape))
+def _useful_columns(problem: Problem) -> Any:
+    mean, variance = problem.moments
+    return np.flatnonzero(variance if problem.fit_intercept else variance + mean**2)
 
 
-def _newton(scaled: _Standardised, point: Array, precision: float) -> Array:
-    value, gradient, curvature = scaled.evaluate(point)
-    floor = 1e-10 * value
-    for _ in range(200):
-        direction = scaled.newton_direction(gradient, curvature)
-        decrease = -np.vdot(gradient, direction)
-        if decrease <= precision * max(value, floor):
-            return point + direction
-        for step in 0.5 ** np.arange(60):
-            trial = scaled.evaluate(point + step * direction)
-            if trial[0] < value - 0.1 * step * decrease:
-                break
-        else:  # rounding hides what is left
-            return point
-        point = point + step * direction
-        value, gradient, curvature = trial
-    raise RuntimeError("Newton's method did not reach the optimum")
+def _solve(problem: Problem, model: Model) -> Model:
+    """Start from the null model."""
+    if problem.is_one_vs_rest:
+        return _joined([optimum(binary).model for binary in problem.against_rest])
+    useful, null = _useful_columns(problem), problem.objective(model)
+
+    def solved(columns: Any) -> Model:
+        scaled = Standardised(problem, columns)
+        return scaled.model(_minimise(scaled, scaled.point(model), null))
+
+    if not problem.l1 or problem.loss.kinked or problem.bounds is not None:
+        return min(model, solved(useful), key=problem.objective)
+    working = np.arange(0)
+    while True:
+        excess = largest_per_column(problem.gradient(model).coef) - problem.l1_by_column
+        waiting = np.setdiff1d(useful[excess[useful] > 0], working)
+        if not len(waiting):
+            return model
+        strongest = waiting[np.argsort(-excess[waiting])[: max(1000, len(working))]]
+        model = solved(working := np.union1d(working, strongest))
 
 
-def _minimise_smooth(scaled: _Standardised, point: Array) -> Array:
-    if not scaled.loss.kinked:
-        return _newton(scaled, point, 1e-13)
-    # Rounding the kink over a width moves F by less than that width.
+def _easier_losses(loss: Loss, size: float) -> Iterator[Loss]:
+    """Losses that lead to this one, from a point at which F is `size`."""
+    if loss.kinked:
+        for width in 2 * size * 0.2 ** np.arange(23):
+            yield replace(loss, smoothing=width)
+        return
+    if loss.name == "huber":
+        delta = size / loss.parameter
+        while (delta := delta / 5) > loss.parameter:
+            yield replace(loss, parameter=delta)
+    yield loss
+
+
+@np.errstate(all="ignore")
+def _minimise(scaled: Standardised, point: Array, null: float) -> Array:
+    """The optimum over the columns of `scaled`. `null` is F₀, or 0 if unknown."""
     problem = scaled.problem
-    for width in np.geomspace(1, 1e-14, 29) * problem.y.std():
-        scaled.loss = replace(scaled.loss, smoothing=width)
-        point = _newton(scaled, point, 1e-7)
-        if width < 1e-4 * problem.objective(scaled.model(point)):
+    if not (start := scaled.value(point)) > 0:
+        return point
+    floor = _floor(problem, null or start)
+    has_breakpoints = problem.l1 or problem.bounds is not None
+    if has_breakpoints and len(point) > _FEW_UNKNOWNS and not problem.loss.kinked:
+        # L-BFGS-B can stall with both parts positive; a restart merges them.
+        for _ in range(1 if scaled.has_hessian else 3):
+            point = _quasi_newton(scaled, point, 300 if scaled.has_hessian else 20_000)
+        if not scaled.has_hessian:
+            return point
+    for scaled.loss in _easier_losses(problem.loss, start):
+        if not (width := scaled.loss.smoothing):
+            point = newton(scaled, point, 1e-13, 1e-9 * floor)
+            continue
+        point = newton(scaled, point, 0, 1e-4 * width)
+        # Rounding the kink over a width moves F by less than that width.
+        value = problem.objective(scaled.model(point))
+        explained = max(null - value, 1e-7 * value)
+        if width < min(1e-4 * max(value, floor), 1e-3 * explained):
             break
     return point
 
 
-def _minimise_with_l1(scaled: _Standardised, point: Array) -> Array:
-    # L-BFGS-B takes a first step of length 1, so least squares is put in units of y.
-    unit = scaled.problem.y.std() if scaled.loss.name == "squared_error" else 1.0
-    l1 = np.append(scaled.problem.l1 / scaled.scale, 0)
-    l1 = np.repeat(l1, point[0].size) / unit
+def _quasi_newton(scaled: Standardised, point: Array, n_steps: int) -> Array:
+    """L-BFGS-B on each coefficient's positive and negative parts."""
+    # It takes a first step of length 1, so least squares is put in units of y.
+    unit = (scaled.problem.y.std() or 1) if scaled.loss.name == "squared_error" else 1
 
     def evaluate(parts: Array) -> tuple[float, Array]:
-        plus, minus = np.split(parts, 2)
-        value, gradient, _ = scaled.evaluate(unit * (plus - minus).reshape(point.shape))
-        slope = gradient.ravel() / unit
-        return value / unit**2 + l1 @ (plus + minus), np.concatenate(
-            [l1 + slope, l1 - slope]
-        )
+        plus, minus = np.split(unit * parts, 2)
+        value = scaled.value(plus - minus) + 2 * scaled.l1 @ np.minimum(plus, minus)
+        slope = scaled.derivatives(plus - minus)[0]
+        return value / unit**2, np.append(scaled.l1 + slope, scaled.l1 - slope) / unit
 
-    parts = np.maximum(0, np.concatenate([point.ravel(), -point.ravel()]) / unit)
-    options = {
-        "ftol": 0,
-        "gtol": 1e-10,
-        "maxiter": 20_000,
-        "maxfun": 40_000,
-        "maxcor": 20,
-    }
-    bounds = optimize.Bounds(0, np.inf)
+    def parts_of(plus: Array, minus: Array) -> Array:
+        return np.asarray(np.maximum(0, np.append(plus, -minus) / unit))
+
+    lower, upper = scaled.lower, scaled.upper
+    options = {"ftol": 0, "gtol": 1e-10, "maxcor": 20}
     result = optimize.minimize(
-        evaluate, parts, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+        evaluate,
+        parts_of(point, point),
+        jac=True,
+        method="L-BFGS-B",
+        bounds=optimize.Bounds(parts_of(lower, upper), parts_of(upper, lower)),
+        options=options | {"maxiter": n_steps, "maxfun": 2 * n_steps},
     )
-    plus, minus = np.split(result.x, 2)
-    return np.asarray(unit * (plus - minus).reshape(point.shape))
+    plus, minus = np.split(unit * result.x, 2)
+    return np.asarray(np.clip(plus - minus, lower, upper))
 
 
 def largest_per_column(coef: Array) -> Array:
@@ -200,35 +181,21 @@ def largest_per_column(coef: Array) -> Array:
     return np.asarray(np.abs(coef).reshape(len(coef), -1).max(axis=1))
 
 
-def _solve_with_l1(problem: Problem, varying: Any, model: Model) -> Model:
-    working = np.arange(0)
-    while True:
-        pull = largest_per_column(problem.gradient(model).coef)
-        waiting = np.setdiff1d(varying[pull[varying] > problem.l1], working)
-        if not len(waiting):
-            return model
-        strongest = waiting[np.argsort(-pull[waiting])[: max(1000, len(working))]]
-        working = np.union1d(working, strongest)
-        scaled = _Standardised(problem, working)
-        # L-BFGS-B can stall with both parts positive; a restart merges them.
-        for _ in range(3):
-            model = scaled.model(_minimise_with_l1(scaled, scaled.point(model)))
-
-
 def newton_gap(problem: Problem, model: Model, null: float) -> float:
     """The gap of a nearly optimal model with one margin, from one Newton step.
 
     It is far quicker than `optimum`. The L1 term is replaced by a tangent below it, on
-    the columns that are not 0 or want to move. `null` is F₀.
+    the columns that are not 0 or want to move. Bounds are ignored. `null` is F₀.
     """
     pull = -problem.gradient(model).coef
-    moving = (model.coef != 0) | (np.abs(pull) > problem.l1)
-    columns = np.flatnonzero(moving & (problem.moments[1] > 0))
-    scaled = _Standardised(problem, columns)
-    _, slope, curvature = scaled.evaluate(scaled.point(model))
+    moving = (model.coef != 0) | (np.abs(pull) > problem.l1_by_column)
+    columns = np.intersect1d(np.flatnonzero(moving), _useful_columns(problem))
+    scaled = Standardised(problem, columns)
+    slope, curvature = scaled.derivatives(scaled.point(model))
     signs = np.sign(np.where(model.coef != 0, model.coef, pull))[columns]
-    slope[:-1] += problem.l1 * signs / scaled.scale
-    left = -slope @ scaled.newton_direction(slope, curvature) / 2
+    slope[:-1] += scaled.l1[:-1] * signs
+    free = np.ones(len(slope), bool)
+    left = -slope @ newton_direction(scaled.hessian(curvature), slope, free) / 2
     best = problem.objective(model) - left
     return float(left / _gap_unit(problem, model, best, null))
 
@@ -240,7 +207,7 @@ def is_unique(problem: Problem, model: Model) -> bool:
     if problem.class_shape:
         return False
     pull = np.abs(problem.gradient(model).coef)
-    tied = (model.coef != 0) | (pull > problem.l1 * (1 - 1e-4))
-    Z = _Standardised(problem, np.flatnonzero(tied)).Z
+    tied = (model.coef != 0) | (pull > problem.l1_by_column * (1 - 1e-4))
+    Z = Standardised(problem, np.flatnonzero(tied)).Z
     eigenvalues = linalg.eigvalsh(Z.T @ Z + np.zeros((Z.shape[1],) * 2))
     return bool(eigenvalues[0] > 1e-12 * eigenvalues[-1])

@@ -62,7 +62,8 @@ class Loss:
             case "quantile":
                 return a * (y - u) + self._ramp(u - y)
             case "hinge":
-                return self._ramp(1 - (2 * y - 1) * u)
+                losses = self._ramp(1 - _signs(y, u) * u)
+                return np.asarray(losses.reshape(len(y), -1).sum(axis=1))
         raise ValueError(f"unknown loss {self.name}")
 
     def derivatives(self, y: Array, u: Array) -> tuple[Array, Array]:
@@ -88,13 +89,14 @@ class Loss:
                 high, low = expit(u + np.log(a)), expit(-u - np.log(a))
                 return high / a - y * low, (y + 1 / a) * high * low
             case "huber":
-                return np.clip(u - y, -a, a), np.where(np.abs(y - u) <= a, 1.0, 1e-6)
+                size = np.maximum(np.abs(y - u) / a, 1)
+                return np.clip(u - y, -a, a), np.where(size > 1, 1e-6 / size, 1.0)
             case "quantile":
                 slope, curvature = _ramp_derivatives(u - y, width)
                 return slope - a, curvature
             case "hinge":
-                slope, curvature = _ramp_derivatives(1 - (2 * y - 1) * u, width)
-                return (1 - 2 * y) * slope, curvature
+                slope, curvature = _ramp_derivatives(1 - _signs(y, u) * u, width)
+                return -_signs(y, u) * slope, curvature
         raise ValueError(f"unknown loss {self.name}")
 
     def _half_deviance(self, y: Array, u: Array) -> Array:
@@ -118,6 +120,11 @@ class Loss:
 
     def _ramp(self, z: Array) -> Array:
         return (z + np.hypot(z, self.smoothing)) / 2
+
+
+def _signs(y: Array, u: Array) -> Array:
+    """±1 for each margin; with several, each class stands against the rest."""
+    return 2.0 * (y if u.ndim == 1 else y[:, None] == np.arange(u.shape[1])) - 1
 
 
 def _ramp_derivatives(z: Array, width: float) -> tuple[Array, Array]:

@@ -6,24 +6,29 @@ import isgd
 from bench.losses import Loss
 from bench.problem import Problem
 
+OPTIONS = (
+    "alpha",
+    "l1_ratio",
+    "penalty_factor",
+    "fit_intercept",
+    "class_weight",
+    "bounds",
+)
+
 
 def loss_argument(loss: Loss) -> Any:
     """What to pass as `loss=`."""
-    with_parameter = {
-        "tweedie": isgd.Tweedie,
-        "huber": isgd.Huber,
-        "quantile": isgd.Quantile,
-    }
-    if loss.name in with_parameter:
-        return with_parameter[loss.name](loss.parameter)
+    if loss.parameter:
+        return getattr(isgd, loss.name.title().replace("_", ""))(loss.parameter)
     return "log_loss" if loss.name == "softmax" else loss.name
 
 
 def fit_estimator(problem: Problem, **options: Any) -> Any:
-    """Fit the matching estimator, at its defaults but for the problem's penalty."""
+    """Fit the matching estimator, at its defaults but for the problem's options."""
     kind: Any = isgd.ISGDClassifier if problem.loss.classifies else isgd.ISGDRegressor
-    penalty = {"alpha": problem.alpha, "l1_ratio": problem.l1_ratio}
-    estimator = kind(loss_argument(problem.loss), **penalty, **options)
+    given = {name: getattr(problem, name) for name in OPTIONS}
+    given = {name: value for name, value in given.items() if value is not None}
+    estimator = kind(loss_argument(problem.loss), **given | options)
     return estimator.fit(
         problem.X, problem.y, sample_weight=problem.weight, offset=problem.offset
     )

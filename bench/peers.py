@@ -18,9 +18,10 @@ from scipy import sparse
 from sklearn import linear_model
 
 from bench.cache import remembered
-from bench.exact import WIDEST_HESSIAN, Optimum
+from bench.exact import Optimum
 from bench.harness import timed
 from bench.problem import Model, Problem
+from bench.standardised import WIDEST_HESSIAN
 
 TARGET_GAP = 1e-5
 TOLERANCES = [10.0**-digits for digits in range(1, 13)]

@@ -100,7 +100,12 @@ def _rows(case: str, problem: Problem, options: Options) -> Iterator[Row]:
 
     folds = list(KFold(5, shuffle=True, random_state=0).split(problem.y))
     kind = isgd.ISGDClassifierCV if problem.loss.classifies else isgd.ISGDRegressorCV
-    ours = kind(problem.loss.name, l1_ratio=problem.l1_ratio, cv=folds)
+    # Like the peers', the penalty is in the columns' own units.
+    penalty = {
+        "l1_ratio": problem.l1_ratio,
+        "penalty_factor": np.ones(problem.X.shape[1]),
+    }
+    ours = kind(problem.loss.name, cv=folds, **penalty)
     start = time.process_time()
     ours.fit(problem.X, problem.y, offset=problem.offset)
     seconds, null = time.process_time() - start, problem.objective(null_model(problem))
