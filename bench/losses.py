@@ -77,7 +77,9 @@ class Loss:
                 return (1 - y) * high - y * low, high * low
             case "softmax":
                 probability = softmax(u, axis=1)
-                return probability - (y[:, None] == np.arange(u.shape[1])), probability
+                is_own = y[:, None] == np.arange(u.shape[1])
+                others = probability * ~is_own  # their sum keeps the digits of 1 - p
+                return others - is_own * others.sum(axis=1)[:, None], probability
             case "poisson":
                 return np.exp(u) - y, np.exp(u)
             case "gamma":

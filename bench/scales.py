@@ -116,4 +116,6 @@ class _Ramp(Loss):
 
     def derivatives(self, y: Array, u: Array) -> tuple[Array, Array]:
         residual, score = self._residual_and_score(y, u)
-        return -score, np.where(score == residual / self.width, 1, 1e-6) / self.width
+        # A trace of curvature on the linear parts keeps Newton's steps finite.
+        trace = 1e-6 * np.abs(score) / np.maximum(np.abs(residual), 1e-300)
+        return -score, np.where(score == residual / self.width, 1 / self.width, trace)

@@ -15,6 +15,7 @@ from bench.exact import optimum
 from bench.harness import Options, Row
 from bench.ours import fit_estimator
 from bench.problem import Model, Problem
+from bench.scales import with_scales
 from bench.scaling.cluster import from_files
 from bench.scaling.local import mapped
 from bench.suites.accuracy import target_gap, variants
@@ -79,6 +80,7 @@ def sorted_partitions(options: Options, folder: Path) -> Iterator[Row]:
             for mode, fit in modes.items():
                 if not options.wants(case := f"sorted: {name}, {variant}, {mode}"):
                     continue
+                problem = with_scales(problem)
                 best, rows = optimum(problem, options.cache), _sorted(problem)
                 counts = COUNTS[:1] if options.quick else COUNTS
                 models = [fit(rows, count, folder) for count in counts]

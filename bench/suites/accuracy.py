@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from bench.losses import Loss
 from bench.nist import read_certified
 from bench.ours import fit_estimator
 from bench.problem import Model, Problem
+from bench.scales import with_scales
 
 MOST_DENSE_ENTRIES = 50_000_000
 
@@ -117,10 +118,11 @@ def _rows(options: Options) -> Iterator[Row]:
     ]:
         raw = load()
         storages = _storages(raw.X)
-        for variant, problem in variants(raw):
+        for variant, plain in variants(raw):
+            scaled = cache(partial(with_scales, plain))
             for storage, X in storages.items():
                 if options.wants(case := f"{name}: {variant}, as {storage}"):
-                    best = optimum(problem, options.cache)
+                    best = optimum(problem := scaled(), options.cache)
                     seeds = 1 if options.quick else 5
                     yield {"case": case} | _judge(replace(problem, X=X), best, seeds)
     for path in sorted(options.data.rglob("*.dat")) if options.data else []:
