@@ -35,7 +35,7 @@ y, offset = policies["claims"], np.log(policies["years"])
 
 # Rows that chose the columns would flatter them, so each step gets its own half.
 first, second = slice(n // 2), slice(n // 2, n)
-lasso = isgd.ISGDRegressorCV("poisson", penalty_factor="scale")
+lasso = isgd.ISGDRegressorCV("poisson")
 lasso.fit(X[first], y[first], offset=offset[first])
 chosen = X.columns[lasso.coef_ != 0]
 print(f"alpha={lasso.alpha_:.2g} keeps {len(chosen)} of {X.shape[1]} columns\n")

@@ -2,7 +2,6 @@
 
 import json
 import tracemalloc
-from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -33,8 +32,9 @@ def three_classes():
     return X, np.digitize(y, [-0.1, 0.5]), EXTRAS | {"offset": offset}
 
 
+# The checks compare fits to seven digits, so tol is tight.
 @parametrize_with_checks(
-    [ISGDRegressorCV(alphas=3, cv=3), ISGDClassifierCV(alphas=3, cv=3)]
+    [kind(alphas=3, cv=3, tol=1e-16) for kind in (ISGDRegressorCV, ISGDClassifierCV)]
 )
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
@@ -42,7 +42,8 @@ def test_scikit_learn_conventions(estimator, check):
 
 def test_the_lasso_path_and_its_scores_match_scikit_learn():
     X, y = sample(rows=150, columns=12)
-    model = ISGDRegressorCV(alphas=12, tol=1e-14).fit(X, y)
+    model = ISGDRegressorCV(alphas=12, penalty_factor=np.ones(12), tol=1e-14)
+    model.fit(X, y)
     peer = linear_model.LassoCV(alphas=model.alphas_, tol=1e-12).fit(X, y)
     steepest = abs((y - y.mean()) @ X).max() / len(y)
     assert model.alphas_[0] == pytest.approx(steepest, rel=1e-5)
@@ -58,6 +59,7 @@ def test_every_point_is_at_its_optimum(loss, l1_ratio):
         (X, y, extras), model = three_classes(), ISGDClassifierCV()
     else:
         (X, y), extras, model = sample(loss, 150), EXTRAS, ISGDRegressorCV(loss)
+    model.set_params(penalty_factor=np.ones(X.shape[1]))
     model.set_params(alphas=6, cv=2, l1_ratio=l1_ratio).fit(X, y, **extras)
     path = zip(model.alphas_, model.coef_path_, model.intercept_path_, strict=True)
     for alpha, coef, intercept in list(path)[l1_ratio > 0 :]:
@@ -89,6 +91,7 @@ def test_the_path_starts_at_the_least_alpha_that_zeroes_everything(loss, options
     factor = options.get("penalty_factor")
     penalised = np.greater(factor, 0) if isinstance(factor, list) else slice(None)
     assert not searching.coef_path_[0][..., penalised].any()
+    options = {"penalty_factor": "scale"} | options
     plain.set_params(alpha=0.99 * searching.alphas_[0], tol=1e-9, **options)
     assert plain.fit(X, y, **extras).coef_[..., penalised].any()
 
@@ -121,9 +124,102 @@ def test_the_path_waits_for_columns_in_small_units():
     X = rng.standard_normal((1000, 3))
     y = X.sum(axis=1) + rng.standard_normal(1000)
     scales = np.array([1e7, 1, 1e-4])
-    model = ISGDRegressorCV(cv=2).fit(X * scales, y)
+    model = ISGDRegressorCV(cv=2, penalty_factor=np.ones(3)).fit(X * scales, y)
     assert len(model.alphas_) == 50
     np.testing.assert_allclose(model.coef_ * scales, 1, atol=0.1)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
+@pytest.mark.parametrize(
+    ("searching", "plain"),
+    [(ISGDRegressorCV, ISGDRegressor), (ISGDClassifierCV, ISGDClassifier)],
+)
+def test_chosen_alphas_ignore_units_and_listed_ones_do_not(searching, plain, l1_ratio):
+    (X, y), units = two_clear_classes(), np.array([1e-3, 1, 1e4, 30])
+    options = {"l1_ratio": l1_ratio, "tol": 1e-12}
+    model, raw = (
+        searching(alphas=6, cv=2, **options).fit(rows, y) for rows in (X, X * units)
+    )
+    np.testing.assert_allclose(raw.coef_ * units, model.coef_, atol=1e-4)
+    again = plain(alpha=raw.alpha_, penalty_factor="scale", **options).fit(X * units, y)
+    np.testing.assert_allclose(again.coef_ * units, model.coef_, atol=1e-4)
+    listed = searching(alphas=[0.01], cv=2, **options).fit(X * units, y)
+    same = plain(alpha=0.01, **options).fit(X * units, y)
+    np.testing.assert_allclose(listed.coef_ * units, same.coef_ * units, atol=1e-4)
+
+
+def one_strong_column(strength, rows=1000, columns=10):
+    """Rows with noise of 0.1, and the true coefficients."""
+    rng = np.random.default_rng(0)
+    X, truth = rng.standard_normal((rows, columns)), np.zeros(columns)
+    truth[:3] = strength, 1, 0.5
+    return X, X @ truth + 0.1 * rng.standard_normal(rows), truth
+
+
+@pytest.mark.parametrize("strength", [300, 1e5])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"l1_ratio": 0},
+        {"l1_ratio": 0.5},
+        {"scoring": "r2"},
+        {"loss": isgd.Huber(0.2)},
+        {"loss": isgd.Quantile(0.5)},
+    ],
+    ids=str,
+)
+def test_a_strong_column_does_not_hide_the_others(options, strength):
+    X, y, truth = one_strong_column(strength)
+    model = ISGDRegressorCV(alphas=20, cv=2, **options).fit(X, y)
+    assert ((model.coef_ - truth) ** 2).sum() < 0.05 * 0.1**2
+
+
+def test_a_long_wide_path_is_fine_near_its_best_alpha():
+    X, y, truth = one_strong_column(1e5, rows=100, columns=200)
+    model = ISGDRegressorCV(cv=3).fit(X, y)
+    best = model.mean_scores_.argmax()
+    assert model.alphas_[best] < 1.3 * model.alphas_[best + 1]
+    assert list(np.flatnonzero(abs(model.coef_) > 0.05)) == [0, 1, 2]
+    assert ((model.coef_ - truth) ** 2).sum() < 0.1**2
+
+
+def test_huge_counts_do_not_hide_small_ones():
+    groups, means = np.arange(800) % 4, np.array([0.5, 20, 300, 1e7])
+    y = np.random.default_rng(0).poisson(means[groups])
+    model = ISGDRegressorCV("poisson", alphas=20, cv=2).fit(np.eye(4)[groups], y)
+    observed = np.bincount(groups, y) / 200
+    np.testing.assert_allclose(model.predict(np.eye(4)), observed, rtol=0.1)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_the_path_crosses_a_plateau_to_a_signal_between_columns(l1_ratio):
+    start, duration, noise = np.random.default_rng(0).standard_normal((3, 1000))
+    X = np.column_stack([start, start + 1e-4 * duration])
+    model = ISGDRegressorCV(l1_ratio=l1_ratio, cv=2)
+    model.fit(X, start + duration + 0.1 * noise)
+    assert np.mean((model.predict(X) - start - duration) ** 2) < 0.05 * 0.1**2
+
+
+@pytest.mark.parametrize("loss", ["squared_error", isgd.Quantile(0.5)], ids=str)
+def test_an_exact_fit_ends(loss):
+    X, _, truth = one_strong_column(3, rows=100)
+    model = ISGDRegressorCV(loss, alphas=20, cv=2).fit(X, X @ truth)
+    np.testing.assert_allclose(model.coef_, truth, atol=1e-5)
+    assert model.alphas_[-1] > 1e-12 * model.alphas_[0]
+
+
+def test_the_path_goes_on_while_the_users_score_improves():
+    X, y = sample(rows=150)
+    free = linear_model.LinearRegression().fit(X[:100], y[:100]).coef_
+
+    def nearness(model, X, y):
+        return -max(abs(model.coef_ - free).max(), 1e-5)
+
+    folds = [(np.arange(100), np.arange(100, 150))]
+    model = ISGDRegressorCV(alphas=20, cv=folds, scoring=nearness, tol=1e-14).fit(X, y)
+    assert model.mean_scores_.max() == pytest.approx(-1e-5)
+    assert len(model.alphas_) == 20
 
 
 def test_a_wide_path_ends_soon_after_it_overfits():
@@ -176,7 +272,7 @@ def test_nothing_to_learn():
 
 def brute_force(model, plain, X, y, extras, score):
     def one(alpha, train, test):
-        plain.set_params(alpha=alpha, l1_ratio=1, tol=1e-12)
+        plain.set_params(alpha=alpha, l1_ratio=1, penalty_factor="scale", tol=1e-12)
         plain.fit(X[train], y[train], *(part[train] for part in extras.values()))
         return score(plain, X[test], y[test], *(part[test] for part in extras.values()))
 
@@ -331,12 +427,22 @@ def test_version_1_loads(name, tmp_path):
         isgd.load(tmp_path / "model.npz")
 
 
-def test_a_fold_without_events_is_named():
-    X, y = np.random.default_rng(0).normal(size=(500, 3)), np.arange(500) < 3
-    with pytest.raises(
-        ValueError, match="Fold 0 of cv trains only on rows where y is 0"
-    ):
-        isgd.ISGDRegressorCV("poisson").fit(X, y)
+@pytest.mark.parametrize("by_weight", [False, True])
+@pytest.mark.parametrize("loss", ["poisson", isgd.Tweedie(1.5)], ids=str)
+def test_a_fold_that_trains_on_no_events_is_skipped(loss, by_weight):
+    (X, y), weight = sample("poisson", rows=200), np.ones(200)
+    if by_weight:
+        weight[:50] = y[:50] == 0
+    else:
+        y[:50] = 0
+    folds = list(model_selection.TimeSeriesSplit(3).split(X))
+    every, others = (
+        ISGDRegressorCV(loss, alphas=5, cv=cv).fit(X, y, weight).fold_scores_
+        for cv in (folds, folds[1:])
+    )
+    assert np.array_equal(every, others)
+    with pytest.raises(ValueError, match="trains on an event"):
+        ISGDRegressorCV(loss, cv=folds[:1]).fit(X, y, weight)
 
 
 def two_clear_classes():
@@ -429,24 +535,6 @@ def test_a_scorer_that_needs_probabilities_fails_before_any_fit(model, monkeypat
     monkeypatch.setattr(Solver, "solve", lambda *_, **__: pytest.fail("fitted"))
     with pytest.raises(ValueError, match=r"scoring needs .*predict_proba"):
         model.fit(*two_clear_classes())
-
-
-@pytest.mark.parametrize("gap", [1e-15, 0.1])
-def test_the_last_refinement_warns_only_above_the_default_tol(gap, monkeypatch):
-    solve = Solver.solve
-
-    def short_of_rounding(self, penalty, **options):
-        solution = solve(self, penalty, **options)
-        if options["tol"] != 1e-20:
-            return solution
-        solution.history["gap"] = gap
-        return solution._replace(failure="It stalled.")
-
-    monkeypatch.setattr(Solver, "solve", short_of_rounding)
-    warns = pytest.warns(ConvergenceWarning, match="stalled")
-    with warns if gap > 1e-5 else nullcontext():
-        model = ISGDRegressorCV(alphas=[0.01], cv=2).fit(*sample())
-    assert model.converged_ == (gap < 1e-5)
 
 
 def test_a_hinge_path_needs_few_rounds_for_each_alpha():

@@ -20,10 +20,12 @@ class ISGDRegressorCV(CrossValidatedModel, LinearRegressor):
     Parameters
     ----------
     alphas : how many to try, from the least that zeroes every coefficient down to
-        where the loss stops improving; or the values themselves.
+        where the held-out score stops improving; or the values themselves.
     l1_ratio : the L1 share of the penalty. The default is the lasso.
     cv : a number of unshuffled folds, a scikit-learn splitter, or (train, test) pairs.
     scoring : a scikit-learn scorer or its name. None is minus the mean deviance.
+    penalty_factor : None means "scale", which ignores the columns' units, if `alphas`
+        is a count. With listed alphas it means 1 for each column, as in the equation.
     n_jobs : the number of threads, each of which runs one fold at a time.
 
     The other parameters are those of `ISGDRegressor`.

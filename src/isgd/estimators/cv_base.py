@@ -24,7 +24,7 @@ from isgd.estimators.cv_saving import check_path, restored_splitter, saved_split
 from isgd.estimators.cv_scoring import Scoring
 from isgd.scaling.blas import single_threaded_blas
 from isgd.selection.folds import Fold, mean_deviances, weight_of
-from isgd.selection.grid import alpha_grid
+from isgd.selection.grid import alpha_grid, extended
 from isgd.selection.path import Path, Points
 from isgd.selection.task import Task
 from isgd.solver.fit import Solution
@@ -55,14 +55,16 @@ class CrossValidatedModel(LinearModel):
         options = self._checked_options(batch.rows.n_columns)
         alphas, names = _checked_alphas(self.alphas), column_names(X)
         _check_path_size(alphas, batch.rows.n_columns * n_outputs)
-        used = UsedColumns(batch, names)
+        used, factor = UsedColumns(batch, names), options.penalty_factor
+        if (chooses_alphas := isinstance(alphas, int)) and factor is None:
+            factor = "scale"
         task = Task(
             used.batch,
             used.names,
             loss,
             n_outputs,
             options.l1_ratio,
-            used.narrowed(options.penalty_factor),
+            used.narrowed(factor),
             options.fit_intercept,
             options.tol,
             options.max_iter,
@@ -81,20 +83,24 @@ class CrossValidatedModel(LinearModel):
         blank._note_columns(X, batch.rows.n_columns, names, reset=True)
         blank.__dict__.update(fitted, _loss=loss)
 
-        whole, path, scores, fold_failures = blank._run(
-            task, alphas, folds, scoring, used
-        )
         shares = [weight_of(task, fold.test) for fold in folds]
-        mean_scores = np.average(scores, axis=1, weights=shares)
-        if np.isnan(mean_scores).all():
-            raise ValueError(
-                "The score is NaN in some fold at every alpha. Use fewer folds, or "
-                "another scoring."
-            )
+        while True:
+            path, scores, fold_failures = blank._run(task, alphas, folds, scoring, used)
+            mean_scores = np.average(scores, axis=1, weights=shares)
+            if np.isnan(mean_scores).all():
+                raise ValueError(
+                    "The score is NaN in some fold at every alpha. Use fewer folds, or "
+                    "another scoring."
+                )
+            failures = path.failures + fold_failures
+            if failures or not chooses_alphas:
+                break
+            if (lower := extended(task, alphas, mean_scores)) is None:
+                break
+            alphas = lower
         best = int(np.nanargmax(mean_scores))
-        whole.polish(path, best, float(alphas[best]))
         failure = None
-        if failures := path.failures + fold_failures:
+        if failures:
             failure = f"{len(failures)} fits along the paths fell short. {failures[0]}"
         coefs = used.widened(path.coefs)
         solution = Solution(
@@ -125,7 +131,8 @@ class CrossValidatedModel(LinearModel):
             raise ValueError(
                 "cv holds out no row that can be scored. Such a row has a weight above "
                 "zero and, if y has classes, a fold that trains on its class and on "
-                "another. Pass a cv that spreads the classes, such as StratifiedKFold."
+                "another; for counts, one that trains on an event. Pass a cv that "
+                "spreads the classes or events, such as StratifiedKFold."
             )
         return folds
 
@@ -136,8 +143,8 @@ class CrossValidatedModel(LinearModel):
         folds: list[Fold],
         scoring: Scoring | None,
         used: UsedColumns,
-    ) -> tuple[Path, Points, Floats, list[str]]:
-        """The path on all rows and its models; the folds' scores and failures."""
+    ) -> tuple[Points, Floats, list[str]]:
+        """The models on all rows; the folds' scores and failures."""
         n_threads, abandoned = effective_n_jobs(self.n_jobs), threading.Event()
 
         def after_each() -> None:
@@ -145,9 +152,8 @@ class CrossValidatedModel(LinearModel):
                 raise KeyboardInterrupt
             bar.update()
 
-        def on_all_rows() -> tuple[Path, Points]:
-            whole = Path(task)
-            return whole, whole.through(alphas, after_each)
+        def on_all_rows() -> Points:
+            return Path(task).through(alphas, after_each)
 
         def on_fold(fold: Fold) -> tuple[Floats, list[str]]:
             path = Path(fold.training(task)).through(alphas, after_each)
@@ -165,11 +171,11 @@ class CrossValidatedModel(LinearModel):
             single_threaded_blas() if n_threads > 1 else nullcontext(),
         ):
             try:
-                (whole, path), *scored = Parallel(n_threads, require="sharedmem")(jobs)
+                path, *scored = Parallel(n_threads, require="sharedmem")(jobs)
             finally:
                 abandoned.set()
         scores, failures = zip(*scored, strict=True)
-        return whole, path, np.column_stack(scores), [*chain(*failures)]
+        return path, np.column_stack(scores), [*chain(*failures)]
 
     def _models_along(self, path: Points, used: UsedColumns) -> Iterator[Self]:
         for coef, intercept in zip(path.coefs, path.intercepts, strict=True):

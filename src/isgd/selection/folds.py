@@ -28,11 +28,6 @@ class Fold(NamedTuple):
                 f"Fold {number} of cv trains on no row of a weight above zero."
             )
         counted = train if weight is None else train[weight[train] > 0]
-        if isinstance(task.loss, LogLinkLoss) and not task.batch.y[counted].any():
-            raise ValueError(
-                f"Fold {number} of cv trains only on rows where y is 0. Pass a cv that "
-                "spreads the events over the folds, such as a shuffled KFold."
-            )
         test = test if weight is None else test[weight[test] > 0]
         return cls(train, test[_are_learnable(task, counted, test)])
 
@@ -48,12 +43,15 @@ def _are_learnable(task: Task, train: Integers, test: Integers) -> Array:
     """Which `test` rows are of a class that `train` sets against another.
 
     An absent class has no finite intercept. It sinks further with each warm start, and
-    the loss of that class's rows would then swamp the effect of alpha.
+    the loss of that class's rows would then swamp the effect of alpha. Counts that are
+    all 0 have none either, so they can score no row.
     """
     y = task.batch.y
     if task.n_outputs > 1:
         seen = np.bincount(y[train].astype(np.intp), minlength=task.n_outputs) > 0
         return seen[y[test].astype(np.intp)] & (seen.sum() > 1)
+    if isinstance(task.loss, LogLinkLoss):
+        return np.full(len(test), y[train].any())
     has_sides = isinstance(task.loss, Hinge | LogLoss)
     one_sided = has_sides and (y[train].max() == 0 or y[train].min() == 1)
     return np.full(len(test), not one_sided)

@@ -1,8 +1,9 @@
 """Where a path of alphas begins and ends.
 
-No fixed ratio between the ends will do: on raw columns the alphas at which they enter
-are as far apart as their units. So a pilot descends in long strides until the loss
-stops improving and no column is still waiting with much to give.
+No fixed ratio between the ends will do: columns enter at alphas as far apart as their
+effects, and a strong one can hide the rest. So a pilot on one fold descends in long
+strides until the loss stops improving and no column is still waiting with much to give.
+All folds then have the last word, through `extended`.
 """
 
 import math
@@ -17,11 +18,15 @@ from isgd.selection.outset import outset, prospect
 from isgd.selection.path import Path
 from isgd.selection.task import Task
 from isgd.solver import smoothing
-from isgd.solver.fit import Solver
+from isgd.solver.fit import Solution, Solver
 from isgd.solver.null_model import NullModel
 
 _STRIDE = 10**-0.5
 _MOST_STRIDES = 80
+# The best alpha lies within this factor of the bottom, which gets half a long grid.
+_TAIL = 10**2.5
+# A leap across a plateau: its factor on alpha, and its rounds.
+_LEAP, _LEAP_ROUNDS = 1e-8, 10
 
 
 @dataclass(frozen=True)
@@ -36,14 +41,36 @@ class _Rounded(Loss):
 
 
 def alpha_grid(task: Task, folds: list[Fold], n_alphas: int) -> Floats:
-    """`n_alphas` values, evenly spaced in the logarithm and falling."""
+    """`n_alphas` falling values."""
     top = largest_alpha(task)
     if top == 0:  # no column helps at any alpha
         return np.geomspace(1, 1e-3, n_alphas)
     fold = max(
         folds, key=lambda fold: weight_of(task, fold.train) * bool(len(fold.test))
     )
-    return np.geomspace(top, _smallest_alpha(task, fold, top), n_alphas)
+    return _spaced(top, _smallest_alpha(task, fold, top), n_alphas)
+
+
+def extended(task: Task, alphas: Floats, scores: Floats) -> Floats | None:
+    """A grid that reaches lower, if the mean score still clearly rises at the end."""
+    is_coarse = alphas[-1] < _STRIDE * alphas[-2]  # it then shows no slope at the end
+    if is_coarse or np.nanargmax(scores) < len(scores) - 1:
+        return None
+    before = np.interp(-math.log(alphas[-1] / _STRIDE), -np.log(alphas), scores)
+    # Stricter than the pilot, since every path must then be fitted again.
+    is_clear = scores[-1] - before > 3 * _least_rise(task, scores[0], scores[-1])
+    if not is_clear or alphas[-1] < alphas[0] * _STRIDE**_MOST_STRIDES:
+        return None
+    return _spaced(alphas[0], alphas[-1] * _STRIDE**3, len(alphas))
+
+
+def _spaced(top: float, bottom: float, n_alphas: int) -> Floats:
+    """Even in the logarithm, or on a long path in each of two halves."""
+    if top <= bottom * _TAIL**2 or n_alphas < 4:
+        return np.geomspace(top, bottom, n_alphas)
+    n_upper, middle = n_alphas // 2, bottom * _TAIL
+    upper = np.geomspace(top, middle, n_upper, endpoint=False)
+    return np.append(upper, np.geomspace(middle, bottom, n_alphas - n_upper))
 
 
 def largest_alpha(task: Task) -> float:
@@ -64,35 +91,83 @@ def _smallest_alpha(task: Task, fold: Fold, top: float) -> float:
     path, alpha = Path(fold.training(task)), top
     training: list[float] = []
     held_out: list[float] = []
+    far_alpha = far_deviance = math.inf
+
+    def deviance_of(solution: Solution) -> float:
+        model = solution.coef[None], solution.intercept[None]
+        return float(mean_deviances(task, fold.test, *model)[0])
+
     for stride in range(_MOST_STRIDES):
         alpha = top * _STRIDE**stride
         solution = path.solve(alpha)
         prospects = [prospect(task, leg.problem, leg.last) for leg in path.legs]
         training.append(math.fsum(one.deviance for one in prospects))
-        model = solution.coef[None], solution.intercept[None]
-        held_out.append(float(mean_deviances(task, fold.test, *model)[0]))
+        held_out.append(deviance_of(solution))
         gain = max(one.gain for one in prospects)
-        if stride >= 2 and (
-            solution.failure
-            or _is_flat(task, training, gain)
-            or _overfits(training, held_out, gain, len(fold.test))
-        ):
+        if stride < 2:
+            continue
+        if solution.failure:
+            break
+        rise = min(held_out[:-1]) - held_out[-1]
+        if rise > _least_rise(task, -held_out[0], -held_out[-1]):
+            continue
+        if _is_separated(task, training):
+            break
+        is_flat = _is_flat(task, training, held_out, gain)
+        if is_flat and far_alpha == math.inf:
+            # A signal between nearly equal columns shows in neither one's gain, and
+            # enters only after a plateau.
+            far_alpha = alpha * _LEAP
+            far_deviance = deviance_of(path.solve(far_alpha, _LEAP_ROUNDS))
+        excess = min(held_out) - 1.05 * far_deviance
+        if alpha > far_alpha and excess > _resolution(task) * held_out[0]:
+            continue
+        if is_flat or _overfits(training, held_out, gain, len(fold.test)):
             break
     return alpha
 
 
-def _explained(training: list[float]) -> float:
-    return max(training[0] - training[-1], 1e-9 * training[0])
+def _has_classes(task: Task) -> bool:
+    return task.loss.code.family in (Family.LOGISTIC, Family.HINGE)
 
 
-def _is_flat(task: Task, training: list[float], gain: float) -> bool:
+def _is_separated(task: Task, training: list[float]) -> bool:
+    return _has_classes(task) and training[-1] <= 1e-3 * training[0]
+
+
+def _resolution(task: Task) -> float:
+    """The share of the explained deviance below which a change is of no use."""
+    if _has_classes(task):
+        return 1e-4  # it only widens a clean separation
+    # Rounding. A kinked loss is linear in the residual, and a smooth one quadratic.
+    return 1e-16 if task.loss.code.width else 1e-10
+
+
+def _least_rise(task: Task, first: float, last: float) -> float:
+    """The rise in a held-out score, over one stride, that is worth going on for.
+
+    It is a share of the way left to a perfect score: 0 for minus a loss, and 1 for
+    the likes of R² and accuracy.
+    """
+    left = abs(last) if first <= 0 and last <= 0 else abs(1 - last)
+    return max(4e-3 * left, _resolution(task) * (last - first))
+
+
+def _stake(training: list[float], held_out: list[float]) -> float:
+    """The lesser of the explained and the remaining deviance, as in the gap.
+
+    A wide model can fit its own rows exactly, so held-out rows also say what remains.
+    """
+    explained = max(training[0] - training[-1], 1e-9 * training[0])
+    return min(explained, max(training[-1], min(held_out)))
+
+
+def _is_flat(
+    task: Task, training: list[float], held_out: list[float], gain: float
+) -> bool:
     """Whether the last stride gave next to nothing, and no column promises more."""
-    explained, left = _explained(training), training[-1]
-    if task.loss.code.family in (Family.LOGISTIC, Family.HINGE) and (
-        left <= 1e-3 * explained
-    ):
-        return True  # the classes are separated
-    negligible = 1e-3 * min(explained, max(left, 0.1 * explained))
+    explained, left = training[0] - training[-1], training[-1]
+    negligible = max(1e-3 * _stake(training, held_out), _resolution(task) * explained)
     return max(training[-2] - left, gain) <= negligible
 
 
@@ -103,5 +178,5 @@ def _overfits(
     least = min(held_out)
     twice = least < held_out[-2] < held_out[-1]
     margin = 0.02 if twice else max(0.02, 2 / math.sqrt(n_held_out))
-    suffers = held_out[-1] > least + margin * held_out[0]
-    return suffers and gain <= 1e-2 * _explained(training)
+    suffers = held_out[-1] > (1 + margin) * least
+    return suffers and gain <= 1e-2 * _stake(training, held_out)

@@ -16,8 +16,6 @@ from isgd.solver.costs import MATRIX_LIMIT
 from isgd.solver.fit import Solution, Solver
 from isgd.solver.problem import Problem
 
-_TINY = 10_000  # entries of X
-
 
 class Points(NamedTuple):
     """The models along a path."""
@@ -26,11 +24,6 @@ class Points(NamedTuple):
     intercepts: Floats
     histories: list[Array]
     failures: list[str]
-
-    def put(self, k: int, alpha: float, solution: Solution) -> None:
-        self.coefs[k], self.intercepts[k] = solution.coef, solution.intercept
-        if solution.failure:
-            self.failures.append(f"At alpha={alpha:.3g}: {solution.failure}")
 
 
 class _Leg:
@@ -48,35 +41,21 @@ class _Leg:
         if task.l1_ratio and task.loss.code.width:
             self._zeroing_alpha = prospect(task, problem, self.last).largest_alpha
 
-    def solve(self, alpha: float) -> Solution:
+    def solve(self, alpha: float, max_iter: int) -> Solution:
         task = self._task
         if alpha >= self._zeroing_alpha:
             return self._outset
-        self.last = self._solved(alpha, task.tol, task.max_iter, self._start(alpha))
+        self.last = self._solver.solve(
+            task.penalty(self.problem, alpha),
+            tol=task.tol,
+            max_iter=max_iter,
+            start=self._start(alpha),
+        )
+        if self.last.interrupted:
+            raise KeyboardInterrupt
         if self._extrapolates:
             self._recent.append((alpha, self.last))
         return self.last
-
-    def polished(self, alpha: float, start: tuple[Floats, Floats]) -> Solution:
-        """To rounding if it can be. Only a gap above the default tol is a failure."""
-        solution = self._solved(alpha, 1e-20, 20, start)
-        promised = self._solver.default_tol(self._task.penalty(self.problem, alpha))
-        if solution.history["gap"][-1] <= promised:
-            return solution._replace(failure=None)
-        return solution
-
-    def _solved(
-        self,
-        alpha: float,
-        tol: float | None,
-        max_iter: int,
-        start: tuple[Floats, Floats],
-    ) -> Solution:
-        penalty = self._task.penalty(self.problem, alpha)
-        solution = self._solver.solve(penalty, tol=tol, max_iter=max_iter, start=start)
-        if solution.interrupted:
-            raise KeyboardInterrupt
-        return solution
 
     def _start(self, alpha: float) -> tuple[Floats, Floats]:
         """The last model, or where a parabola through the last three leads."""
@@ -96,9 +75,10 @@ class Path:
         self.task = task
         self.legs = [_Leg(task, condensed(one, task.batch)) for one in task.problems()]
 
-    def solve(self, alpha: float) -> Solution:
-        """Go on from the last alpha, which must be larger."""
-        return joined([leg.solve(alpha) for leg in self.legs])
+    def solve(self, alpha: float, max_iter: int | None = None) -> Solution:
+        """Go on from the last alpha's model."""
+        max_iter = max_iter or self.task.max_iter
+        return joined([leg.solve(alpha, max_iter) for leg in self.legs])
 
     def through(self, alphas: Floats, after_each: Callable[[], object]) -> Points:
         shape = (len(alphas), self.task.n_outputs)
@@ -106,22 +86,9 @@ class Path:
         points = Points(np.empty((*shape, n_columns)), np.empty(shape), [], [])
         for k, alpha in enumerate(alphas.tolist()):
             solution = self.solve(alpha)
-            points.put(k, alpha, solution)
+            points.coefs[k], points.intercepts[k] = solution.coef, solution.intercept
+            if solution.failure:
+                points.failures.append(f"At alpha={alpha:.3g}: {solution.failure}")
             points.histories.append(solution.history)
             after_each()
         return points
-
-    def polish(self, points: Points, k: int, alpha: float) -> None:
-        """Take model k to rounding where that costs next to nothing.
-
-        A few weighted rows then give just the model of the same rows repeated.
-        """
-        task = self.task
-        if (
-            task.tol is None
-            and task.loss.code.width
-            and task.batch.rows.n_stored <= _TINY
-        ):
-            (leg,) = self.legs
-            start = points.coefs[k], points.intercepts[k]
-            points.put(k, alpha, leg.polished(alpha, start))
