@@ -1,19 +1,21 @@
 """From the containers that users hold to arrays of real numbers."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from decimal import Decimal
+from functools import cache
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from isgd._kernels import scan
-from isgd._types import EPSILON, Array, Data, Rows
+from isgd._types import Array, Data, Floats, Rows, float_type
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
-_EPSILONS = {code: float(np.finfo(code).eps) for code in "ef"}
+_PLAIN = (np.ndarray, list, tuple, range, float, int, type(None))
+_MAY_BE_NAN = (float, np.floating, np.datetime64, np.timedelta64, Decimal)
 MISSING_REMEDY = "Drop or impute missing values first."
 _FIRST_ROW = ContextVar("first_row", default=0)
 
@@ -23,19 +25,39 @@ def is_lazy(data: Data) -> bool:
     return hasattr(type(data), "__dask_graph__") and hasattr(type(data), "to_delayed")
 
 
+def _is_plain(data: Data) -> bool:
+    """Whether NumPy or SciPy knows all that there is to know about it."""
+    return isinstance(data, _PLAIN) or isinstance(getattr(data, "dtype", 0), np.dtype)
+
+
+@cache
+def _reader() -> Any:
+    """Imported on first use, so that arrays need only NumPy and SciPy."""
+    from isgd import _frames
+
+    return _frames
+
+
 def is_table(data: Data) -> bool:
-    """A Dask series has `columns` too."""
-    return hasattr(data, "columns") and getattr(data, "ndim", 2) == 2
+    """Whether it is a data frame of any library, lazy or not."""
+    return column_names(data) is not None
 
 
 def column_names(X: Data) -> list[object] | None:
-    """The column labels of a pandas, polars or Arrow table."""
-    if isinstance(X, np.ndarray):
-        return None
-    names = getattr(X, "column_names", getattr(X, "columns", None))
-    if names is None:
-        return None
-    return list(names.tolist() if hasattr(names, "tolist") else names)
+    """The column labels of a table, and None for anything else."""
+    return None if _is_plain(X) else _reader().column_names(X)
+
+
+def common_container(data: Data) -> Data:
+    """The same data, in a container that scikit-learn can name and index."""
+    return data if _is_plain(data) else _reader().native(data)
+
+
+def table_values(
+    name: str, table: Data, *, by_rows: bool = False
+) -> tuple[Data, float | Floats]:
+    """A table's numbers, dense or sparse as it holds them, and `Rows.epsilon`."""
+    return _reader().table_values(name, table, real_array, by_rows)
 
 
 @contextmanager
@@ -58,13 +80,18 @@ def place(index: Sequence[int], names: Sequence[object] | None = None) -> str:
 
 
 def is_missing(entry: object) -> bool:
-    """None, NaN, or one of pandas' markers."""
+    """None, NaN, NaT, or one of pandas' markers."""
     marked = entry is None or type(entry).__name__ in ("NAType", "NaTType")
-    return marked or (isinstance(entry, float) and math.isnan(entry))
+    return marked or (isinstance(entry, _MAY_BE_NAN) and bool(entry != entry))
 
 
 def unspelled_array(data: Data) -> Array:
-    """As NumPy makes it, but a NaN or a number among strings does not become one."""
+    """As NumPy makes it, but a NaN or a number among strings does not become one.
+
+    Nor does a null among categories become a category.
+    """
+    if not _is_plain(data):
+        data = _reader().series_values(data)
     array = np.asanyarray(data)
     if array.dtype.kind in "US" and isinstance(data, list | tuple):
         objects, text = (
@@ -83,7 +110,11 @@ def real_array(name: str, data: Data) -> Array:
         raise ValueError(f"{name} has a masked value at {where}. {MISSING_REMEDY}")
     if not isinstance(data, np.ndarray):
         data = data.compute() if is_lazy(data) else data
-        data = _table_values(name, data) if is_table(data) else data
+        if is_table(data):
+            data, _ = table_values(name, data)
+            data = data.toarray() if sparse.issparse(data) else data
+        elif not _is_plain(data):
+            data = _reader().series_values(data)
     try:
         array = np.asarray(data)
     except ValueError as error:
@@ -95,16 +126,10 @@ def real_array(name: str, data: Data) -> Array:
     return _from_objects(name, array)
 
 
-def epsilon_of(dtype: np.dtype[Any]) -> float:
-    """The relative rounding of such values, once they are float64 or float32."""
-    return _EPSILONS.get(dtype.char, EPSILON)
-
-
 def c_ordered_floats(array: Array) -> Array:
     """Aligned, native, C-ordered float64 or float32."""
     if array.dtype not in _FLOATS or not array.flags.aligned:
-        small = array.dtype.itemsize <= (4 if array.dtype.kind == "f" else 2)
-        array = array.astype(np.float32 if small else np.float64, order="K")
+        array = array.astype(float_type(array.dtype), order="K")
     if array.flags.c_contiguous or array.ndim != 2:
         return np.ascontiguousarray(array)
     copy = np.empty(array.shape, array.dtype)
@@ -122,28 +147,6 @@ def as_matrix(rows: Rows) -> Data:
     matrix.data, matrix.indices = rows.values[stored], rows.columns[stored]
     matrix.indptr = rows.starts - rows.starts[0]
     return matrix
-
-
-def _table_values(name: str, table: Data) -> Array:
-    names = column_names(table) or []
-    types = table.dtypes if hasattr(table, "dtypes") else table.schema.types
-    if hasattr(table, "iloc"):
-        if all(dtype.kind in "biuf" for dtype in types):
-            single = all(dtype == np.float32 for dtype in types)
-            # pandas 2 would not turn a nullable column's NA into NaN by itself.
-            plain = all(isinstance(dtype, np.dtype) for dtype in types)
-            missing = {} if plain else {"na_value": np.nan}
-            dtype = np.float32 if single else np.float64
-            return np.asarray(table.to_numpy(dtype, **missing))
-        columns = [table.iloc[:, j] for j in range(len(names))]
-    elif all(hasattr(dtype, "is_float") and dtype.is_float() for dtype in types):
-        return np.asarray(table.to_numpy())
-    else:
-        columns = [table[label] for label in names]
-    values = np.empty((len(table), len(names)), order="F")
-    for j, (label, column) in enumerate(zip(names, columns, strict=True)):
-        values[:, j] = real_array(f"{name}'s column {label!r}", column)
-    return values
 
 
 def _from_objects(name: str, array: Array) -> Array:

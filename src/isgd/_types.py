@@ -13,6 +13,18 @@ Data: TypeAlias = Any
 
 ALL = slice(None)
 EPSILON = float(np.finfo(np.float64).eps)
+_EPSILONS = {code: float(np.finfo(code).eps) for code in "ef"}
+
+
+def epsilon_of(dtype: np.dtype[Any]) -> float:
+    """The relative rounding of such values, once they are float64 or float32."""
+    return _EPSILONS.get(dtype.char, EPSILON)
+
+
+def float_type(dtype: np.dtype[Any]) -> type:
+    """float32 if that holds such values exactly, or else float64."""
+    small = dtype.itemsize <= (4 if dtype.kind == "f" else 2)
+    return np.float32 if small else np.float64
 
 
 def are_few(n_values: int, n_columns: int) -> bool:

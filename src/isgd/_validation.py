@@ -13,15 +13,16 @@ from scipy import sparse
 from isgd._conversion import (
     MISSING_REMEDY,
     c_ordered_floats,
-    epsilon_of,
     is_lazy,
+    is_table,
     place,
     real_array,
+    table_values,
 )
 from isgd._kernels import scan
 from isgd._maps import Unconverted, floats_or_unconverted
-from isgd._types import Array, Batch, Data, Floats, Rows
-from isgd.losses import Hinge, Loss
+from isgd._types import Array, Batch, Data, Floats, Rows, epsilon_of
+from isgd.losses import Hinge, LogLinkLoss, Loss
 
 MAX_COLUMNS = 2**28
 LARGEST = sys.float_info.max
@@ -39,12 +40,17 @@ def as_rows(
     A caller that reads `in_blocks` gets a memory map unconverted; see _maps.py.
     One that only wants `to_predict` also gets Fortran order and CSC unconverted.
     """
-    is_sparse = not isinstance(X, np.ndarray) and sparse.issparse(X)
-    if not isinstance(X, np.ndarray) and is_lazy(X):
-        raise ValueError(
-            "X is a Dask collection, which only ISGDRegressor's and ISGDClassifier's "
-            "fit can train on. Pass X.compute(), or its blocks one by one."
-        )
+    is_sparse, epsilon = False, None
+    if not isinstance(X, np.ndarray):
+        if is_lazy(X):
+            raise ValueError(
+                "X is a Dask collection, which only ISGDRegressor's and "
+                "ISGDClassifier's fit can train on. Pass X.compute(), or its blocks "
+                "one by one."
+            )
+        if is_table(X):
+            X, epsilon = table_values("X", X, by_rows=not to_predict)
+        is_sparse = sparse.issparse(X)
     if not is_sparse:
         X = real_array("X", X)
     if X.ndim != 2:
@@ -63,9 +69,11 @@ def as_rows(
     if to_predict and _is_by_columns(X, is_sparse):
         return Rows(Unconverted(X), None, None, n_rows, n_columns)  # type: ignore[arg-type]
     convert = floats_or_unconverted if in_blocks else c_ordered_floats
+    if epsilon is None:
+        epsilon = epsilon_of(X.dtype)
     if is_sparse:
-        return _sparse_rows(X, convert)
-    return Rows(convert(X), None, None, n_rows, n_columns, epsilon_of(X.dtype))
+        return Rows(*_csr_arrays(X, convert), n_rows, n_columns, epsilon)
+    return Rows(convert(X), None, None, n_rows, n_columns, epsilon)
 
 
 def _is_by_columns(X: Data, is_sparse: bool) -> bool:
@@ -78,7 +86,9 @@ def _is_by_columns(X: Data, is_sparse: bool) -> bool:
     return X.format == "csc"
 
 
-def _sparse_rows(X: Data, convert: Callable[[Array], Array]) -> Rows:
+def _csr_arrays(
+    X: Data, convert: Callable[[Array], Array]
+) -> tuple[Array, Array, Array]:
     # SciPy's conversions trust the indices, so those are checked first.
     if X.format == "csc":
         _checked_indices(X, "column")
@@ -90,7 +100,7 @@ def _sparse_rows(X: Data, convert: Callable[[Array], Array]) -> Rows:
     columns, starts, ascending = _checked_indices(X, "row")
     # What lies past the last row's end is spare room, and was not checked.
     columns, values = columns[: starts[-1]], real_array("X", X.data)[: starts[-1]]
-    (n_rows, n_columns), epsilon = X.shape, epsilon_of(values.dtype)
+    n_columns = X.shape[1]
     # A row's norm needs repeated entries summed. A few rows are quicker to sort.
     if not ascending and (
         len(columns) < n_columns // 8
@@ -100,7 +110,7 @@ def _sparse_rows(X: Data, convert: Callable[[Array], Array]) -> Rows:
         X = sparse.csr_array((values, columns, starts), shape=X.shape, copy=True)
         X.sum_duplicates()
         values, columns, starts = X.data, X.indices, X.indptr
-    return Rows(convert(values), columns, starts, n_rows, n_columns, epsilon)
+    return convert(values), columns, starts
 
 
 def _checked_indices(X: Data, line: str) -> tuple[Array, Array, bool]:
@@ -175,24 +185,72 @@ def as_weights(sample_weight: Data, n_rows: int) -> Floats | None:
     return as_vector("sample_weight", sample_weight, n_rows, (0.0, LARGEST), rule)
 
 
-def as_offsets(offset: Data, n_rows: int, n_outputs: int = 1) -> Floats | None:
-    """Shape (rows,) for one output, and (rows, outputs) for more."""
+def as_offsets(
+    offset: Data, n_rows: int, n_outputs: int = 1, loss: Loss | None = None
+) -> Floats | None:
+    """To predict: shape (rows,) for one output, and (rows, outputs) for more.
+
+    -inf, the log of no exposure, passes where `loss` predicts 0 from it.
+    """
     if offset is None:
         return None
-    if n_outputs == 1:
-        scalar = np.isscalar(offset)
-        return as_vector(
-            "offset", np.full(n_rows, offset) if scalar else offset, n_rows
-        )
-    array = real_array("offset", offset)
-    if array.shape != (n_rows, n_outputs):
+    offsets, unexposed = _read_offsets(offset, n_rows, n_outputs)
+    if unexposed is not None and (
+        n_outputs > 1 or loss is None or loss.predict(np.array([-np.inf]))[0] != 0
+    ):
         raise ValueError(
-            f"offset must have shape (rows, classes) = {(n_rows, n_outputs)}, "
-            f"but its shape is {array.shape}."
+            f"offset must be finite for this model to predict, but "
+            f"{place([int(unexposed.argmax())])} is -inf."
         )
-    offsets = _plain(array, np.float64)
-    refuse_non_finite(Rows(offsets, None, None, n_rows, n_outputs), name="offset")
     return offsets
+
+
+def weights_and_offsets(
+    loss: Loss, y: Floats, weight: Floats | None, offset: Data, n_outputs: int = 1
+) -> tuple[Floats | None, Floats | None]:
+    """To train or score. A row of no exposure gets weight 0, and an offset of 0.
+
+    Under a log link, a row with y = 0 and offset -inf has loss 0 in every model.
+    """
+    if offset is None:
+        return weight, None
+    offsets, unexposed = _read_offsets(offset, len(y), n_outputs)
+    if unexposed is None:
+        return weight, offsets
+    weight = np.ones(len(y)) if weight is None else weight
+    counts = unexposed & (weight > 0)
+    if isinstance(loss, LogLinkLoss):
+        counts &= y > 0
+    if counts.any():
+        raise ValueError(
+            f"offset is -inf at {place([int(counts.argmax())])}. An exposure of 0 "
+            "needs a sample_weight of 0, or y = 0 under a log link. Drop that row, or "
+            "correct its exposure."
+        )
+    return np.where(unexposed, 0.0, weight), np.nan_to_num(offsets, neginf=0.0)
+
+
+def _read_offsets(
+    offset: Data, n_rows: int, n_outputs: int
+) -> tuple[Floats, Array | None]:
+    """The offsets, and which rows have one of -inf, if any has."""
+    if n_outputs == 1:
+        offset = np.full(n_rows, offset) if np.isscalar(offset) else offset
+        offsets = as_vector("offset", offset, n_rows, (-np.inf, LARGEST))
+    else:
+        offsets = _plain(real_array("offset", offset), np.float64)
+        if offsets.shape != (n_rows, n_outputs):
+            raise ValueError(
+                f"offset must have shape (rows, classes) = {(n_rows, n_outputs)}, "
+                f"but its shape is {offsets.shape}."
+            )
+    if scan.first_outside(offsets, -LARGEST, LARGEST) < 0:
+        return offsets, None
+    table = offsets.reshape(n_rows, n_outputs)
+    lowest = np.isneginf(table)
+    others = Rows(np.where(lowest, 0.0, table), None, None, n_rows, n_outputs)
+    refuse_non_finite(others, name="offset")
+    return offsets, lowest.any(axis=1)
 
 
 def as_batch(
@@ -206,12 +264,9 @@ def as_batch(
     in_blocks: bool = False,
 ) -> Batch:
     rows = as_rows(X, allow_empty=allow_empty, in_blocks=in_blocks)
-    return Batch(
-        rows,
-        as_labels(y, rows.n_rows, loss),
-        as_weights(sample_weight, rows.n_rows),
-        as_offsets(offset, rows.n_rows),
-    )
+    labels = as_labels(y, rows.n_rows, loss)
+    weight = as_weights(sample_weight, rows.n_rows)
+    return Batch(rows, labels, *weights_and_offsets(loss, labels, weight, offset))
 
 
 def require_same_columns(

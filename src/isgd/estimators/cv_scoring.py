@@ -12,7 +12,7 @@ import numpy as np
 from sklearn.metrics import get_scorer
 from sklearn.utils import _safe_indexing, indexable
 
-from isgd._conversion import is_lazy
+from isgd._conversion import common_container, is_lazy
 from isgd._types import Array, Data, Floats, Integers
 
 _TAKE_OFFSETS = (
@@ -41,7 +41,8 @@ class Scoring:
                 f"scoring must be None, a scorer's name or a callable, got {scoring!r}."
             )
         self._scorer = _told_of(classes, get_scorer(scoring))
-        self._X, self._y = indexable(X, y.compute() if is_lazy(y) else y)
+        y = y.compute() if is_lazy(y) else y
+        self._X, self._y = indexable(common_container(X), common_container(y))
         self._offset, self._passed = offset, {}
         for name, values in (("sample_weight", weight), ("offset", offset)):
             if values is not None and _takes(self._scorer, name):

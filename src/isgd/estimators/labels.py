@@ -29,7 +29,14 @@ def label_vector(y: Data, n_rows: int) -> Array:
         )
     if labels.dtype.kind == "c":
         raise ValueError("Complex data not supported: y must hold class labels.")
-    return labels
+    if labels.dtype.kind in "mM" and (missing := np.isnat(labels)).any():
+        raise _missing_label(int(missing.argmax()))
+    # A StringDType may hold a marker for missing values, which shows among objects.
+    return labels.astype(object) if hasattr(labels.dtype, "na_object") else labels
+
+
+def _missing_label(row: int) -> ValueError:
+    return ValueError(f"y has a missing label at {place([row])}. {MISSING_REMEDY}")
 
 
 def encode_labels(y: Data, n_rows: int) -> tuple[Array, Floats]:
@@ -93,7 +100,7 @@ def _any_classes(labels: Array) -> tuple[Array, Floats]:
     distinct = set(labels)
     if missing := {id(label) for label in distinct if is_missing(label)}:
         row = next(i for i, label in enumerate(labels) if id(label) in missing)
-        raise ValueError(f"y has a missing label at {place([row])}. {MISSING_REMEDY}")
+        raise _missing_label(row)
     try:
         ordered = sorted(distinct)
     except TypeError as error:
@@ -107,8 +114,10 @@ def _any_classes(labels: Array) -> tuple[Array, Floats]:
 def weigh_classes(
     class_weight: object, classes: Array, indices: Floats, weight: Floats | None
 ) -> Floats | None:
-    """The rows' weights times their classes'. At least two classes must have some."""
-    n_weighted = len(classes)
+    """The rows' weights times their classes'.
+
+    A class may have no weight, as in a bootstrap draw. It is then never predicted.
+    """
     if class_weight is not None or weight is not None:
         totals = class_totals(indices, weight, len(classes))
         if not totals.any():
@@ -116,12 +125,11 @@ def weigh_classes(
         if class_weight is not None:
             factors = class_factors(class_weight, classes, totals)
             weight = times_class(factors, indices, weight)
-            totals *= factors
-        n_weighted = int(np.count_nonzero(totals))
-    if n_weighted < 2:
+            if not (totals * factors).any():
+                raise ValueError("class_weight is zero for every class that has rows.")
+    if len(classes) < 2:
         raise ValueError(
-            "A classifier needs rows of at least two classes, but y has only one class"
-            + ("." if len(classes) < 2 else " of positive weight.")
+            "A classifier needs rows of at least two classes, but y has only one class."
         )
     return weight
 

@@ -41,7 +41,8 @@ class StreamingModel(LinearModel):
             return super()._margins(X, offset)
         rows, names = _validation.as_rows(X, to_predict=True), column_names(X)
         self._note_columns(X, rows.n_columns, names, reset=False)
-        offsets = _validation.as_offsets(offset, rows.n_rows, self._stream.n_outputs)
+        n_outputs = self._stream.n_outputs
+        offsets = _validation.as_offsets(offset, rows.n_rows, n_outputs, self._loss)
         return self._stream.margins(rows, offsets, names)
 
     def _stream_batch(
