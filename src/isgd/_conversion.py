@@ -40,7 +40,7 @@ def _reader() -> Any:
 
 def is_table(data: Data) -> bool:
     """Whether it is a data frame of any library, lazy or not."""
-    return column_names(data) is not None
+    return not _is_plain(data) and _reader().is_table(data)
 
 
 def column_names(X: Data) -> list[object] | None:

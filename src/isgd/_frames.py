@@ -8,7 +8,7 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from narwhals.dependencies import get_pyarrow, is_pandas_dataframe
+from narwhals.dependencies import get_pyarrow, is_into_dataframe, is_pandas_dataframe
 from scipy import sparse
 
 from isgd._kernels import scan
@@ -16,6 +16,7 @@ from isgd._types import Array, Data, Floats, epsilon_of, float_type
 
 # A frame is put in row order in at most 16 blocks, each of at least this many values.
 _BLOCK_VALUES = 2**17
+_CATEGORICAL = (nw.Categorical, nw.Enum)
 
 
 def native(data: Data) -> Data:
@@ -32,12 +33,18 @@ def _wrapped(data: Data) -> Any:
     return nw.from_native(native(data), pass_through=True, allow_series=True)
 
 
+def is_table(data: Data) -> bool:
+    return is_into_dataframe(native(data)) or isinstance(_wrapped(data), nw.LazyFrame)
+
+
 def column_names(data: Data) -> list[object] | None:
     """None for anything but a table."""
     if is_pandas_dataframe(data):  # whose names may repeat, which narwhals refuses
         return data.columns.tolist()
     frame = _wrapped(data)
-    return frame.columns if isinstance(frame, nw.DataFrame | nw.LazyFrame) else None
+    if isinstance(frame, nw.LazyFrame):
+        return [*frame.collect_schema()]
+    return frame.columns if isinstance(frame, nw.DataFrame) else None
 
 
 def series_values(data: Data) -> Data:
@@ -53,12 +60,8 @@ def series_values(data: Data) -> Data:
     return values
 
 
-def _is_categorical(series: Any) -> bool:
-    return isinstance(series.dtype, nw.Categorical | nw.Enum)
-
-
 def _has_missing_category(series: Any) -> bool:
-    return _is_categorical(series) and series.null_count() > 0
+    return isinstance(series.dtype, _CATEGORICAL) and series.null_count() > 0
 
 
 def table_values(
@@ -77,7 +80,7 @@ def table_values(
             return _sparse_values(name, table, as_numbers)
         if all(_numpy_type(dtype).kind in "biuf" for dtype in distinct):
             return _pandas_values(table, types, by_rows)
-        columns = ((label, _wrapped(column)) for label, column in table.items())
+        arrays = [_numbers(name, *column, as_numbers) for column in table.items()]
     else:
         frame = _wrapped(table)
         if isinstance(frame, nw.LazyFrame):
@@ -90,8 +93,10 @@ def table_values(
             if not others and first is not None and first.is_float():
                 values = frame.to_numpy()
                 return values, epsilon_of(values.dtype)
-        columns = ((column.name, column) for column in frame.iter_columns())
-    arrays = [_numbers(name, *column, as_numbers) for column in columns]
+        arrays = [
+            _numbers(name, label, table[label], as_numbers, dtype)
+            for label, dtype in frame.schema.items()
+        ]
     dtype, epsilon = _common([array.dtype for array in arrays])
 
     def read(rows: slice) -> Array:
@@ -101,21 +106,27 @@ def table_values(
 
 
 def _numbers(
-    name: str, label: object, column: Any, as_numbers: Callable[[str, Data], Array]
+    name: str,
+    label: object,
+    column: Data,
+    as_numbers: Callable[[str, Data], Array],
+    dtype: Any = None,
 ) -> Array:
-    name, dtype = f"{name}'s column {label!r}", column.dtype
+    """One column. Its narwhals `dtype`, if known, spares wrapping it."""
+    name = f"{name}'s column {label!r}"
+    dtype = _wrapped(column).dtype if dtype is None else dtype
     if dtype.is_nested():
         raise ValueError(
             f"{name} holds several values in each row ({dtype}). Give each its own "
             "column, as polars does with to_struct() and unnest()."
         )
-    if not dtype.is_numeric() and _is_categorical(column):
-        missing = ", with missing values" if _has_missing_category(column) else ""
+    if isinstance(dtype, _CATEGORICAL):
+        missing = ", with missing values" if _wrapped(column).null_count() else ""
         raise ValueError(
             f"{name} is categorical{missing}. Encode it first, as with OneHotEncoder, "
             "or cast it to numbers if it should have one slope."
         )
-    return as_numbers(name, np.asarray(column.to_native()))
+    return as_numbers(name, np.asarray(column))
 
 
 def _numpy_type(dtype: Any) -> np.dtype[Any]:
@@ -184,7 +195,7 @@ def _sparse_values(
                 values = as_numbers(f"{name}'s column {label!r}", held.sp_values)
                 yield held.sp_index.to_int_index().indices, values
             else:
-                values = _numbers(name, label, _wrapped(column), as_numbers)
+                values = _numbers(name, label, column, as_numbers)
                 yield np.flatnonzero(values).astype(np.int32), values[values != 0]
 
     rows, values = zip(*stored(), strict=True)
