@@ -44,7 +44,7 @@ def column_names(data: Data) -> list[object] | None:
     frame = _wrapped(data)
     if isinstance(frame, nw.LazyFrame):
         return [*frame.collect_schema()]
-    return frame.columns if isinstance(frame, nw.DataFrame) else None
+    return [*frame.columns] if isinstance(frame, nw.DataFrame) else None
 
 
 def series_values(data: Data) -> Data:
@@ -80,7 +80,7 @@ def table_values(
             return _sparse_values(name, table, as_numbers)
         if all(_numpy_type(dtype).kind in "biuf" for dtype in distinct):
             return _pandas_values(table, types, by_rows)
-        arrays = [_numbers(name, *column, as_numbers) for column in table.items()]
+        arrays = [_numbers(name, key, one, as_numbers) for key, one in table.items()]
     else:
         frame = _wrapped(table)
         if isinstance(frame, nw.LazyFrame):
@@ -201,5 +201,5 @@ def _sparse_values(
     rows, values = zip(*stored(), strict=True)
     dtype, epsilon = _common([part.dtype for part in values])
     starts = np.cumsum([0, *map(len, rows)])
-    arrays = (np.concatenate(values, dtype=dtype), np.concatenate(rows), starts)
+    arrays: Any = (np.concatenate(values, dtype=dtype), np.concatenate(rows), starts)
     return sparse.csc_matrix(arrays, table.shape), epsilon
