@@ -32,9 +32,8 @@ def three_classes():
     return X, np.digitize(y, [-0.1, 0.5]), EXTRAS | {"offset": offset}
 
 
-# The checks compare fits to seven digits, so tol is tight.
 @parametrize_with_checks(
-    [kind(alphas=3, cv=3, tol=1e-16) for kind in (ISGDRegressorCV, ISGDClassifierCV)]
+    [kind(alphas=3, cv=3) for kind in (ISGDRegressorCV, ISGDClassifierCV)]
 )
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
