@@ -250,7 +250,7 @@ def _read_offsets(
     lowest = np.isneginf(table)
     others = Rows(np.where(lowest, 0.0, table), None, None, n_rows, n_outputs)
     refuse_non_finite(others, name="offset")
-    return offsets, lowest.any(axis=1)
+    return offsets, np.asarray(lowest.any(axis=1))
 
 
 def as_batch(
