@@ -9,7 +9,7 @@ from isgd.solver.costs import Costs
 from isgd.solver.factor import Factor
 from isgd.solver.hessian import hessian
 from isgd.solver.lasso import minimize_lasso, uncouple_last
-from isgd.solver.objective import EPSILON, Move, Objective, Point, curvature_floor
+from isgd.solver.objective import Move, Objective, Point, curvature_floor
 from isgd.solver.problem import Problem
 from isgd.solver.secants import Secants
 
@@ -92,8 +92,7 @@ class Curvature:
             matrix += self._anchors @ self._anchors.T
         self._l1 = self._factor = None
         if penalty.l1 is None:
-            level = np.abs(problem.centre[own]) / np.sqrt(problem.spread[own])
-            blur = 300 * EPSILON * (1 + level).repeat(n_outputs)
+            blur = problem.column_rounding[own].repeat(n_outputs)
             self._factor = Factor(matrix, self._remeasure, blur)
         else:
             self._l1 = penalty.l1[own].repeat(n_outputs) * scale

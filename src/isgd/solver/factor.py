@@ -25,10 +25,13 @@ class Factor:
         size = len(matrix)
         self.ties = self._weak = np.zeros((size, 0))
         self._kept: slice | Integers = slice(None)
+        least = max(_LEAST_PIVOT, min(3 * float(blur @ blur), 0.1))
         self._lower, failed = lapack.dpotrf(matrix.T, lower=True, clean=False)
-        if not failed and self._lower.diagonal().min() ** 2 > 100 * _LEAST_PIVOT:
+        if not failed and self._lower.diagonal().min() ** 2 > max(
+            least, 100 * _LEAST_PIVOT
+        ):
             return
-        lower, order, rank, _ = lapack.dpstrf(matrix.T, tol=_LEAST_PIVOT, lower=True)
+        lower, order, rank, _ = lapack.dpstrf(matrix.T, tol=least, lower=True)
         order -= 1
         self._kept, self._lower = order[:rank], np.asfortranarray(lower[:rank, :rank])
         if rank == size:

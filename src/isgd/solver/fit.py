@@ -110,6 +110,7 @@ class Solver:
         if curvature and (untied := curvature.untie(theta)) is not theta:
             # Rows far out on a flat part of the loss can pass for a tie.
             noise = 1e-13 * abs(point.value) + 1e3 * rounds.objective.rounding(point)
+            noise += rounds.spare
             if rounds.objective.at(untied, profile=False).value <= point.value + noise:
                 theta = untied
         if theta.shape[1] > 1:

@@ -18,6 +18,7 @@ class Summary(NamedTuple):
     mean: Floats
     variance: Floats
     density: Floats  # the share of non-zeros
+    epsilon: Floats | float  # the relative rounding of each column's values
 
 
 class Frame(NamedTuple):

@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from isgd._types import Floats, Integers, LossCode
+from isgd._types import EPSILON, Floats, Integers, LossCode
 from isgd.losses import Family, Loss
 from isgd.solver.correlation import is_uncorrelated
 from isgd.solver.messages import Frame, Sample, Sums
@@ -129,6 +129,14 @@ class Problem:
             return False
         spread = self.for_x(self.spread)[:-1]
         return is_uncorrelated(whole.batch, self.frame.centre, spread)
+
+    @cached_property
+    def column_rounding(self) -> Floats:
+        """The rounding in each column, from its input or our sums, over its spread."""
+        level = np.abs(self.centre) / np.sqrt(self.spread)
+        epsilon = self.own(np.broadcast_to(self.summary.epsilon, self.n_columns), 0)
+        # The cap keeps a column of few digits from being taken for a constant.
+        return np.minimum(np.maximum(epsilon, 300 * EPSILON) * (1 + level), 0.1)
 
     @cached_property
     def typical(self) -> Typical:

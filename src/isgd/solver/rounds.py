@@ -38,6 +38,7 @@ class Rounds:
         self.route = Route(self.objective, keys)
         self.stalled = self.prefers_null = False
         self.last_step: Floats | None = None  # one that is safe to take unchecked
+        self.spare = 0.0  # how far the objective may rise and still be within tol
         self._last_stage: Floats | None = None
 
     def begin(self, start: Floats | None) -> None:
@@ -71,6 +72,7 @@ class Rounds:
             self.prefers_null = now.explained < 0
             self._history.judge(min(now.value, self._null.loss), now.gap(left))
             if self._history.gap <= tol:
+                self.spare = max(now.target - left, 0)
                 is_exact = self.route.matrix.is_exact
                 self.last_step = move.step if move and is_exact else None
                 return True

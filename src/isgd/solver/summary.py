@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -65,6 +66,7 @@ def _summarize(part: Partition) -> tuple[float, tuple[Summary, Floats] | None]:
         offset_mean,
         offset_max,
         *column_moments,
+        rows.epsilon,
     )
     return total, (summary, sizes)
 
@@ -146,4 +148,5 @@ def _merge(parts: Sequence[Summary]) -> Summary:
         mean,
         mean_of([part.variance + (part.mean - mean) ** 2 for part in parts]).clip(0),
         mean_of([part.density for part in parts]).clip(0, 1),
+        reduce(np.maximum, [part.epsilon for part in parts]),
     )

@@ -1,0 +1,52 @@
+"""Columns that are equal but for the rounding of their type are tied."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hard_problems import labels
+from scipy import sparse
+
+import isgd
+
+
+def temperatures(rng):
+    celsius = rng.normal(15, 8, 2000)
+    return np.column_stack([celsius, 1.8 * celsius + 32])
+
+
+def kelvins(rng):
+    celsius = rng.normal(37, 0.05, 2000)
+    return np.column_stack([celsius, celsius + 273.15])
+
+
+def shares(rng):
+    return rng.dirichlet(np.ones(5), 2000)
+
+
+def totals(rng):
+    parts = rng.lognormal(size=(50_000, 30))
+    return np.column_stack([parts, parts.sum(axis=1)])
+
+
+def beside_a_double(X):
+    frame = pd.DataFrame(X).add_prefix("x")
+    return frame.assign(constant=1.0)
+
+
+@pytest.mark.parametrize("container", [np.array, sparse.csr_array, beside_a_double])
+@pytest.mark.parametrize("loss", ["squared_error", "poisson"])
+@pytest.mark.parametrize("columns", [temperatures, kelvins, shares, totals])
+def test_float32_ties_are_not_fitted_to_their_rounding(columns, loss, container):
+    rng = np.random.default_rng(0)
+    X = columns(rng)
+    y, model = labels(loss, X, rng), isgd.ISGDRegressor(loss)
+    expected = model.fit(X, y).coef_ * X.std(axis=0)
+    found = model.fit(container(X.astype(np.float32)), y).coef_[: X.shape[1]]
+    np.testing.assert_allclose(found * X.std(axis=0), expected, atol=5e-3)
+
+
+@pytest.mark.parametrize(("dtype", "size"), [(np.float32, 1e-5), (np.float64, 1e-9)])
+def test_a_difference_above_the_rounding_still_counts(dtype, size):
+    x, hidden = np.random.default_rng(0).normal(size=(2, 2000))
+    X = np.column_stack([x, x + size * hidden]).astype(dtype)
+    assert isgd.ISGDRegressor().fit(X, hidden).score(X, hidden) > 0.999
