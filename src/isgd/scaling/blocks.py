@@ -1,5 +1,6 @@
 """A Dask array or frame as blocks of rows, with their labels, weights and offsets."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate, pairwise
@@ -19,6 +20,9 @@ from isgd._conversion import (
 from isgd._types import Array, Batch, Data
 from isgd.scaling.cluster import Cluster, Held
 from isgd.solver.partition import Partition
+
+# The steps of a Dask frame's graph that leave its rows in an order of their own.
+_SHUFFLE = re.compile(r"((disk|p2p|task|simple)shuffle|hashjoinp2p|broadcastjoin)-\w+")
 
 
 def template(X: Data) -> Data:
@@ -43,8 +47,12 @@ class Blocks:
     def __init__(self, X: Data, **others: Data) -> None:
         self._X, self._get = X, dask.base.get_scheduler(collections=[X])
         lazy = {"X": X} | {name: data for name, data in others.items() if is_lazy(data)}
-        # Together, so that columns of one file are read once.
-        kept = dask.persist(*map(_delayed, lazy.values()), scheduler=self._get)
+        shuffled = _shuffled_together(X, others)
+        # In one graph, so that the steps that they share run once.
+        kept = dask.persist(
+            *(_delayed(data, optimize=not shuffled) for data in lazy.values()),
+            scheduler=self._get,
+        )
         blocks = dict(zip(lazy, kept, strict=True))
         lengths = dask.compute(
             {name: _lengths(lazy[name], blocks[name]) for name in lazy},
@@ -90,16 +98,21 @@ def mapped(
     function: Callable[[Data, Data], Array], X: Data, offset: Data, like: Array
 ) -> Data:
     """function(X, offset) of each block, lazily. `like` is its result for no rows."""
-    blocks, lengths = _delayed(X), _known_lengths(X)
+    optimize = not (shuffled := _shuffled_together(X, {"offset": offset}))
+    paired = is_lazy(offset) and _same_blocks(X, offset, shuffled)
+    if paired and optimize:
+        # Select the columns, but join no files: each would join a different number.
+        X, offset, optimize = X.simplify(), offset.simplify(), False
+    blocks, lengths = _delayed(X, optimize=optimize), _known_lengths(X)
     if offset is None or np.isscalar(offset):
         offsets = [offset] * len(blocks)
-    elif is_lazy(offset) and _same_blocks(X, offset):
-        offsets = _delayed(offset)
+    elif paired:
+        offsets = _delayed(offset, optimize=optimize)
     else:
         lengths = dask.compute(*_lengths(X, blocks))
         ends = [*pairwise(accumulate(lengths, initial=0))]
         if is_lazy(offset):
-            offsets = _delayed(offset)
+            offsets = _delayed(offset, optimize=optimize)
             offsets = _recut(
                 "offset", offsets, dask.compute(*_lengths(offset, offsets)), ends
             )
@@ -125,11 +138,35 @@ def _task(function: Callable[..., Any]) -> Callable[..., Any]:
     return dask.delayed(function, pure=False, traverse=False)
 
 
-def _delayed(data: Data) -> list[Any]:
+def _shuffles(data: Data) -> set[str]:
+    keys = data.__dask_graph__() if is_lazy(data) else ()
+    names = {key[0] for key in keys if isinstance(key, tuple)}
+    return {name for name in names if _SHUFFLE.fullmatch(str(name))}
+
+
+def _shuffled_together(X: Data, others: dict[str, Data]) -> bool:
+    """Whether X comes from a shuffle, which then must be that of all the others.
+
+    Two runs of a shuffle order the rows differently. Dask's optimizer would give each
+    selection of columns a run of its own, so such collections must not be optimized.
+    """
+    shuffles = _shuffles(X)
+    for name, data in others.items():
+        if not (data is None or np.isscalar(data) or _shuffles(data) == shuffles):
+            raise ValueError(
+                f"The rows of X and {name} cannot be matched: they do not come from "
+                "the same Dask shuffle (as in set_index, merge or sort_values), whose "
+                "order changes from run to run. Pass columns of one Dask frame, or "
+                "call frame = frame.persist() before you take arrays from it."
+            )
+    return bool(shuffles)
+
+
+def _delayed(data: Data, *, optimize: bool) -> list[Any]:
     if not isinstance(data, dask.array.Array):
-        return data.to_delayed()
+        return data.to_delayed(optimize_graph=optimize)
     whole_rows = data.rechunk(dict.fromkeys(range(1, data.ndim), -1))
-    return whole_rows.to_delayed().ravel().tolist()
+    return whole_rows.to_delayed(optimize_graph=optimize).ravel().tolist()
 
 
 def _known_lengths(data: Data) -> Sequence[int] | None:
@@ -146,11 +183,11 @@ def _length(block: Data) -> int:
     return block.shape[0]
 
 
-def _same_blocks(X: Data, other: Data) -> bool:
-    """Whether both are cut at the same known places of their index."""
+def _same_blocks(X: Data, other: Data, shuffled: bool) -> bool:
+    """Whether both are cut at the same known places, or by the same shuffle."""
     if isinstance(X, dask.array.Array) or isinstance(other, dask.array.Array):
         return False
-    return bool(X.known_divisions and X.divisions == other.divisions)
+    return bool((shuffled or X.known_divisions) and X.divisions == other.divisions)
 
 
 def _require_rows(name: str, n_rows: int, ends: list[tuple[int, int]]) -> None:
@@ -185,8 +222,15 @@ def _recut(
     return pieces
 
 
-def _joined(blocks: list[Data], skipped: int, length: int) -> Array:
-    return np.concatenate(blocks)[skipped : skipped + length]
+def _joined(blocks: list[Data], skipped: int, length: int) -> Data:
+    """In the blocks' own container, which knows their missing values."""
+    rows = slice(skipped, skipped + length)
+    if hasattr(blocks[0], "iloc"):
+        import pandas as pd
+
+        return pd.concat(blocks).iloc[rows]
+    masked = any(map(np.ma.isMaskedArray, blocks))
+    return (np.ma.concatenate if masked else np.concatenate)(blocks)[rows]
 
 
 def _counted(function: Callable[..., Any], first_row: int, *blocks: Data) -> Any:
