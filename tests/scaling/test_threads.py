@@ -11,7 +11,6 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from isgd import ISGDClassifier, ISGDRegressor
 from isgd.scaling import threads
-from isgd.scaling.blas import single_threaded_blas
 from isgd.solver import dual_rounds
 from isgd.solver.partition import Partition
 
@@ -88,15 +87,6 @@ def test_threads_hold_blas_to_one_and_then_end(eager, monkeypatch):
         assert blas_threads() == {2}
     assert [limit for _, limit in set(seen)] == [1, 1]
     assert threading.active_count() == before
-
-
-def test_overlapping_fits_restore_blas():
-    first, second = single_threaded_blas(), single_threaded_blas()
-    with threadpool_limits(2):
-        first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
-        assert blas_threads() == {1}
-        second.__exit__(None, None, None)
-        assert blas_threads() == {2}
 
 
 @pytest.mark.parametrize(("share", "expected"), [("", 1), ("3", 3)])

@@ -7,8 +7,7 @@ from functools import cache
 
 from threadpoolctl import ThreadpoolController
 
-# The limit belongs to the process, so overlapping fits must share one.
-_lock, _limit, _users = threading.Lock(), ExitStack(), set[object]()
+_limited = threading.Lock()
 
 
 @cache
@@ -19,15 +18,12 @@ def _libraries() -> ThreadpoolController:
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
-    user = object()
-    with _lock:
-        if not _users:
-            _limit.enter_context(_libraries().limit(limits=1))
-        _users.add(user)
-    try:
+    """The first of overlapping callers sets the limit, and lifts it when it is done.
+
+    The limit belongs to the process, but only the thread that set it can lift it.
+    """
+    with ExitStack() as stack:
+        if _limited.acquire(blocking=False):
+            stack.callback(_limited.release)
+            stack.enter_context(_libraries().limit(limits=1))
         yield
-    finally:
-        with _lock:
-            _users.remove(user)
-            if not _users:
-                _limit.close()

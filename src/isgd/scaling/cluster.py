@@ -6,8 +6,10 @@ partition that has not seen them runs them first. The result is the same to the 
 """
 
 import operator
+import threading
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, Concatenate, NamedTuple
 
@@ -29,6 +31,8 @@ _MOST_WAITING = 8
 # Beyond this many columns times partitions, a call's arguments go once to each worker
 # and not with each task, though that takes one more hop.
 _MOST_REPEATED = 10_000
+# Dask's configuration belongs to the process, so overlapping fits share one change.
+_lock, _change, _users = threading.Lock(), ExitStack(), set[object]()
 
 
 class Sweep(NamedTuple):
@@ -148,10 +152,25 @@ class Cluster(Partitions):
             graph |= {
                 key: (added, group) for key, group in zip(keys, groups, strict=True)
             }
-        # Coefficients belong in the graph: scattered ones would die with their worker.
-        quiet = {"distributed.admin.large-graph-warning-threshold": 2**62}
-        with dask.config.set(quiet), single_threaded_blas():
+        with _large_graphs(), single_threaded_blas():
             return [*map(aligned, self._get(graph, keys))]
+
+
+@contextmanager
+def _large_graphs() -> Iterator[None]:
+    """Coefficients belong in the graph: scattered ones would die with their worker."""
+    user, quiet = object(), {"distributed.admin.large-graph-warning-threshold": 2**62}
+    try:
+        with _lock:
+            if not _users:
+                _change.enter_context(dask.config.set(quiet))
+            _users.add(user)
+        yield
+    finally:
+        with _lock:
+            _users.discard(user)
+            if not _users:
+                _change.close()
 
 
 def aligned(value: Any) -> Any:

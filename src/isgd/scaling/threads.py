@@ -49,7 +49,8 @@ class Threads(Partitions):
     def each(
         self, function: Callable[[Any], Result], items: Sequence[Any]
     ) -> list[Result]:
-        return _on_threads(self._pool, function, items)
+        with single_threaded_blas():  # again, as another fit may have lifted its limit
+            return _on_threads(self._pool, function, items)
 
     def derived(self, change: Callable[[Batch], Batch]) -> "Threads":
         return Threads(derived(self.whole, change), self._cuts)
