@@ -108,8 +108,9 @@ def test_a_classifier_takes_frames(options):
         expected.decision_function(rows[COLUMNS], offset),
         atol=0.05 if "loss" in options else 1e-4,
     )
-    assert model.score(lazy[COLUMNS], lazy["label"], lazy["weight"]) == pytest.approx(
-        model.score(rows[COLUMNS], rows["label"], rows["weight"])
+    score = model.score(lazy[COLUMNS], lazy["label"], lazy["weight"], offset)
+    assert score == pytest.approx(
+        model.score(rows[COLUMNS], rows["label"], rows["weight"], offset)
     )
 
 

@@ -133,6 +133,7 @@ class LinearModel(SaveableEstimator):
             options = self._checked_options(n_columns := X.shape[1])
             blocks = Blocks(lazy, y=y, sample_weight=sample_weight, offset=offset)
             read, loss, n_outputs, fitted = self._reader(blocks, n_columns)
+            fitted["offset_in_"] = is_offset(offset)
             run = partial(solve, blocks.partitions(read, n_outputs))
             del blocks  # the workers may now drop those that they converted
         else:
@@ -179,6 +180,20 @@ class LinearModel(SaveableEstimator):
             raise NotFittedError(
                 f"This {type(self).__name__} is not fitted yet. Call 'fit' first."
             )
+
+    def _require_offset(self, offset: Data) -> None:
+        """A score without the offset of training would be that of another model."""
+        if offset is None and vars(self).get("offset_in_"):
+            raise ValueError(
+                "The model was trained with an offset, so score needs "
+                "the offset of these rows; offset=0 asks for none. In cross_val_score "
+                "or a search, enable scikit-learn's metadata routing and call "
+                "set_fit_request(offset=True).set_score_request(offset=True)."
+            )
+
+    def _note_offset(self, offset: Data) -> None:
+        """After a chunk. One offset in a stream is enough."""
+        self.offset_in_: bool = vars(self).get("offset_in_") or is_offset(offset)
 
     def _model(self) -> tuple[Floats, Floats]:
         """The reverse of `_public_model`."""
@@ -246,6 +261,11 @@ def _of_block(
     _validation.require_same_columns(rows.n_columns, None, coef.shape[1], None)
     offsets = _validation.as_offsets(offset, rows.n_rows, len(coef))
     return link(checked_margins(rows, coef, intercept, offsets, names))
+
+
+def is_offset(offset: Data) -> bool:
+    """Whether one is given. The number 0 stands for none."""
+    return not (offset is None or (np.isscalar(offset) and offset == 0))
 
 
 def _is_word(value: object, word: str) -> bool:

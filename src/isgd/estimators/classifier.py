@@ -13,7 +13,7 @@ from isgd._conversion import is_lazy
 from isgd._kernels import evaluate
 from isgd._options import given_options
 from isgd._types import Array, Batch, Data, Floats
-from isgd.estimators.base import LinearModel, Prepared, Reader
+from isgd.estimators.base import LinearModel, Prepared, Reader, is_offset
 from isgd.estimators.intervals import InferringModel
 from isgd.estimators.labels import (
     class_factors,
@@ -70,7 +70,8 @@ class LinearClassifier(ClassifierMixin, LinearModel):
             weigh_classes(self.class_weight, classes, indices, weight),
             _validation.as_offsets(offset, rows.n_rows, n_outputs),
         )
-        return batch, loss, n_outputs, {"classes_": classes}
+        fitted = {"classes_": classes, "offset_in_": is_offset(offset)}
+        return batch, loss, n_outputs, fitted
 
     def _reader(self, blocks: "Blocks", n_columns: int) -> Reader:
         loss, factors = self._checked_loss(), None
@@ -108,6 +109,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         self, X: Data, y: Data, sample_weight: Data = None, offset: Data = None
     ) -> float:
         """The weighted share of rows that are classified correctly."""
+        self._require_offset(offset)
         predicted = self.predict(X, offset=offset)
         if is_lazy(X):
             from isgd.scaling.blocks import Blocks
@@ -205,6 +207,7 @@ class ISGDClassifier(LinearClassifier, StreamingModel, InferringModel):
         offsets = _validation.as_offsets(offset, rows.n_rows, n_outputs)
         batch = Batch(rows, indices, weight, offsets)
         self._stream_batch(X, batch, loss, n_outputs, classes_=classes)
+        self._note_offset(offset)
         return self
 
 

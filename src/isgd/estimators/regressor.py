@@ -10,7 +10,7 @@ from isgd import _validation
 from isgd._conversion import is_lazy
 from isgd._options import given_options
 from isgd._types import Data, Floats
-from isgd.estimators.base import LinearModel, Prepared, Reader
+from isgd.estimators.base import LinearModel, Prepared, Reader, is_offset
 from isgd.estimators.explained import explained_deviance
 from isgd.estimators.intervals import InferringModel
 from isgd.estimators.streaming import StreamingModel
@@ -49,7 +49,7 @@ class LinearRegressor(RegressorMixin, LinearModel):
         batch = _validation.as_batch(
             X, _one_target(y), sample_weight, offset, loss, in_blocks=in_blocks
         )
-        return batch, loss, 1, {}
+        return batch, loss, 1, {"offset_in_": is_offset(offset)}
 
     def _reader(self, blocks: "Blocks", n_columns: int) -> Reader:
         loss = self._checked_loss()
@@ -70,6 +70,7 @@ class LinearRegressor(RegressorMixin, LinearModel):
 
         The constant model gets the same `offset`.
         """
+        self._require_offset(offset)
         margins = self._of_margins(_as_column, X, offset)
         read = partial(_validation.as_batch, loss=self._loss)
         data: Partitions
@@ -113,6 +114,7 @@ class ISGDRegressor(LinearRegressor, StreamingModel, InferringModel):
     coef_, intercept_ : w and b.
     converged_ : whether the gap is within `tol`. If not, `fit` has warned.
     n_iter_, history_ : the rounds run, and each one's objective, gap, nonzeros, metric.
+    offset_in_ : whether training had an offset, which `score` then needs too.
     progressive_loss_ : after `partial_fit`, each row's mean loss before it was learned.
 
     Examples
@@ -168,6 +170,7 @@ class ISGDRegressor(LinearRegressor, StreamingModel, InferringModel):
             X, y, sample_weight, offset, loss, allow_empty=True
         )
         self._stream_batch(X, batch, loss, 1)
+        self._note_offset(offset)
         return self
 
 
