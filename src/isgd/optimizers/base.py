@@ -280,8 +280,11 @@ def _as_one_row(x: Data) -> tuple[Data, list[object] | None]:
     if isinstance(x, dict):
         raise ValueError("x must be an array, a list or a sparse row, not a dict.")
     names = column_names(x)
-    if names is None and hasattr(x, "iloc"):
-        names = x.index.tolist()
+    if not (isinstance(x, np.ndarray | list | tuple) or sparse.issparse(x)):
+        from narwhals.dependencies import is_pandas_like_series  # arrays never need it
+
+        if is_pandas_like_series(x):
+            names = x.index.tolist()
     row = x if sparse.issparse(x) else real_array("x", x)
     if row.ndim == 1:
         row = row.reshape(1, -1)
