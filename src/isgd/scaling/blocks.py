@@ -226,7 +226,7 @@ def _joined(blocks: list[Data], skipped: int, length: int) -> Data:
     """In the blocks' own container, which knows their missing values."""
     rows = slice(skipped, skipped + length)
     if hasattr(blocks[0], "iloc"):
-        import pandas as pd
+        import pandas as pd  # type: ignore[import-untyped]
 
         return pd.concat(blocks).iloc[rows]
     masked = any(map(np.ma.isMaskedArray, blocks))
