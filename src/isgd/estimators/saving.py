@@ -28,6 +28,7 @@ class SaveableEstimator(Saveable, BaseEstimator):
     _loss: Loss
     _past: Past
     _stream: Stream
+    _last_options: tuple[Any, ...]
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
@@ -76,6 +77,7 @@ class SaveableEstimator(Saveable, BaseEstimator):
             model._past = Past(**snapshot["past"])
         if snapshot["stream"] is not None:
             model._stream = Stream.restore(snapshot["stream"])
+            model._last_options = ()  # the next chunk checks the options afresh
         if snapshot["fitted"]:
             model._check_fitted(snapshot["fitted"])
             model.__dict__.update(snapshot["fitted"])
