@@ -1,17 +1,23 @@
 """A short run of the generated cases. `.ci/sanitize` makes the long one."""
 
+from collections import Counter
+
 import pytest
 from generated.cases import run_case
+from generated.coverage import check_coverage
+from generated.internals import counted_kernels
 
 
-@pytest.mark.parametrize("first", range(0, 1500, 100))
-def test_calls_are_right_or_refused_without_a_trace(first):
-    for seed in range(first, first + 100):
-        try:
-            run_case(seed)
-        except Exception as error:
-            error.add_note(f"seed {seed}")
-            raise
+def test_calls_are_right_or_refused_without_a_trace():
+    outcomes = Counter()
+    with counted_kernels() as kernel_calls:
+        for seed in range(1500):
+            try:
+                outcomes[run_case(seed)] += 1
+            except Exception as error:
+                error.add_note(f"seed {seed}")
+                raise
+    check_coverage(outcomes, kernel_calls)
 
 
 @pytest.mark.parametrize(

@@ -1,18 +1,34 @@
 """One case for each seed. A wild case has extreme values, and need only be safe."""
 
 import sys
-from contextlib import ExitStack
 from unittest.mock import patch
 
+import dask
 import numpy as np
 import reference
 from samples import parameters
+from sklearn.base import is_classifier
 
 import isgd
 from generated import checks
 from generated.checks import attempt, is_refusal
-from generated.data import disguised, draw_sample, pick, spoiled, with_extremes
-from generated.options import REGRESSION_LOSSES, estimator_options, optimizer_options
+from generated.data import (
+    disguised,
+    draw_sample,
+    in_dask,
+    pick,
+    spoiled,
+    with_extremes,
+    with_no_exposure,
+    with_raw_faults,
+)
+from generated.internals import as_if_large
+from generated.options import (
+    PATIENT,
+    REGRESSION_LOSSES,
+    estimator_options,
+    optimizer_options,
+)
 
 
 def run_case(seed):
@@ -36,7 +52,7 @@ def _problem(rng, wild, loss, n_classes=0, least_rows=1):
     if wild and rng.random() < 0.8:
         scales_y = not n_classes and loss not in ("log_loss", "hinge")
         sample = with_extremes(rng, sample, scales_y)
-    return sample, rng.random() < 0.1
+    return sample, rng.random() < 0.12 and pick(rng, *["named"] * 5, "numbered")
 
 
 def _chunks(rng, sample):
@@ -162,54 +178,31 @@ def _stream(rng, wild):
     return "learned"
 
 
-def _as_if_large(rng):
-    """Send tiny problems along the routes of large ones."""
-    stack = ExitStack()
-    stack.enter_context(patch("isgd.scaling.threads.LEAST_VALUES", 64))
-    stack.enter_context(patch("isgd.scaling.threads._VALUES_A_COLUMN", 1))
-    stack.enter_context(patch("isgd._used_columns._LEAST_COLUMNS", 1))
-    if rng.random() < 0.3:
-        stack.enter_context(patch("isgd.solver.costs._PYTHON", 0.0))
-    if rng.random() < 0.3:
-        for module in ("route", "matrix_moves"):
-            stack.enter_context(patch(f"isgd.solver.{module}.MATRIX_LIMIT", 0))
-    return stack
-
-
 def _solve(rng, wild, model, sample, in_frame):
-    with _as_if_large(rng):
-        if is_refusal(result := attempt(model.fit, *disguised(rng, sample, in_frame))):
+    if not wild and rng.random() < 0.5:
+        n_classes = len(set(sample.y)) if is_classifier(model) else 0
+        sample = with_raw_faults(rng, sample, model.loss, n_classes)
+    held = sample
+    if not wild and model.loss == "poisson" and rng.random() < 0.3:
+        held, sample = with_no_exposure(rng, sample)
+    given = disguised(rng, held, in_frame)
+    fits_frame = in_frame == "named" and np.ndim(sample.offset) < 2
+    can_be_lazy = not (wild or hasattr(model, "cv")) and (fits_frame or not in_frame)
+    if can_be_lazy and rng.random() < 0.02:
+        given = in_dask(rng, held, in_frame)
+        model.set_params(max_iter=min(model.max_iter, 12))
+    with as_if_large(rng), dask.config.set(scheduler="synchronous"):
+        if is_refusal(result := attempt(model.fit, *given)):
             assert wild or hasattr(model, "cv") or "y is 0 in" in str(result), result
             return "refused"
-    converged = model.converged_
-    if converged and not wild:
-        _check_optimum(rng, model, sample)
-    with _as_if_large(rng):
+    outcome = "converged" if model.converged_ else "warned"
+    if model.converged_ and not wild:
+        checks.check_optimum(model, sample)
+    elif not model.converged_ and model.max_iter < PATIENT:
+        outcome = "cut short"
+    with as_if_large(rng):
         _afterwards(rng, model, "fit", sample, in_frame, wild)
-    return "converged" if converged else "warned"
-
-
-def _check_optimum(rng, model, sample):
-    """No rival is better: neither a clean run's model nor any point nearby."""
-    objective = checks.objective_of(model, sample)
-    coef, intercept = np.atleast_2d(model.coef_), model.intercept_
-    kind = isgd.ISGDClassifier if hasattr(model, "classes_") else isgd.ISGDRegressor
-    shared = kind().get_params().keys() & model.get_params().keys()
-    clean = kind(**{key: getattr(model, key) for key in shared})
-    clean.set_params(alpha=getattr(model, "alpha_", model.alpha), n_jobs=None)
-    attempt(clean.set_params(inference=False).fit, *sample)
-    rivals = [(np.atleast_2d(clean.coef_), clean.intercept_), (0 * coef, 0)]
-    for size in (0.3, 0.03):
-        step = np.zeros(coef.shape)
-        step.flat[rng.integers(coef.size)] = size
-        rivals += [(coef + step, intercept), (coef - step, intercept)]
-        rivals += [(coef * (1 - size), intercept), (coef * (1 + size), intercept)]
-        if model.fit_intercept:
-            rivals += [(coef, intercept + size), (coef, intercept - size)]
-    best = np.nanmin([objective(*rival) for rival in rivals])
-    is_kinked = model.loss == "hinge" or isinstance(model.loss, isgd.Quantile)
-    allowed = (1e-3 if is_kinked else 1e-5) * (objective(0 * coef, 0) - best)
-    assert objective(coef, intercept) <= best + allowed + 1e-9
+    return outcome
 
 
 def _fit(rng, wild):

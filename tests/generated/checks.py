@@ -1,18 +1,23 @@
-"""What every call must do, and an objective that does not rely on the library."""
+"""What every call must do."""
 
 import io
 import pickle
 import tempfile
 import traceback
 import warnings
+from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
-from reference import loss_value
-from scipy.special import logsumexp
+from hard_problems import promised_gap
 from sklearn.exceptions import ConvergenceWarning
 
 import isgd
+from bench.exact import optimum
+from bench.losses import Loss
+from bench.ours import OPTIONS
+from bench.problem import Model, Problem
+from bench.scales import with_scales
 
 _PACKAGE = str(Path(isgd.__file__).parent)
 
@@ -60,9 +65,10 @@ def check_predictions(model, given, sample, wild):
             continue
         assert len(result) == len(sample.y) and not np.isnan(result.astype(float)).any()
         if name == "decision_function" and not wild:
-            error = result - margins(sample, coef, intercept)
-            size = 1 + abs(coef).sum() + np.abs(intercept).sum()
-            assert abs(error).max() <= 1e-12 * size
+            reach = np.maximum(abs(sample.X).max(axis=0), 1)
+            size = 1 + (abs(coef) * reach).sum() + np.abs(intercept).sum()
+            expected = margins(sample, coef, intercept)
+            np.testing.assert_allclose(result, expected, 0, 1e-12 * size)
     judge = getattr(model, "objective", None) or model.score
     result = attempt(judge, **given._asdict())
     assert wild if is_refusal(result) else not np.isnan(result), result
@@ -95,33 +101,42 @@ def margins(sample, coef, intercept):
     return u if sample.offset is None else u + sample.offset
 
 
-def objective_of(model, sample):
-    """An estimator's F, as a function of its coefficients and intercepts."""
-    X, y, weight, _ = sample
-    weight = np.ones(len(y)) if weight is None else weight
-    if class_weight := getattr(model, "class_weight", None):
-        weight = weight * np.where(y == 1, class_weight[1], 1)
-    share = weight / weight.sum()
-    alpha, factor = getattr(model, "alpha_", model.alpha), model.penalty_factor
-    if alpha == "auto":
-        alpha, factor = 1 / max(weight.sum(), np.count_nonzero(weight)), "scale"
-    l1 = l2 = np.ones(X.shape[1]) if factor is None else factor
-    if isinstance(factor, str):
-        l2 = share @ (X - share @ X) ** 2 / np.maximum(share @ (X != 0), 1e-300)
-        l1 = np.sqrt(l2)
-    l1, l2 = alpha * model.l1_ratio * l1, alpha * (1 - model.l1_ratio) * l2
+def problem_of(model, sample):
+    """What a fitted estimator was asked to minimise, in the exact solver's terms."""
+    name, parameter = model.loss, 0.0
+    if not isinstance(name, str):
+        name, (parameter,) = type(name).__name__.lower(), astuple(name)
+    if name == "log_loss" and len(np.atleast_2d(model.coef_)) > 1:
+        name = "softmax"
+    options = {key: getattr(model, key, None) for key in OPTIONS}
+    if hasattr(model, "alpha_"):
+        options["alpha"] = model.alpha_
+        if isinstance(model.alphas, int) and model.penalty_factor is None:
+            options["penalty_factor"] = "scale"
+    elif model.alpha == "auto" and model.inference:
+        options["alpha"] = 0.0
+    X, y, weight, offset = sample
+    return Problem(X, y, Loss(name, parameter), weight, offset, **options)
 
-    @np.errstate(all="ignore")
-    def objective(coef, intercept):
-        u = margins(sample, coef, intercept)
-        if u.ndim == 1:
-            losses = loss_value(model.loss, y, u)
-        elif model.loss == "hinge":
-            is_class = y[:, None] == np.arange(len(coef))
-            losses = loss_value("hinge", 1.0 * is_class, u).sum(axis=1)
-        else:
-            losses = logsumexp(u, axis=1) - u[np.arange(len(y)), y.astype(int)]
-        losses = np.where(share > 0, losses, 0)
-        return share @ losses + (l1 * abs(coef) + l2 * coef**2 / 2).sum()
 
-    return objective
+def check_optimum(model, sample):
+    """The gap to the independent solver's optimum is within the default `tol`."""
+    whole, found = problem_of(model, sample), Model.of(model)
+    pairs = [(whole, found)]
+    if whole.is_one_vs_rest:
+        pairs = zip(
+            whole.against_rest, map(Model, model.coef_, model.intercept_), strict=True
+        )
+    for plain, found in pairs:
+        problem = with_scales(plain)
+        best = optimum(problem)
+        # Where the null model is the optimum, the gap is 0 / 0. Kinks are solved to
+        # 1e-8 of F there, and labels that are all alike have no finite optimum.
+        nothing = (
+            2e-8 * best.null * problem.loss.kinked + 1e-14 * problem.loss.classifies
+        )
+        if max(best.null, problem.objective(found)) - best.best <= nothing:
+            continue
+        gap = best.gap(problem, found)
+        assert gap <= promised_gap(problem), f"a gap of {gap:.3g}"
+        assert gap >= -promised_gap(problem), f"the exact solver is short by {-gap:.3g}"

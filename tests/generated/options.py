@@ -15,6 +15,8 @@ REGRESSION_LOSSES = [
     isgd.Huber(0.5),
     isgd.Quantile(0.3),
 ]
+# A limit on rounds within which tame fits are expected to converge.
+PATIENT = 100
 
 
 def _size(rng, wild, *usual):
@@ -67,7 +69,7 @@ def estimator_options(rng, n_columns, classifies, wild):
         "penalty_factor": pick(rng, None, None, "scale", factors),
         "fit_intercept": pick(rng, True, True, False),
         "inference": pick(rng, True, False, False),
-        "max_iter": pick(rng, 1, 12, 12, 12),
+        "max_iter": pick(rng, 1, 12, 12) if wild or rng.random() < 0.1 else PATIENT,
         "warm_start": pick(rng, True, False),
         "n_jobs": pick(rng, *[None] * 6, 2, 3),
     }

@@ -10,6 +10,11 @@ import pytest
 from isgd._kernels import SUPPORTED, VARIANT
 
 TESTS = Path(__file__).parents[1]
+RERUN = {
+    "optimizers": ["optimizers/test_rules.py", "kernels/test_root.py"],
+    "solver": ["solver/test_optimum.py"],
+    "stream": ["stream", "estimators/test_streaming.py"],
+}
 
 
 def run_python(variant, *arguments):
@@ -19,8 +24,9 @@ def run_python(variant, *arguments):
 
 
 @pytest.mark.parametrize("variant", sorted(set(SUPPORTED) - {VARIANT}))
-def test_other_variants_follow_the_rules(variant):
-    files = [TESTS / "optimizers" / "test_rules.py", TESTS / "kernels" / "test_root.py"]
+@pytest.mark.parametrize("part", RERUN)
+def test_other_variants_pass_the_same_tests(part, variant):
+    files = [f"{TESTS}/{name}" for name in RERUN[part]]
     result = run_python(variant, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files)
     assert result.returncode == 0, result.stdout
 

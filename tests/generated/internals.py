@@ -1,0 +1,55 @@
+"""All that the generated cases know of the library's insides."""
+
+from collections import Counter
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+from isgd import _kernels
+
+# The chance of each group of changes to the thresholds.
+_AS_IF_LARGE = [
+    (1.0, {"scaling.threads.LEAST_VALUES": 64, "scaling.threads._VALUES_A_COLUMN": 1}),
+    (1.0, {"_used_columns._LEAST_COLUMNS": 1}),
+    (0.3, {"solver.costs._PYTHON": 0.0}),
+    (0.3, {"solver.route.MATRIX_LIMIT": 0, "solver.matrix_moves.MATRIX_LIMIT": 0}),
+    (
+        0.5,
+        {"solver.dual_rounds._LEAST_COLUMNS": 0, "solver.dual_rounds._LEAST_READS": 1},
+    ),
+]
+
+
+def as_if_large(rng):
+    """Send tiny problems along the routes of large ones."""
+    stack = ExitStack()
+    for chance, changes in _AS_IF_LARGE:
+        if rng.random() < chance:
+            for name, value in changes.items():
+                stack.enter_context(patch(f"isgd.{name}", value))
+    return stack
+
+
+@contextmanager
+def counted_kernels():
+    """Count the calls of each kernel's functions and classes, by the kernel's name."""
+    stubs = Path(_kernels.__file__).parent.glob("*.pyi")
+    calls = Counter({stub.stem: 0 for stub in stubs if stub.stem != "cpu"})
+
+    def counted(kernel, function):
+        def call(*arguments, **keywords):
+            calls[kernel] += 1
+            return function(*arguments, **keywords)
+
+        return call
+
+    with ExitStack() as stack:
+        for kernel in calls:
+            module = getattr(_kernels, kernel)
+            for name, member in list(vars(module).items()):
+                is_own = getattr(member, "__module__", None) == module.__name__
+                if is_own and callable(member):
+                    stack.enter_context(
+                        patch.object(module, name, counted(kernel, member))
+                    )
+        yield calls
