@@ -52,7 +52,8 @@ def _problem(rng, wild, loss, n_classes=0, least_rows=1):
     if wild and rng.random() < 0.8:
         scales_y = not n_classes and loss not in ("log_loss", "hinge")
         sample = with_extremes(rng, sample, scales_y)
-    return sample, rng.random() < 0.12 and pick(rng, *["named"] * 5, "numbered")
+    draw = rng.random()
+    return sample, "numbered" if draw < 0.015 else draw < 0.1 and "named"
 
 
 def _chunks(rng, sample):
@@ -179,6 +180,7 @@ def _stream(rng, wild):
 
 
 def _solve(rng, wild, model, sample, in_frame):
+    routes, rng = rng, rng.spawn(1)[0]  # so that new faults leave a seed's route alone
     if not wild and rng.random() < 0.5:
         n_classes = len(set(sample.y)) if is_classifier(model) else 0
         sample = with_raw_faults(rng, sample, model.loss, n_classes)
@@ -191,7 +193,7 @@ def _solve(rng, wild, model, sample, in_frame):
     if can_be_lazy and rng.random() < 0.02:
         given = in_dask(rng, held, in_frame)
         model.set_params(max_iter=min(model.max_iter, 12))
-    with as_if_large(rng), dask.config.set(scheduler="synchronous"):
+    with as_if_large(routes), dask.config.set(scheduler="synchronous"):
         if is_refusal(result := attempt(model.fit, *given)):
             assert wild or hasattr(model, "cv") or "y is 0 in" in str(result), result
             return "refused"
@@ -200,7 +202,7 @@ def _solve(rng, wild, model, sample, in_frame):
         checks.check_optimum(model, sample)
     elif not model.converged_ and model.max_iter < PATIENT:
         outcome = "cut short"
-    with as_if_large(rng):
+    with as_if_large(routes):
         _afterwards(rng, model, "fit", sample, in_frame, wild)
     return outcome
 

@@ -24,7 +24,7 @@ def as_if_large(rng):
     """Send tiny problems along the routes of large ones."""
     stack = ExitStack()
     for chance, changes in _AS_IF_LARGE:
-        if rng.random() < chance:
+        if chance == 1 or rng.random() < chance:
             for name, value in changes.items():
                 stack.enter_context(patch(f"isgd.{name}", value))
     return stack

@@ -16,7 +16,7 @@ REGRESSION_LOSSES = [
     isgd.Quantile(0.3),
 ]
 # A limit on rounds within which tame fits are expected to converge.
-PATIENT = 100
+PATIENT = 70
 
 
 def _size(rng, wild, *usual):
@@ -69,7 +69,7 @@ def estimator_options(rng, n_columns, classifies, wild):
         "penalty_factor": pick(rng, None, None, "scale", factors),
         "fit_intercept": pick(rng, True, True, False),
         "inference": pick(rng, True, False, False),
-        "max_iter": pick(rng, 1, 12, 12) if wild or rng.random() < 0.1 else PATIENT,
+        "max_iter": pick(rng, 1, *[12 if wild else PATIENT] * 3),
         "warm_start": pick(rng, True, False),
         "n_jobs": pick(rng, *[None] * 6, 2, 3),
     }
