@@ -15,9 +15,11 @@ from bench.standardised import Standardised, newton_direction
 def newton(scaled: Standardised, point: Array, precision: float, floor: float) -> Array:
     """Go on until a step promises less than `precision` F + `floor`."""
     value = scaled.value(point)
-    for _ in range(300 + 10 * len(point) * scaled.has_hessian):
+    for n_steps in range(300 + 10 * len(point) * scaled.has_hessian):
         slope, direction, low, high = _direction(scaled, point)
-        is_last = -slope @ direction <= precision * value + floor
+        # Towards an optimum at infinity, steps shrink once curvatures differ by 1e14.
+        enough = precision * value + floor * (1 if n_steps < 100 else 100)
+        is_last = -slope @ direction <= enough
         for trial, is_first_stop in _trials(scaled, point, direction, low, high):
             found = scaled.value(trial)
             if found < value + 0.1 * min(slope @ (trial - point), 0):

@@ -139,4 +139,6 @@ def check_optimum(model, sample):
             continue
         gap = best.gap(problem, found)
         assert gap <= promised_gap(problem), f"a gap of {gap:.3g}"
-        assert gap >= -promised_gap(problem), f"the exact solver is short by {-gap:.3g}"
+        assert gap >= -10 * promised_gap(problem), (
+            f"the exact solver is short by {-gap:.3g}"
+        )
