@@ -403,3 +403,30 @@ def test_bagging_with_a_rare_class():
     bag = BaggingClassifier(isgd.ISGDClassifier(), 30, random_state=0).fit(rows, y)
     assert any(not y[drawn].any() for drawn in bag.estimators_samples_)
     assert_array_equal(bag.predict(rows), y)
+
+
+@pytest.mark.parametrize("make", [isgd.ISGDRegressor, isgd.ImplicitSGD])
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_no_exposure_predicts_zero_and_is_not_scored(make, method):
+    rate = [0.1] if make is isgd.ImplicitSGD else []
+    model = getattr(make("poisson", *rate), method)(X, COUNTS, offset=OFFSET)
+    assert_array_equal(model.predict(X, offset=OFFSET) > 0, EXPOSED)
+    score = model.objective if rate else model.score
+    kept = score(X[EXPOSED], COUNTS[EXPOSED], offset=OFFSET[EXPOSED])
+    assert score(X, COUNTS, offset=OFFSET) == pytest.approx(kept)
+    with pytest.raises(ValueError, match="An exposure of 0"):
+        score(X, COUNTS + 1, offset=OFFSET)
+    with pytest.raises(ValueError, match="row 0 is -inf"):
+        make("squared_error", *rate).fit(X, Y).predict(X, offset=OFFSET)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_classifiers_skip_infinite_offsets_of_no_weight(n_classes):
+    y = np.arange(60) // 2 % n_classes
+    offset = OFFSET if n_classes == 2 else np.column_stack([OFFSET, Y, Y])
+    model = isgd.ISGDClassifier(tol=1e-10).fit(X, y, EXPOSED, offset)
+    clean = isgd.ISGDClassifier(tol=1e-10)
+    clean.fit(X[EXPOSED], y[EXPOSED], offset=offset[EXPOSED])
+    assert_allclose(model.coef_, clean.coef_, atol=1e-4)
+    with pytest.raises(ValueError, match="An exposure of 0"):
+        model.fit(X, y, offset=offset)

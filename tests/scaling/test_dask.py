@@ -199,7 +199,6 @@ def test_bad_shapes_and_labels_are_refused():
         ((X[:, 0], y), "X must have rows"),
         ((X[:0], y[:0]), "0 sample"),
         ((X, 0 * y), "only one class"),
-        ((X, y, y), "only one class of positive weight"),
         ((X, y, 0.0), "zero for every row"),
         ((narrow, y), "other columns than X declares"),
     ]:

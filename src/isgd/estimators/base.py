@@ -228,7 +228,7 @@ class LinearModel(SaveableEstimator):
             column_names(X),
         )
         self._note_columns(X, rows.n_columns, names, reset=False)
-        offsets = _validation.as_offsets(offset, rows.n_rows, len(coef))
+        offsets = _validation.as_offsets(offset, rows.n_rows, len(coef), self._loss)
         return threads.margins(rows, coef, intercept, offsets, names, self.n_jobs)
 
     def _of_margins(
@@ -243,13 +243,14 @@ class LinearModel(SaveableEstimator):
         coef, intercept = (part.copy() for part in self._model())
         blank = blocks.template(X)
         self._note_columns(blank, blank.shape[1], column_names(blank), reset=False)
-        of_block = partial(_of_block, link, coef, intercept)
+        of_block = partial(_of_block, link, self._loss, coef, intercept)
         like = of_block(np.empty((0, coef.shape[1])), None)
         return blocks.mapped(of_block, X, offset, like)
 
 
 def _of_block(
     link: Callable[[Floats], Data],
+    loss: Loss,
     coef: Floats,
     intercept: Floats,
     X: Data,
@@ -259,7 +260,7 @@ def _of_block(
     names = column_names(X)
     coef, intercept = c_ordered_floats(coef), c_ordered_floats(intercept)  # realigned
     _validation.require_same_columns(rows.n_columns, None, coef.shape[1], None)
-    offsets = _validation.as_offsets(offset, rows.n_rows, len(coef))
+    offsets = _validation.as_offsets(offset, rows.n_rows, len(coef), loss)
     return link(checked_margins(rows, coef, intercept, offsets, names))
 
 

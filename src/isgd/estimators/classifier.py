@@ -12,7 +12,7 @@ from isgd import _validation
 from isgd._conversion import is_lazy
 from isgd._kernels import evaluate
 from isgd._options import given_options
-from isgd._types import Array, Batch, Data, Floats
+from isgd._types import Array, Batch, Data, Floats, Rows
 from isgd.estimators.base import LinearModel, Prepared, Reader, is_offset
 from isgd.estimators.intervals import InferringModel
 from isgd.estimators.labels import (
@@ -64,12 +64,8 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         classes, indices = encode_labels(y, rows.n_rows)
         n_outputs = outputs_for(classes, rows.n_columns)
         weight = _validation.as_weights(sample_weight, rows.n_rows)
-        batch = Batch(
-            rows,
-            indices,
-            weigh_classes(self.class_weight, classes, indices, weight),
-            _validation.as_offsets(offset, rows.n_rows, n_outputs),
-        )
+        weight = weigh_classes(self.class_weight, classes, indices, weight)
+        batch = _batch(rows, indices, weight, offset, n_outputs)
         fitted = {"classes_": classes, "offset_in_": is_offset(offset)}
         return batch, loss, n_outputs, fitted
 
@@ -204,8 +200,7 @@ class ISGDClassifier(LinearClassifier, StreamingModel, InferringModel):
         n_outputs = outputs_for(classes, rows.n_columns)
         weight = _validation.as_weights(sample_weight, rows.n_rows)
         weight = streamed_weights(self.class_weight, classes, indices, weight)
-        offsets = _validation.as_offsets(offset, rows.n_rows, n_outputs)
-        batch = Batch(rows, indices, weight, offsets)
+        batch = _batch(rows, indices, weight, offset, n_outputs)
         self._stream_batch(X, batch, loss, n_outputs, classes_=classes)
         self._note_offset(offset)
         return self
@@ -232,8 +227,16 @@ def _read_block(
     rows = _validation.as_rows(X)
     indices = class_indices(y, rows.n_rows, classes)
     weight = _validation.as_weights(sample_weight, rows.n_rows)
-    offsets = _validation.as_offsets(offset, rows.n_rows, n_outputs)
-    return Batch(rows, indices, times_class(factors, indices, weight), offsets)
+    weight = times_class(factors, indices, weight)
+    return _batch(rows, indices, weight, offset, n_outputs)
+
+
+def _batch(
+    rows: Rows, y: Floats, weight: Floats | None, offset: Data, n_outputs: int
+) -> Batch:
+    """Hinge has no log link either, so both losses treat offsets alike."""
+    counted = _validation.weights_and_offsets(LogLoss(), y, weight, offset, n_outputs)
+    return Batch(rows, y, *counted)
 
 
 def _n_right(predicted: Array, y: Data, sample_weight: Data) -> tuple[float, float]:

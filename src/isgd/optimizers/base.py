@@ -168,7 +168,7 @@ class Optimizer(Saveable, ABC):
     def decision_function(self, X: Data, *, offset: Data = None) -> Floats:
         """The margins u = X w + b + offset."""
         rows = _validation.as_rows(X, allow_empty=True, to_predict=True)
-        offsets = _validation.as_offsets(offset, rows.n_rows)
+        offsets = _validation.as_offsets(offset, rows.n_rows, 1, self._loss)
         return self._margins(rows, column_names(X), offsets)
 
     def predict(self, X: Data, *, offset: Data = None) -> Floats:
@@ -179,9 +179,12 @@ class Optimizer(Saveable, ABC):
         self, X: Data, y: Data, *, sample_weight: Data = None, offset: Data = None
     ) -> float:
         """F = Σ sᵢ ℓ(yᵢ, uᵢ) / n + penalty, over the n rows of positive weight."""
-        margins = self.decision_function(X, offset=offset)
-        losses = self._loss(_validation.as_labels(y, len(margins), self._loss), margins)
-        if (weight := _validation.as_weights(sample_weight, len(margins))) is not None:
+        margins = self.decision_function(X)
+        y = _validation.as_labels(y, len(margins), self._loss)
+        weight = _validation.as_weights(sample_weight, len(margins))
+        weight, offset = _validation.weights_and_offsets(self._loss, y, weight, offset)
+        losses = self._loss(y, margins if offset is None else margins + offset)
+        if weight is not None:
             losses = losses[weight > 0] * weight[weight > 0]
         if not len(losses):
             raise ValueError("X has no rows, or sample_weight is zero for every row.")
