@@ -7,7 +7,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags, column_or_1d
 
 from isgd import _validation
-from isgd._conversion import is_lazy
+from isgd._conversion import is_lazy, real_array
 from isgd._options import given_options
 from isgd._types import Data, Floats
 from isgd.estimators.base import LinearModel, Prepared, Reader, is_offset
@@ -177,7 +177,7 @@ class ISGDRegressor(LinearRegressor, StreamingModel, InferringModel):
 def _one_target(y: Data) -> Data:
     """Warn of a column vector, as scikit-learn's estimators do."""
     if y is not None and getattr(y, "shape", ())[1:] == (1,):
-        return column_or_1d(y, warn=True)
+        return column_or_1d(real_array("y", y), warn=True)
     return y
 
 

@@ -57,7 +57,8 @@ class StreamingModel(LinearModel):
             self._note_columns(X, n_columns, names, reset=False)
             _require_same("loss", loss, self._loss)
         # Checking an array of penalty factors again would cost O(columns).
-        given = (self.alpha, self.l1_ratio, self.penalty_factor, self.fit_intercept)
+        penalty = (self.alpha, self.l1_ratio, self.penalty_factor, self.inference)
+        given = (*penalty, self.fit_intercept)
         last = vars(self).get("_last_options", ())
         if stream is not None and [*map(id, given)] == [*map(id, last)]:
             rule = stream.rule

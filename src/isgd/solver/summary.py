@@ -43,7 +43,7 @@ def _summarize(part: Partition) -> tuple[float, tuple[Summary, Floats] | None]:
     if not LIMIT**-3 < total < LIMIT**2:
         _refuse_non_finite(part)
         return total, None
-    *column_moments, sizes = _column_moments(part, total)
+    mean, variance, density, sizes = _column_moments(part, total)
     sizes[-1] = max(y.max(), -y.min())
     if not sizes[-1] < LIMIT:
         raise ValueError(_out_of_range("y"))
@@ -65,7 +65,9 @@ def _summarize(part: Partition) -> tuple[float, tuple[Summary, Floats] | None]:
         label_mean,
         offset_mean,
         offset_max,
-        *column_moments,
+        mean,
+        variance,
+        density,
         rows.epsilon,
     )
     return total, (summary, sizes)
