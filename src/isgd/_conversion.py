@@ -40,7 +40,9 @@ def _reader() -> Any:
 
 def is_table(data: Data) -> bool:
     """Whether it is a data frame of any library, lazy or not."""
-    return not _is_plain(data) and _reader().is_table(data)
+    if _is_plain(data):
+        return False
+    return data.ndim == 2 if is_lazy(data) else _reader().is_table(data)
 
 
 def column_names(X: Data) -> list[object] | None:

@@ -327,8 +327,8 @@ def test_history_ends_at_the_objective(name, capsys):
     problem = raw_problem(name, 20_000)
     model = fit_estimator(problem, progress=True)
     value = problem.objective(Model.of(model))
-    if name == "tweedie":  # the oracle leaves out the term in y alone
-        value += np.mean(problem.y**0.6) / (-0.4 * 0.6)
+    if name == "poisson":  # the oracle takes off the loss of a perfect fit
+        value += np.mean(problem.y * (1 - np.log(np.maximum(problem.y, 1))))
     assert model.history_["objective"][-1] == pytest.approx(value)
     assert len(model.history_) == model.n_iter_
     assert f"{model.n_iter_}round" in capsys.readouterr().err

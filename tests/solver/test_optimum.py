@@ -44,7 +44,8 @@ def test_implicit_steps_do_the_work_on_a_large_problem(name):
     fitted, gap = fit_and_gap(problem, best := optimum(problem))
     assert gap <= promised_gap(problem)
     by_steps = fitted.history_[fitted.history_["metric"] == "diagonal"][-1]
-    assert by_steps["objective"] - best.best <= 1e-5 * (best.null - best.best)
+    perfect = fitted.history_["objective"][-1] - problem.objective(Model.of(fitted))
+    assert by_steps["objective"] - perfect - best.best <= 1e-5 * (best.null - best.best)
     assert fitted.n_iter_ <= 7
 
 

@@ -100,7 +100,8 @@ class ISGDRegressor(LinearRegressor, StreamingModel, InferringModel):
     penalty_factor : a factor on each column's penalty, or "scale" to make the penalty
         independent of the columns' units.
     fit_intercept : whether to fit b, which is never penalised.
-    tol : the gap (F − F*) / (F₀ − F*) to reach, where F₀ is the best constant model.
+    tol : the gap (F − F*) / min(F₀ − F*, F* − F_perfect) to reach, where F₀ is the best
+        constant model's loss and F_perfect that of predicting every y exactly.
         "auto" is 1e-6; 1e-5 with L1 or softmax; 1e-3 for hinge and quantile.
     max_iter : the most rounds to run.
     warm_start : whether `fit` starts from the present coefficients.
