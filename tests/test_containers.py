@@ -17,11 +17,12 @@ from scipy import sparse
 from sklearn.ensemble import BaggingClassifier
 
 import isgd
-from isgd._conversion import as_matrix
-from isgd._kernels import evaluate, scan
-from isgd._types import Batch, Rows
-from isgd._used_columns import UsedColumns
-from isgd._validation import as_rows
+from isgd._kernels.common import evaluate, scan
+from isgd.data.batch import Batch
+from isgd.data.design import Chosen
+from isgd.data.storages import Csr, Dense
+from isgd.data.used_columns import UsedColumns
+from isgd.data.validation import as_rows
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(60, 3)).astype(np.float32).astype(np.float64)
@@ -89,7 +90,7 @@ def test_ctypes_arrays(make, kind):
     ],
 )
 def test_kernels_refuse_values_of_an_unknown_format(values):
-    rows = Rows(values, None, None, 2, 2)
+    rows = Dense(values, (2, 2))
     with pytest.raises(ValueError, match="Expected"):
         evaluate.margins(rows, np.ones(2), np.ones(1), np.empty(2))
     with pytest.raises(ValueError, match="Expected"):
@@ -99,7 +100,7 @@ def test_kernels_refuse_values_of_an_unknown_format(values):
 @pytest.mark.parametrize("codes", ["i2 i2", "i4 i8", "i8 i4", "f4 f4", "u8 u8"])
 def test_kernels_refuse_indices_of_an_unknown_format(codes):
     columns, starts = (np.array([0, 1], code) for code in codes.split())
-    rows = Rows(np.ones(2), columns, starts, 1, 2)
+    rows = Csr(np.ones(2), columns, starts, 2)
     with pytest.raises(ValueError, match="Expected"):
         evaluate.margins(rows, np.ones(2), np.ones(1), np.empty(1))
     with pytest.raises(ValueError, match="Expected"):
@@ -161,7 +162,8 @@ def test_mixed_columns_keep_their_values_and_precision(frame, n_rows):
 
 def test_precision_follows_the_columns_that_a_fit_keeps():
     rows = as_rows(sparse.eye(3, 5000, k=1, format="csr"))
-    batch = Batch(rows._replace(epsilon=np.arange(5000.0)), np.ones(3), None, None)
+    rows.epsilon = np.arange(5000.0)
+    batch = Batch(rows, np.ones(3), None, None)
     assert UsedColumns(batch, None).batch.rows.epsilon.tolist() == [1, 2, 3]
 
 
@@ -190,7 +192,8 @@ def test_a_sparse_column_means_its_fill_value(fill):
     table = pd.DataFrame(values).astype(
         {0: pd.SparseDtype(float, 0.0), 1: pd.SparseDtype(float, fill)}
     )
-    assert_array_equal(as_matrix(as_rows(table)).toarray(), values)
+    _, found = next(as_rows(table).dense_blocks(Chosen(np.arange(3))))
+    assert_array_equal(found[:, :-1], values)
     with pytest.raises(ValueError, match="NaN at row 1, column 1"):
         isgd.ISGDRegressor().fit(table, [1, 2, 3])
 

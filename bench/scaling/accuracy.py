@@ -19,8 +19,8 @@ from bench.scales import with_scales
 from bench.scaling.cluster import from_files
 from bench.scaling.local import mapped
 from bench.suites.accuracy import target_gap, variants
-from isgd import _maps
-from isgd.scaling import threads
+from isgd.data import design
+from isgd.parallel import threads
 
 SETS = ("fremtpl2", "diamonds", "adult", "imdb5k", "digits")
 COUNTS = (2, 9, 64)
@@ -55,7 +55,7 @@ def _on_a_map(problem: Problem, count: int, folder: Path) -> Any:
     """With blocks small enough that there are about `count`."""
     X = mapped(problem.X, folder / "accuracy")
     size = min((X.size + 16 * X.shape[0]) // count, X.size - 1)
-    with patch.object(_maps, "BLOCK_VALUES", size):
+    with patch.object(design, "MAPPED_VALUES", size):
         return fit_estimator(replace(problem, X=X))
 
 

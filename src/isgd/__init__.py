@@ -4,15 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from isgd.exceptions import DivergenceError, InferenceError, NotTrainedError
-from isgd.losses import Huber, Quantile, Tweedie
+from isgd.model.losses.log_link import Tweedie
+from isgd.model.losses.piecewise import Huber, Quantile
+from isgd.model.schedules import InversePower, InverseTime
+from isgd.model.truncation import SimpleTruncation, TruncatedGradient
 from isgd.optimizers.explicit import SGD, GradientDescent
 from isgd.optimizers.ftrl import FTRL
 from isgd.optimizers.implicit import ImplicitSGD
 from isgd.saving.migration import answer_for_old_names as _answer_for_old_names
 from isgd.saving.models import load
 from isgd.saving.public import publish as _publish
-from isgd.schedules import InversePower, InverseTime
-from isgd.truncation import SimpleTruncation, TruncatedGradient
 
 if TYPE_CHECKING:
     from isgd.estimators.classifier import ISGDClassifier

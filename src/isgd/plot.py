@@ -11,11 +11,12 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator
 
-from isgd import _options, _validation
-from isgd._conversion import as_matrix, real_array
-from isgd._types import Data
+from isgd.common import checks
+from isgd.common.types import Data
+from isgd.data import validation
+from isgd.data.containers import real_array
 from isgd.exceptions import DivergenceError
-from isgd.losses import Loss, as_loss
+from isgd.model.losses import Loss, as_loss
 from isgd.optimizers.explicit import SGD
 from isgd.optimizers.implicit import ImplicitSGD
 
@@ -61,7 +62,7 @@ def path(model: Any, *, labels: int = 8, ax: Axes | None = None) -> Axes:
     """
     if not hasattr(model, "coef_path_"):
         raise ValueError("model must be a fitted ISGDRegressorCV or ISGDClassifierCV.")
-    n_labels, ax = _options.whole("labels", labels, low=0), _axes(ax)
+    n_labels, ax = checks.whole("labels", labels, low=0), _axes(ax)
     alphas, coefs = model.alphas_, model.coef_path_.reshape(len(model.alphas_), -1)
     names = model._terms(intercepts=False)[0]
     order = np.lexsort((-np.abs(coefs[-1]), -np.abs(np.ravel(model.coef_))))
@@ -109,7 +110,7 @@ def coefficients(
     """
     if not hasattr(model, "conf_int"):
         raise ValueError("model must be an ISGDRegressor or an ISGDClassifier.")
-    top = _options.whole("top", top)
+    top = checks.whole("top", top)
     low, high = model.conf_int(level)[1:].T
     names, values = model._terms(intercepts=False)
     with np.errstate(all="ignore"):
@@ -154,8 +155,8 @@ def learning_rates(
     if rates.ndim != 1 or not len(rates):
         raise ValueError("rates must be a list of at least one learning rate.")
     rates, loss = np.sort(rates), as_loss(loss)
-    batch = _validation.as_batch(X, y, sample_weight, offset, loss)
-    X, (_, y, weight, offset) = as_matrix(batch.rows), batch
+    batch = validation.as_batch(X, y, sample_weight, offset, loss)
+    _, y, weight, offset = batch
 
     def final_loss(model: ImplicitSGD | SGD) -> float:
         try:

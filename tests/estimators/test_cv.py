@@ -21,7 +21,7 @@ from bench.exact import optimum
 from bench.losses import Loss
 from bench.problem import Model, Problem
 from isgd import ISGDClassifier, ISGDClassifierCV, ISGDRegressor, ISGDRegressorCV
-from isgd.solver.fit import Solver
+from isgd.solver.solver import Solver
 
 EXTRAS = weights_and_offsets(150)
 

@@ -19,7 +19,7 @@ import isgd
 from bench.ours import fit_estimator
 from bench.problem import Model
 from isgd import ISGDClassifier, ISGDRegressor
-from isgd.solver.history import History
+from isgd.solver.progress import History
 
 close = np.testing.assert_allclose
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from pathlib import Path
 from unittest.mock import patch
 
@@ -9,14 +10,14 @@ from isgd import _kernels
 
 # The chance of each group of changes to the thresholds.
 _AS_IF_LARGE = [
-    (1.0, {"scaling.threads.LEAST_VALUES": 64, "scaling.threads._VALUES_A_COLUMN": 1}),
-    (1.0, {"_used_columns._LEAST_COLUMNS": 1}),
-    (0.3, {"solver.costs._PYTHON": 0.0}),
-    (0.3, {"solver.route.MATRIX_LIMIT": 0, "solver.matrix_moves.MATRIX_LIMIT": 0}),
     (
-        0.5,
-        {"solver.dual_rounds._LEAST_COLUMNS": 0, "solver.dual_rounds._LEAST_READS": 1},
+        1.0,
+        {"parallel.threads.LEAST_VALUES": 64, "parallel.threads._VALUES_A_COLUMN": 1},
     ),
+    (1.0, {"data.used_columns._LEAST_COLUMNS": 1}),
+    (0.3, {"solver.policy.Prices.PYTHON": 0.0}),
+    (0.3, {"solver.policy.HESSIAN_LIMIT": 0}),
+    (0.5, {"solver.policy.DUAL_LEAST_COLUMNS": 0, "solver.policy.DUAL_LEAST_READS": 1}),
 ]
 
 
@@ -33,8 +34,8 @@ def as_if_large(rng):
 @contextmanager
 def counted_kernels():
     """Count the calls of each kernel's functions and classes, by the kernel's name."""
-    stubs = Path(_kernels.__file__).parent.glob("*.pyi")
-    calls = Counter({stub.stem: 0 for stub in stubs if stub.stem != "cpu"})
+    stubs = [*Path(_kernels.__file__).parent.glob("*/*.pyi")]
+    calls = Counter({stub.stem: 0 for stub in stubs})
 
     def counted(kernel, function):
         def call(*arguments, **keywords):
@@ -44,8 +45,9 @@ def counted_kernels():
         return call
 
     with ExitStack() as stack:
-        for kernel in calls:
-            module = getattr(_kernels, kernel)
+        for stub in stubs:
+            folder = import_module(f"isgd._kernels.{stub.parent.name}")
+            module = getattr(folder, kernel := stub.stem)
             for name, member in list(vars(module).items()):
                 is_own = getattr(member, "__module__", None) == module.__name__
                 if is_own and callable(member):

@@ -33,7 +33,7 @@ def test_other_variants_pass_the_same_tests(part, variant):
 
 @pytest.mark.parametrize("variant", SUPPORTED)
 def test_the_environment_picks_the_variant(variant):
-    script = "from isgd._kernels import descent; print(descent.__name__)"
+    script = "from isgd._kernels.optimizers import descent; print(descent.__name__)"
     assert run_python(variant, "-c", script).stdout.strip().endswith(variant)
 
 

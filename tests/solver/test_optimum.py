@@ -54,7 +54,7 @@ def test_implicit_steps_do_the_work_on_a_large_problem(name):
 @pytest.mark.parametrize("name", ["squared_error", "log_loss", "softmax", "poisson"])
 def test_uncorrelated_columns_need_no_pass(name, l1_ratio, flaw, monkeypatch):
     """The flaws are ones that a look at a few rows does not show."""
-    monkeypatch.delattr("isgd.solver.diagonal_moves._run_pass")
+    monkeypatch.delattr("isgd.solver.methods.svrg._local_pass")
     rng = np.random.default_rng(0)
     X = rng.normal(size=(2500, 40 if name == "softmax" else 130))
     y = labels(name, X, rng)

@@ -10,12 +10,13 @@ from scipy.special import expit, softmax
 from sklearn.metrics import log_loss
 
 import isgd
-from isgd._types import Batch
-from isgd._validation import as_rows
-from isgd.solver.medians import medians
-from isgd.solver.partition import Partition
-from isgd.solver.partitions import Partitions
-from isgd.solver.summary import summarize
+from isgd.data.batch import Batch
+from isgd.data.validation import as_rows
+from isgd.model.losses import as_loss
+from isgd.solver.rows.heavy_tails import medians
+from isgd.solver.rows.partition import Partition
+from isgd.solver.rows.partitions import Partitions
+from isgd.solver.rows.summary import summarize
 
 STORAGES = pytest.mark.parametrize("storage", [np.array, sparse.csr_array])
 
@@ -122,7 +123,7 @@ def test_medians_are_those_of_the_repeated_rows(seed, storage):
     weight, columns = rng.integers(0, 4, 301), np.arange(12)
     whole = Partition(Batch(as_rows(storage(X)), np.ones(301), weight * 0.1, None), 1)
     data = Partitions([whole.between(0, 40), whole.between(40, 301)])
-    summary, repeated = summarize(data)[0], X.repeat(weight, axis=0)
+    summary, repeated = summarize(data, as_loss("poisson")), X.repeat(weight, axis=0)
     centre = medians(data, summary, columns)
     np.testing.assert_array_equal(centre, np.quantile(repeated, 0.5, 0, method="lower"))
     distances = np.where(repeated == centre, np.nan, np.abs(repeated - centre))

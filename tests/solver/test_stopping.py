@@ -19,7 +19,7 @@ import isgd
 from bench.exact import optimum
 from bench.ours import fit_estimator
 from bench.problem import Problem
-from isgd._kernels import dual
+from isgd._kernels.solver import dual
 
 
 @pytest.mark.parametrize("tol", [1e-2, 1e-4, 1e-9])

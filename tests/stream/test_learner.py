@@ -9,8 +9,8 @@ import pytest
 from samples import sample
 from scipy import sparse
 
-from isgd._validation import as_batch
-from isgd.losses import as_loss
+from isgd.data.validation import as_batch
+from isgd.model.losses import as_loss
 from isgd.stream.learner import Stream
 from isgd.stream.state import Rule, State
 

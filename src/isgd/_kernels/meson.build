@@ -1,21 +1,19 @@
-kernels = [
-  'anchored',
-  'class_sweep',
-  'coordinates',
-  'descent',
-  'deviations',
-  'dual',
-  'evaluate',
-  'ftrl',
-  'gram',
-  'histogram',
-  'moments',
-  'order',
-  'scan',
-  'stream',
-  'sweep',
-  'visits',
-]
+kernels = {
+  'common': ['evaluate', 'order', 'scan'],
+  'optimizers': ['descent', 'ftrl'],
+  'solver': [
+    'class_sweep',
+    'coordinates',
+    'dual',
+    'gram',
+    'histogram',
+    'moments',
+    'sampling',
+    'svrg',
+    'sweep',
+  ],
+  'stream': ['stream'],
+}
 
 checked = get_option('checked')
 
@@ -52,25 +50,29 @@ cython_args = [
   '-Xwraparound=False',
 ]
 
-modules = {'cpu': {'source': 'cpu', 'flags': []}}
+modules = {'cpu': {'folder': '', 'source': 'cpu', 'flags': []}}
 py.install_sources('__init__.py', 'cpu.pyi', subdir: 'isgd/_kernels')
-foreach kernel : kernels
-  py.install_sources(kernel + '.pyi', subdir: 'isgd/_kernels')
-  foreach variant, flags : variants
-    modules += {kernel + '_' + variant: {'source': kernel, 'flags': flags}}
+foreach folder, names : kernels
+  py.install_sources(folder / '__init__.py', subdir: 'isgd/_kernels' / folder)
+  foreach name : names
+    py.install_sources(folder / name + '.pyi', subdir: 'isgd/_kernels' / folder)
+    foreach variant, flags : variants
+      modules += {name + '_' + variant: {'folder': folder, 'source': name, 'flags': flags}}
+    endforeach
   endforeach
 endforeach
 
 foreach name, module : modules
+  path = 'isgd/_kernels' / module['folder'] / name
   py.extension_module(
     name,
-    module['source'] + '.pyx',
+    module['folder'] / module['source'] + '.pyx',
     c_args: c_args + module['flags'],
-    cython_args: cython_args + ['--module-name', 'isgd._kernels.' + name],
+    cython_args: cython_args + ['--module-name', path.replace('/', '.')],
     dependencies: libm,
     install: true,
     limited_api: '3.11',
     link_args: link_args,
-    subdir: 'isgd/_kernels',
+    subdir: 'isgd/_kernels' / module['folder'],
   )
 endforeach

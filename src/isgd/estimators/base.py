@@ -10,19 +10,22 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import Tags
 
-from isgd import _options, _validation
-from isgd._conversion import c_ordered_floats, column_names, is_lazy
-from isgd._margins import checked_margins
-from isgd._types import Batch, Data, Floats
+from isgd.common import checks
+from isgd.common.types import Data, Floats
+from isgd.data import validation
+from isgd.data.batch import Batch
+from isgd.data.containers import c_ordered_floats, column_names, is_lazy
+from isgd.data.margins import checked_margins
 from isgd.estimators.columns import note_columns
 from isgd.estimators.saving import SaveableEstimator
 from isgd.estimators.solving import Options, Request, solve, solve_in_memory
-from isgd.losses import Loss
-from isgd.scaling import threads
-from isgd.solver.fit import Solution
+from isgd.model.losses import Loss
+from isgd.parallel import threads
+from isgd.solver.penalizer import PenaltyOptions
+from isgd.solver.solver import Solution
 
 if TYPE_CHECKING:
-    from isgd.scaling.blocks import Blocks
+    from isgd.parallel.blocks import Blocks
 
 # A fit's checked rows, its loss, its number of outputs, and attributes to set.
 Prepared: TypeAlias = tuple[Batch, Loss, int, dict[str, Any]]
@@ -75,19 +78,19 @@ class LinearModel(SaveableEstimator):
         return "n_features_in_" in vars(self)
 
     def _checked_options(self, n_columns: int) -> Options:
-        l1_ratio = _options.number("l1_ratio", self.l1_ratio, 0, 1, "[]")
-        alpha, inference = self.alpha, _options.flag("inference", self.inference)
+        l1_ratio = checks.number("l1_ratio", self.l1_ratio, 0, 1, "[]")
+        alpha, inference = self.alpha, checks.flag("inference", self.inference)
         if not (self._takes_auto_alpha and _is_word(alpha, "auto")):
-            alpha = _options.number("alpha", alpha)
+            alpha = checks.number("alpha", alpha)
         elif l1_ratio:
             raise ValueError('l1_ratio above 0 needs a number for alpha, not "auto".')
         elif inference:
             alpha = 0.0  # intervals do not allow for shrinkage
         factor = self.penalty_factor
         if isinstance(factor, str):
-            _options.choice("penalty_factor", factor, ["scale"])
+            checks.choice("penalty_factor", factor, ["scale"])
         elif factor is not None:
-            factor = _validation.as_vector(
+            factor = validation.as_vector(
                 "penalty_factor",
                 factor,
                 n_columns,
@@ -95,18 +98,17 @@ class LinearModel(SaveableEstimator):
                 "finite and not negative",
                 entry="column",
             )
-        _options.flag("warm_start", self.warm_start)
+        checks.flag("warm_start", self.warm_start)
         threads.checked_n_jobs(self.n_jobs)
         return Options(
             alpha,
-            l1_ratio,
-            factor,
-            _options.flag("fit_intercept", self.fit_intercept),
+            PenaltyOptions(l1_ratio, factor),
+            checks.flag("fit_intercept", self.fit_intercept),
             None
             if _is_word(self.tol, "auto")
-            else _options.number("tol", self.tol, 0, 1),
-            _options.whole("max_iter", self.max_iter),
-            _options.flag("progress", self.progress),
+            else checks.number("tol", self.tol, 0, 1),
+            checks.whole("max_iter", self.max_iter),
+            checks.flag("progress", self.progress),
             inference,
         )
 
@@ -127,7 +129,7 @@ class LinearModel(SaveableEstimator):
     def _fit(self, X: Data, y: Data, sample_weight: Data, offset: Data) -> None:
         """Solve, and only then change the estimator."""
         if is_lazy(X):
-            from isgd.scaling.blocks import Blocks, template
+            from isgd.parallel.blocks import Blocks, template
 
             lazy, X = X, template(X)
             options = self._checked_options(n_columns := X.shape[1])
@@ -141,7 +143,7 @@ class LinearModel(SaveableEstimator):
             batch, loss, n_outputs, fitted = self._prepared(*given, in_blocks=True)
             options = self._checked_options(n_columns := batch.rows.n_columns)
             run = partial(solve_in_memory, batch, column_names(X), n_jobs=self.n_jobs)
-        key = _options.random_key(self.random_state)
+        key = checks.random_key(self.random_state)
         start = self._warm_start_point(n_columns, n_outputs)
         solution, fitted["_past"], fitted["_evidence"] = run(
             Request(loss, n_outputs, options, key, start)
@@ -224,11 +226,11 @@ class LinearModel(SaveableEstimator):
     def _margins(self, X: Data, offset: Data) -> Floats:
         coef, intercept = self._model()
         rows, names = (
-            _validation.as_rows(X, in_blocks=True, to_predict=True),
+            validation.as_rows(X, in_blocks=True, to_predict=True),
             column_names(X),
         )
         self._note_columns(X, rows.n_columns, names, reset=False)
-        offsets = _validation.as_offsets(offset, rows.n_rows, len(coef), self._loss)
+        offsets = validation.as_offsets(offset, rows.n_rows, len(coef), self._loss)
         return threads.margins(rows, coef, intercept, offsets, names, self.n_jobs)
 
     def _of_margins(
@@ -237,7 +239,7 @@ class LinearModel(SaveableEstimator):
         """`link` of the margins; for a Dask collection, as a lazy Dask array."""
         if not is_lazy(X):
             return link(self._margins(X, offset))
-        from isgd.scaling import blocks
+        from isgd.parallel import blocks
 
         # A copy, since the model may change before the result is computed.
         coef, intercept = (part.copy() for part in self._model())
@@ -256,11 +258,11 @@ def _of_block(
     X: Data,
     offset: Data,
 ) -> Data:
-    rows = _validation.as_rows(X, allow_empty=True, to_predict=True)
+    rows = validation.as_rows(X, allow_empty=True, to_predict=True)
     names = column_names(X)
     coef, intercept = c_ordered_floats(coef), c_ordered_floats(intercept)  # realigned
-    _validation.require_same_columns(rows.n_columns, None, coef.shape[1], None)
-    offsets = _validation.as_offsets(offset, rows.n_rows, len(coef), loss)
+    validation.require_same_columns(rows.n_columns, None, coef.shape[1], None)
+    offsets = validation.as_offsets(offset, rows.n_rows, len(coef), loss)
     return link(checked_margins(rows, coef, intercept, offsets, names))
 
 

@@ -8,11 +8,13 @@ from scipy.special import log_expit, log_softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
-from isgd import _validation
-from isgd._conversion import is_lazy
-from isgd._kernels import evaluate
-from isgd._options import given_options
-from isgd._types import Array, Batch, Data, Floats, Rows
+from isgd._kernels.common import evaluate
+from isgd.common.checks import given_options
+from isgd.common.types import Array, Data, Floats
+from isgd.data import validation
+from isgd.data.batch import Batch
+from isgd.data.containers import is_lazy
+from isgd.data.design import Design
 from isgd.estimators.base import LinearModel, Prepared, Reader, is_offset
 from isgd.estimators.intervals import InferringModel
 from isgd.estimators.labels import (
@@ -30,10 +32,12 @@ from isgd.estimators.streaming import (
     declared_classes,
     streamed_weights,
 )
-from isgd.losses import Hinge, LogLoss, Loss, as_loss
+from isgd.model.losses import Loss, as_loss
+from isgd.model.losses.logistic import LogLoss
+from isgd.model.losses.piecewise import Hinge
 
 if TYPE_CHECKING:
-    from isgd.scaling.blocks import Blocks
+    from isgd.parallel.blocks import Blocks
 
 
 def _gives_probabilities(model: LinearModel) -> bool:
@@ -60,10 +64,10 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         *,
         in_blocks: bool = False,
     ) -> Prepared:
-        loss, rows = self._checked_loss(), _validation.as_rows(X, in_blocks=in_blocks)
+        loss, rows = self._checked_loss(), validation.as_rows(X, in_blocks=in_blocks)
         classes, indices = encode_labels(y, rows.n_rows)
         n_outputs = outputs_for(classes, rows.n_columns)
-        weight = _validation.as_weights(sample_weight, rows.n_rows)
+        weight = validation.as_weights(sample_weight, rows.n_rows)
         weight = weigh_classes(self.class_weight, classes, indices, weight)
         batch = _batch(rows, indices, weight, offset, n_outputs)
         fitted = {"classes_": classes, "offset_in_": is_offset(offset)}
@@ -108,7 +112,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         self._require_offset(offset)
         predicted = self.predict(X, offset=offset)
         if is_lazy(X):
-            from isgd.scaling.blocks import Blocks
+            from isgd.parallel.blocks import Blocks
 
             counts = Blocks(predicted, y=y, sample_weight=sample_weight).map(_n_right)
             right, total = np.sum(counts, axis=0)
@@ -194,11 +198,11 @@ class ISGDClassifier(LinearClassifier, StreamingModel, InferringModel):
         >>> model.partial_fit([[9e6], [2e6]], ["b", "a"]).predict([[1e7]]).tolist()
         ['b']
         """
-        loss, rows = self._checked_loss(), _validation.as_rows(X, allow_empty=True)
+        loss, rows = self._checked_loss(), validation.as_rows(X, allow_empty=True)
         classes = declared_classes(classes, vars(self).get("classes_"))
         indices = class_indices(y, rows.n_rows, classes)
         n_outputs = outputs_for(classes, rows.n_columns)
-        weight = _validation.as_weights(sample_weight, rows.n_rows)
+        weight = validation.as_weights(sample_weight, rows.n_rows)
         weight = streamed_weights(self.class_weight, classes, indices, weight)
         batch = _batch(rows, indices, weight, offset, n_outputs)
         self._stream_batch(X, batch, loss, n_outputs, classes_=classes)
@@ -211,7 +215,7 @@ def _classes_in(
 ) -> tuple[Array, Floats]:
     """A block's classes, and their weights."""
     classes, indices = encode_labels(y, n_rows)
-    weight = _validation.as_weights(sample_weight, n_rows)
+    weight = validation.as_weights(sample_weight, n_rows)
     return classes, class_totals(indices, weight, len(classes))
 
 
@@ -224,18 +228,18 @@ def _read_block(
     sample_weight: Data,
     offset: Data,
 ) -> Batch:
-    rows = _validation.as_rows(X)
+    rows = validation.as_rows(X)
     indices = class_indices(y, rows.n_rows, classes)
-    weight = _validation.as_weights(sample_weight, rows.n_rows)
+    weight = validation.as_weights(sample_weight, rows.n_rows)
     weight = times_class(factors, indices, weight)
     return _batch(rows, indices, weight, offset, n_outputs)
 
 
 def _batch(
-    rows: Rows, y: Floats, weight: Floats | None, offset: Data, n_outputs: int
+    rows: Design, y: Floats, weight: Floats | None, offset: Data, n_outputs: int
 ) -> Batch:
     """Hinge has no log link either, so both losses treat offsets alike."""
-    counted = _validation.weights_and_offsets(LogLoss(), y, weight, offset, n_outputs)
+    counted = validation.weights_and_offsets(LogLoss(), y, weight, offset, n_outputs)
     return Batch(rows, y, *counted)
 
 
@@ -248,7 +252,7 @@ def _n_right(predicted: Array, y: Data, sample_weight: Data) -> tuple[float, flo
             f"{predicted[0]!r}."
         )
     is_right = classes[indices.astype(np.intp)] == predicted
-    if (weight := _validation.as_weights(sample_weight, len(predicted))) is None:
+    if (weight := validation.as_weights(sample_weight, len(predicted))) is None:
         return float(np.count_nonzero(is_right)), len(predicted)
     if not (largest := weight.max()) < 1e290:
         raise ValueError(f"sample_weight reaches {largest:g}. Rescale it.")

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import validate_data
 
-from isgd._conversion import common_container
-from isgd._types import Data
-from isgd._validation import require_same_columns
+from isgd.common.types import Data
+from isgd.data.containers import common_container
+from isgd.data.validation import require_same_columns
 
 
 def note_columns(

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from isgd._options import given_options
-from isgd._types import Data
+from isgd.common.checks import given_options
+from isgd.common.types import Data
 from isgd.estimators.classifier import LinearClassifier
 from isgd.estimators.cv_base import CrossValidatedModel
 from isgd.estimators.regressor import LinearRegressor
-from isgd.losses import Loss
+from isgd.model.losses import Loss
 
 
 class ISGDRegressorCV(CrossValidatedModel, LinearRegressor):

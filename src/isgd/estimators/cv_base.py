@@ -14,20 +14,21 @@ from sklearn.base import is_classifier
 from sklearn.model_selection import check_cv
 from sklearn.utils.parallel import Parallel, delayed
 
-from isgd import _options, _validation
-from isgd._conversion import column_names, real_array
-from isgd._progress import progress_bar
-from isgd._types import Data, Floats
-from isgd._used_columns import UsedColumns
+from isgd.common import checks
+from isgd.common.progress import progress_bar
+from isgd.common.types import Data, Floats
+from isgd.data import validation
+from isgd.data.containers import column_names, real_array
+from isgd.data.used_columns import UsedColumns
 from isgd.estimators.base import LinearModel
 from isgd.estimators.cv_saving import check_path, restored_splitter, saved_splitter
 from isgd.estimators.cv_scoring import Scoring
-from isgd.scaling.blas import single_threaded_blas
+from isgd.parallel.blas import single_threaded_blas
 from isgd.selection.folds import Fold, mean_deviances, weight_of
 from isgd.selection.grid import alpha_grid, extended
 from isgd.selection.path import Path, Points
 from isgd.selection.task import Task
-from isgd.solver.fit import Solution
+from isgd.solver.solver import Solution
 
 MAX_PATH_VALUES = 2**30
 
@@ -55,24 +56,22 @@ class CrossValidatedModel(LinearModel):
         options = self._checked_options(batch.rows.n_columns)
         alphas, names = _checked_alphas(self.alphas), column_names(X)
         _check_path_size(alphas, batch.rows.n_columns * n_outputs)
-        used, factor = UsedColumns(batch, names), options.penalty_factor
+        used, factor = UsedColumns(batch, names), options.penalty.factor
         if (chooses_alphas := isinstance(alphas, int)) and factor is None:
             factor = "scale"
         task = Task(
             used.batch,
             used.names,
-            loss,
-            n_outputs,
-            options.l1_ratio,
-            used.narrowed(factor),
+            loss.for_classes(n_outputs),
+            options.penalty._replace(factor=factor).on_columns(used.narrowed),
             options.fit_intercept,
             options.tol,
             options.max_iter,
-            _options.random_key(self.random_state),
+            checks.random_key(self.random_state),
         )
         scoring = None
         if self.scoring is not None:
-            weight = _validation.as_weights(sample_weight, batch.rows.n_rows)
+            weight = validation.as_weights(sample_weight, batch.rows.n_rows)
             classes = fitted.get("classes_")
             scoring = Scoring(self.scoring, X, y, weight, batch.offset, classes)
             scoring.require_suits(self)
@@ -211,7 +210,7 @@ def _check_path_size(alphas: int | Floats, n_coefficients: int) -> None:
 def _checked_alphas(alphas: object) -> int | Floats:
     """A count, or distinct values in falling order."""
     if isinstance(alphas, Integral):
-        return _options.whole("alphas", alphas, low=2)
+        return checks.whole("alphas", alphas, low=2)
     values = real_array("alphas", alphas).astype(np.float64)
     if (
         values.ndim != 1

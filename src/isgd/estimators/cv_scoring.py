@@ -12,8 +12,8 @@ import numpy as np
 from sklearn.metrics import get_scorer
 from sklearn.utils import _safe_indexing, indexable
 
-from isgd._conversion import common_container, is_lazy
-from isgd._types import Array, Data, Floats, Integers
+from isgd.common.types import Array, Data, Floats, Integers
+from isgd.data.containers import common_container, is_lazy
 
 _TAKE_OFFSETS = (
     "predict",

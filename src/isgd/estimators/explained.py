@@ -4,12 +4,14 @@ import math
 
 import numpy as np
 
-from isgd._types import Batch, Floats, Rows
-from isgd.losses import Loss
+from isgd.common.types import Floats
+from isgd.data.batch import Batch
+from isgd.data.storages import Dense
+from isgd.model.losses import Loss
 from isgd.solver.null_model import NullModel
-from isgd.solver.partition import Partition
-from isgd.solver.partitions import Partitions
 from isgd.solver.problem import Problem
+from isgd.solver.rows.partition import Partition, Sweep
+from isgd.solver.rows.partitions import Partitions
 
 
 def explained_deviance(data: Partitions, loss: Loss) -> float:
@@ -29,13 +31,8 @@ def explained_deviance(data: Partitions, loss: Loss) -> float:
 
 def _constant_deviance(data: Partitions, loss: Loss) -> float:
     blank = data.derived(_without_margins)
-    _move_to_best_constant(blank, loss)
-    return blank.total(_kept_deviance, loss)
-
-
-def _move_to_best_constant(data: Partitions, loss: Loss) -> None:
-    """Leave that model's margins in each partition's `kept`."""
-    NullModel(Problem(data, loss, 1, fit_intercept=True))
+    null = NullModel(Problem(blank, loss, fit_intercept=True))
+    return blank.total(_null_deviance, loss, null.snapshot.sweep)
 
 
 def _ranges(part: Partition) -> tuple[list[float], list[float]]:
@@ -48,17 +45,15 @@ def _ranges(part: Partition) -> tuple[list[float], list[float]]:
 
 
 def _without_margins(batch: Batch) -> Batch:
-    n_rows = len(batch.y)
-    zeros = Rows(np.zeros((n_rows, 1), np.float32), None, None, n_rows, 1)
-    return batch._replace(rows=zeros)
+    return batch._replace(rows=Dense.of(np.zeros((len(batch.y), 1), np.float32)))
 
 
 def _own_deviance(part: Partition, loss: Loss) -> float:
     return _deviance(part.batch, loss, part.batch.rows.values[:, 0])
 
 
-def _kept_deviance(part: Partition, loss: Loss) -> float:
-    return _deviance(part.batch, loss, part.kept.margins)
+def _null_deviance(part: Partition, loss: Loss, sweep: Sweep) -> float:
+    return _deviance(part.batch, loss, part.margins_at(sweep))
 
 
 def _deviance(batch: Batch, loss: Loss, margins: Floats) -> float:

@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import ndtri
 
-from isgd import _options
-from isgd._types import Floats
+from isgd.common import checks
+from isgd.common.types import Floats
 from isgd.estimators.base import LinearModel
 from isgd.exceptions import InferenceError
 from isgd.inference.errors import EXPLANATIONS, Errors, standard_errors
@@ -39,12 +39,12 @@ class InferringModel(LinearModel):
         >>> model.conf_int()[1].round(3)
         array([1.994, 2.004])
         """
-        level = _options.number("level", level, 0, 1, "()")
+        level = checks.number("level", level, 0, 1, "()")
         return self._bounds(self._warned_errors(), level)
 
     def summary(self, level: float = 0.95) -> TableText:
         """A table of the coefficients, with their intervals or why they have none."""
-        level = _options.number("level", level, 0, 1, "()")
+        level = checks.number("level", level, 0, 1, "()")
         names, estimates = self._terms()
         title = f"{type(self).__name__}, {self._loss.name} loss"
         shown = slice(0 if self.fit_intercept or estimates[0] else 1, None)

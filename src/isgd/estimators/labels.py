@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from sklearn.utils import column_or_1d
 
-from isgd import _options
-from isgd._conversion import MISSING_REMEDY, is_missing, place, unspelled_array
-from isgd._types import Array, Data, Floats
-from isgd._validation import MAX_COLUMNS
+from isgd.common import checks
+from isgd.common.types import Array, Data, Floats
+from isgd.data.containers import MISSING_REMEDY, is_missing, place, unspelled_array
+from isgd.data.validation import MAX_COLUMNS
 
 MAX_CLASSES = 10_000
 
@@ -180,8 +180,5 @@ def class_factors(class_weight: object, classes: Array, totals: Floats) -> Float
             f"class_weight names labels that y lacks, and leaves out {unnamed}."
         )
     return np.array(
-        [
-            _options.number("class_weight", class_weight.get(label, 1))
-            for label in labels
-        ]
+        [checks.number("class_weight", class_weight.get(label, 1)) for label in labels]
     )

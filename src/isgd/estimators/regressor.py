@@ -6,20 +6,22 @@ from typing import TYPE_CHECKING, Any, Self
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags, column_or_1d
 
-from isgd import _validation
-from isgd._conversion import is_lazy, real_array
-from isgd._options import given_options
-from isgd._types import Data, Floats
+from isgd.common.checks import given_options
+from isgd.common.types import Data, Floats
+from isgd.data import validation
+from isgd.data.containers import is_lazy, real_array
 from isgd.estimators.base import LinearModel, Prepared, Reader, is_offset
 from isgd.estimators.explained import explained_deviance
 from isgd.estimators.intervals import InferringModel
 from isgd.estimators.streaming import StreamingModel
-from isgd.losses import Hinge, LogLinkLoss, Loss, as_loss
-from isgd.solver.partition import Partition
-from isgd.solver.partitions import Partitions
+from isgd.model.losses import Loss, as_loss
+from isgd.model.losses.log_link import LogLinkLoss
+from isgd.model.losses.piecewise import Hinge
+from isgd.solver.rows.partition import Partition
+from isgd.solver.rows.partitions import Partitions
 
 if TYPE_CHECKING:
-    from isgd.scaling.blocks import Blocks
+    from isgd.parallel.blocks import Blocks
 
 
 class LinearRegressor(RegressorMixin, LinearModel):
@@ -46,14 +48,14 @@ class LinearRegressor(RegressorMixin, LinearModel):
         in_blocks: bool = False,
     ) -> Prepared:
         loss = self._checked_loss()
-        batch = _validation.as_batch(
+        batch = validation.as_batch(
             X, _one_target(y), sample_weight, offset, loss, in_blocks=in_blocks
         )
         return batch, loss, 1, {"offset_in_": is_offset(offset)}
 
     def _reader(self, blocks: "Blocks", n_columns: int) -> Reader:
         loss = self._checked_loss()
-        return partial(_validation.as_batch, loss=loss), loss, 1, {}
+        return partial(validation.as_batch, loss=loss), loss, 1, {}
 
     def _public_model(self, coef: Floats, intercept: Floats) -> tuple[Floats, float]:
         return coef[0], float(intercept[0])
@@ -72,10 +74,10 @@ class LinearRegressor(RegressorMixin, LinearModel):
         """
         self._require_offset(offset)
         margins = self._of_margins(_as_column, X, offset)
-        read = partial(_validation.as_batch, loss=self._loss)
+        read = partial(validation.as_batch, loss=self._loss)
         data: Partitions
         if is_lazy(X):
-            from isgd.scaling.blocks import Blocks
+            from isgd.parallel.blocks import Blocks
 
             blocks = Blocks(margins, y=y, sample_weight=sample_weight, offset=offset)
             data = blocks.partitions(read, 1)
@@ -167,9 +169,7 @@ class ISGDRegressor(LinearRegressor, StreamingModel, InferringModel):
         (array([2.]), 1.0)
         """
         loss, y = self._checked_loss(), _one_target(y)
-        batch = _validation.as_batch(
-            X, y, sample_weight, offset, loss, allow_empty=True
-        )
+        batch = validation.as_batch(X, y, sample_weight, offset, loss, allow_empty=True)
         self._stream_batch(X, batch, loss, 1)
         self._note_offset(offset)
         return self

@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
 
 import isgd
-from isgd import _options
+from isgd.common import checks
 from isgd.estimators.labels import outputs_for
-from isgd.losses import Loss, as_loss, as_option
+from isgd.model.losses import Loss, as_loss, as_option
 from isgd.saving.checks import require_finite, saved_array
 from isgd.saving.models import Saveable
 from isgd.saving.public import public_parameters, publish
@@ -86,7 +86,7 @@ class SaveableEstimator(Saveable, BaseEstimator):
     def _check_fitted(self, fitted: dict[str, Any]) -> None:
         if not ("_loss" in vars(self) and all(map(_is_fitted_name, fitted))):
             raise ValueError("the loss or an attribute's name is not valid")
-        n_columns = _options.whole("n_features_in_", fitted["n_features_in_"])
+        n_columns = checks.whole("n_features_in_", fitted["n_features_in_"])
         n_outputs = _checked_outputs(fitted, n_columns) if is_classifier(self) else 1
         _check_arrays(fitted, n_columns, n_outputs, is_classifier(self))
         if "_past" in vars(self):

@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from isgd._one_vs_rest import against_rest, joined
-from isgd._types import Batch, Floats
-from isgd._used_columns import UsedColumns
+from isgd.common.types import Floats
+from isgd.data.batch import Batch
+from isgd.data.used_columns import UsedColumns
 from isgd.inference.evidence import TIGHT_TOL, Evidence, after_fit, obstacle_to
-from isgd.losses import Hinge, Loss
-from isgd.scaling import threads
-from isgd.solver.fit import Solution, Solver
-from isgd.solver.partition import Partition
-from isgd.solver.partitions import Partitions
+from isgd.model.losses import Loss
+from isgd.parallel import threads
+from isgd.solver.penalizer import Penalizer, PenaltyOptions
 from isgd.solver.problem import Problem
-from isgd.solver.scales import penalty_for, weak_ridge_fit
+from isgd.solver.rows.partition import Partition
+from isgd.solver.rows.partitions import Partitions
+from isgd.solver.solver import Solution, Solver
 from isgd.stream.sequel import Past
 
 
@@ -23,8 +23,7 @@ class Options(NamedTuple):
     """An estimator's parameters, checked."""
 
     alpha: float | str
-    l1_ratio: float
-    penalty_factor: Floats | str | None
+    penalty: PenaltyOptions
     fit_intercept: bool
     tol: float | None
     max_iter: int
@@ -54,7 +53,7 @@ def solve_in_memory(
     options, start = request.options, request.start
     used = UsedColumns(batch, names, wanted=not options.inference)
     request = request._replace(
-        options=options._replace(penalty_factor=used.narrowed(options.penalty_factor)),
+        options=options._replace(penalty=options.penalty.on_columns(used.narrowed)),
         start=start and (used.narrowed(start[0]), start[1]),
     )
     whole = Partition(used.batch, request.n_outputs, used.names)
@@ -68,49 +67,39 @@ def solve_in_memory(
 
 
 def solve(data: Partitions, request: Request) -> Solved:
-    with data:
-        if isinstance(request.loss, Hinge) and request.n_outputs > 1:
-            return _one_against_rest(data, request)
-        return _one_model(data, request)
+    parts, found = request.loss.for_classes(request.n_outputs).parts(), []
+    for loss, k in parts:
+        start = request.start
+        if start and k is not None:
+            start = start[0][k : k + 1], start[1][k : k + 1]
+        with data.of_class(k) as rows:
+            found.append(_one_model(rows, request._replace(loss=loss, start=start)))
+        if k is not None and found[-1].solution.interrupted:
+            raise KeyboardInterrupt
+    solutions, pasts, reasons = zip(*found, strict=True)
+    past = pasts[-1]._replace(
+        label_mean=np.concatenate([one.label_mean for one in pasts])
+    )
+    return Solved(Solution.stacked([*solutions])._replace(warm=None), past, reasons[-1])
 
 
 def _one_model(data: Partitions, request: Request) -> Solved:
-    options = request.options
-    problem = Problem(data, request.loss, request.n_outputs, options.fit_intercept)
+    options, evidence = request.options, None
+    solver = Solver(Problem(data, request.loss, options.fit_intercept), request.key)
+    problem, penalizer = solver.problem, Penalizer(solver, options.penalty)
     solve = partial(
-        Solver(problem, request.key).solve,
+        solver.solve,
         tol=options.tol,
         max_iter=options.max_iter,
         start=request.start,
         progress=options.progress,
     )
-    evidence, is_listed = None, isinstance(options.penalty_factor, np.ndarray)
-    if options.alpha == "auto" and not (is_listed or isinstance(request.loss, Hinge)):
-        solution = weak_ridge_fit(problem, solve)
+    if options.inference:
+        penalty = penalizer.at(options.alpha)
+        is_tight = options.tol is None and not obstacle_to(problem, penalty)
+        solution = solve(penalty, tol=TIGHT_TOL if is_tight else options.tol)
+        evidence = after_fit(problem, penalty, solution)
     else:
-        penalty = penalty_for(
-            problem, options.alpha, options.l1_ratio, options.penalty_factor
-        )
-        infers = options.inference and not obstacle_to(problem, penalty)
-        tol = TIGHT_TOL if infers and options.tol is None else options.tol
-        solution = solve(penalty, tol=tol)
-        if options.inference:
-            evidence = after_fit(problem, penalty, solution)
+        solution = penalizer.fit(options.alpha, solve)
     past = Past.of(problem.summary, solution.history["objective"])
     return Solved(solution, past, evidence)
-
-
-def _one_against_rest(data: Partitions, request: Request) -> Solved:
-    solutions, pasts, start = [], [], request.start
-    for k in range(request.n_outputs):
-        begin = start and (start[0][k : k + 1], start[1][k : k + 1])
-        with data.derived(partial(against_rest, k=k)) as binary:
-            solution, past, reason = _one_model(
-                binary, request._replace(n_outputs=1, start=begin)
-            )
-        if solution.interrupted:
-            raise KeyboardInterrupt
-        solutions.append(solution)
-        pasts.append(past)
-    label_mean = np.concatenate([past.label_mean for past in pasts])
-    return Solved(joined(solutions), past._replace(label_mean=label_mean), reason)

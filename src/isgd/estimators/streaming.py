@@ -4,14 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from isgd import _options, _validation
-from isgd._conversion import column_names, unspelled_array
-from isgd._types import ALL, Array, Batch, Data, Floats
+from isgd.common import checks
+from isgd.common.types import ALL, Array, Data, Floats
+from isgd.data import validation
+from isgd.data.batch import Batch
+from isgd.data.containers import column_names, unspelled_array
 from isgd.estimators.base import LinearModel
 from isgd.estimators.labels import class_factors, encode_labels, times_class
 from isgd.inference.evidence import after_chunk
-from isgd.losses import Loss
-from isgd.solver.history import HISTORY
+from isgd.model.losses import Loss
+from isgd.solver.progress import HISTORY
 from isgd.stream.learner import Stream
 from isgd.stream.sequel import sequel
 from isgd.stream.state import Rule, State
@@ -39,10 +41,10 @@ class StreamingModel(LinearModel):
     def _margins(self, X: Data, offset: Data) -> Floats:
         if "_stream" not in vars(self) or self._is_assigned():
             return super()._margins(X, offset)
-        rows, names = _validation.as_rows(X, to_predict=True), column_names(X)
+        rows, names = validation.as_rows(X, to_predict=True), column_names(X)
         self._note_columns(X, rows.n_columns, names, reset=False)
         n_outputs = self._stream.n_outputs
-        offsets = _validation.as_offsets(offset, rows.n_rows, n_outputs, self._loss)
+        offsets = validation.as_offsets(offset, rows.n_rows, n_outputs, self._loss)
         return self._stream.margins(rows, offsets, names)
 
     def _stream_batch(
@@ -71,7 +73,7 @@ class StreamingModel(LinearModel):
         elif stream is None:
             stream = Stream(rule, State(n_columns, n_outputs))
         _require_same("fit_intercept", rule.fit_intercept, stream.rule.fit_intercept)
-        infers = _options.flag("inference", self.inference)
+        infers = checks.flag("inference", self.inference)
         stream.check(batch, names)
 
         if not goes_on:
@@ -91,7 +93,7 @@ class StreamingModel(LinearModel):
             self._evidence = after_chunk(before, stream, loss, batch, margins)
 
     def _rule(self, loss: Loss, n_columns: int) -> Rule:
-        alpha, l1_ratio, factor, fit_intercept, *_ = self._checked_options(n_columns)
+        alpha, (l1_ratio, factor), fit_intercept, *_ = self._checked_options(n_columns)
         strength = 0.0 if isinstance(alpha, str) else alpha
         return Rule(
             loss.code,

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from isgd._types import Array, Floats
+from isgd.common.types import Array, Floats
 from isgd.exceptions import InferenceError
 from isgd.inference.evidence import Evidence
-from isgd.losses import Family, Huber, Loss
+from isgd.model.losses import Loss
+from isgd.model.losses.piecewise import Huber
 
 COLLINEAR = "collinear or constant"
 SEPARATING = "separates the labels"
@@ -23,7 +24,6 @@ _FLAT = 1e-11
 _OUT_OF_RANGE = "their sums left the range of float64. Rescale X, y or sample_weight"
 # Huber's 95% intervals cover about 40% with no curved row to spare, 90% with this many.
 _SPARE_CURVED_ROWS = 20
-_CAN_SEPARATE = (Family.LOGISTIC, Family.POISSON, Family.TWEEDIE)
 
 
 class Errors(NamedTuple):
@@ -76,7 +76,7 @@ def standard_errors(
     distance = response @ (score - total * shrinkage)
 
     faults = np.full(len(report), "", object)
-    if loss.code.family in _CAN_SEPARATE and not evidence.streamed:
+    if loss.label_range[0] == 0 and not evidence.streamed:
         # Towards infinity the pulls vanish, yet a Newton step still moves margins by 1.
         squared_scale = np.append(1.0, ridge.squared_scale)
         if ridge.fading:

@@ -4,16 +4,18 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from isgd import _options
-from isgd._conversion import as_matrix
-from isgd._types import Batch, Floats, Rows
+from isgd.common import checks
+from isgd.common.types import Floats
+from isgd.data.batch import Batch
+from isgd.data.design import Chosen, Design
 from isgd.inference.sums import Sandwich, sums_at_model, sums_of
-from isgd.losses import LogLinkLoss, Loss
+from isgd.model.losses import Loss
+from isgd.model.losses.log_link import LogLinkLoss
+from isgd.model.penalties import Penalty
 from isgd.saving.checks import require_finite, saved_array
-from isgd.solver.fit import Solution
-from isgd.solver.partition import Partition
-from isgd.solver.penalty import Penalty
 from isgd.solver.problem import Problem
+from isgd.solver.rows.partition import Partition
+from isgd.solver.solver import Solution
 from isgd.stream.learner import Stream
 from isgd.stream.state import Field
 
@@ -59,8 +61,8 @@ class Evidence(NamedTuple):
             saved_array("a sum for inference", array, blank.shape)
         for array in (saved["centre"], *ridge[:2]):
             require_finite("a column's term", saved_array("it", array, (n_columns,)))
-        _options.whole("n_rows", saved["n_rows"], low=0)
-        _options.number("largest_label", saved["largest_label"])
+        checks.whole("n_rows", saved["n_rows"], low=0)
+        checks.number("largest_label", saved["largest_label"])
         return cls(**saved)._replace(sums=sums, ridge=ridge)
 
 
@@ -90,7 +92,7 @@ def obstacle(loss: Loss, n_outputs: int, n_columns: int, has_l1: bool) -> str | 
 
 
 def obstacle_to(problem: Problem, penalty: Penalty) -> str | None:
-    has_l1 = penalty.l1 is not None
+    has_l1 = not penalty.is_smooth
     return obstacle(problem.loss, problem.n_outputs, problem.n_columns, has_l1)
 
 
@@ -104,7 +106,7 @@ def after_fit(problem: Problem, penalty: Penalty, solution: Solution) -> Evidenc
         return f"the fit did not reach an optimum. {cause.removesuffix('.')}"
     far = np.abs(summary.mean) > _FAR_FROM_ZERO * np.sqrt(summary.variance)
     # Centring a rare column would tie it to the intercept, or fill in sparse rows.
-    centred = far | (summary.all_dense & (summary.density > 0.5))
+    centred = far | (summary.storage.stores_zeros & (summary.density > 0.5))
     centre = np.where(centred & problem.fit_intercept, summary.mean, 0.0)
     sums = problem.data.total(
         sums_at_model,
@@ -181,12 +183,10 @@ def _tamed(power: float, margins: Floats, floors: Floats, ceilings: Floats) -> F
     return margins
 
 
-def _first_centre(row: Rows) -> Floats:
+def _first_centre(row: Design) -> Floats:
     """Any row is near enough to the mean. Sparse ones centre only dates and such."""
-    if row.columns is None:
-        return row.values[0].astype(np.float64)
-    values = as_matrix(row).toarray()[0].astype(np.float64)
-    return np.where(np.abs(values) > _FAR_FROM_ZERO, values, 0.0)
+    values = next(row.dense_blocks(Chosen(np.arange(1))))[1][0, :-1]
+    return np.where(row.stores_zeros | (np.abs(values) > _FAR_FROM_ZERO), values, 0.0)
 
 
 def _ridge_of(stream: Stream) -> Ridge:

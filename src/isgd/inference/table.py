@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import ndtr
 
-from isgd._types import Floats
+from isgd.common.types import Floats
 from isgd.inference.errors import Errors
 
 _WIDTH = 12

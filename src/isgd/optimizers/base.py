@@ -8,14 +8,17 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from isgd import _options, _validation
-from isgd._conversion import column_names, real_array
-from isgd._kernels import evaluate, order
-from isgd._margins import margins_by_need
-from isgd._progress import progress_bar
-from isgd._types import Array, Batch, Data, Floats, Rows
+from isgd._kernels.common import evaluate, order
+from isgd.common import checks
+from isgd.common.progress import progress_bar
+from isgd.common.types import Array, Data, Floats
+from isgd.data import validation
+from isgd.data.batch import Batch
+from isgd.data.containers import column_names, real_array
+from isgd.data.design import Design
+from isgd.data.margins import checked_margins
 from isgd.exceptions import NotTrainedError
-from isgd.losses import Loss, as_loss
+from isgd.model.losses import Loss, as_loss
 from isgd.optimizers.learner import Learner
 from isgd.optimizers.passes import run_pass
 from isgd.optimizers.snapshot import check_values, learner_snapshot, restored_learner
@@ -81,28 +84,28 @@ class Optimizer(Saveable, ABC):
         `shuffle` gives each epoch a new order; `replace` draws rows uniformly instead.
         After Ctrl-C the model holds what it had learned.
         """
-        epochs = _options.whole("epochs", epochs)
-        key = _options.random_key(random_state)
-        arrange = order.permute if _options.flag("shuffle", shuffle) else None
-        if _options.flag("replace", replace):
+        epochs = checks.whole("epochs", epochs)
+        key = checks.random_key(random_state)
+        arrange = order.permute if checks.flag("shuffle", shuffle) else None
+        if checks.flag("replace", replace):
             arrange = order.draw
         if self._visits_in_any_order:
             arrange = None
-        batch = _validation.as_batch(X, y, sample_weight, offset, self._loss)
+        batch = validation.as_batch(X, y, sample_weight, offset, self._loss)
         rows, names = batch.rows, column_names(X)
         if batch.weight is not None and not batch.weight.any():
             raise ValueError("sample_weight is zero for every row.")
         if arrange is order.draw:
-            _validation.refuse_non_finite(rows, names)
+            validation.refuse_non_finite(rows, names)
         if coef_init is not None:
-            coef_init = _validation.as_vector(
+            coef_init = validation.as_vector(
                 "coef_init", coef_init, rows.n_columns, entry="column"
             )
         learner = self._new_learner(rows.n_columns, coef_init)
         history: list[tuple[float, float, int]] = []
         try:
             with progress_bar(progress, total=epochs * rows.n_rows, unit="row") as bar:
-                for epoch_key in islice(_options.keys_from(key), epochs):
+                for epoch_key in islice(checks.keys_from(key), epochs):
                     run_pass(learner, batch, names, arrange, epoch_key, bar.update)
                     learner.finish_pass(batch, ends_epoch=True)
                     history += _open_record(learner)
@@ -117,7 +120,7 @@ class Optimizer(Saveable, ABC):
         self, X: Data, y: Data, *, sample_weight: Data = None, offset: Data = None
     ) -> Self:
         """Continue with one pass in order. A call that does not finish does nothing."""
-        batch = _validation.as_batch(
+        batch = validation.as_batch(
             X, y, sample_weight, offset, self._loss, allow_empty=True
         )
         self._continue(batch, column_names(X))
@@ -151,7 +154,7 @@ class Optimizer(Saveable, ABC):
                 pass  # the checks below name what is wrong with y
         X, names = _as_one_row(x)
         labels = real_array("y", y).reshape(-1)
-        self._continue(_validation.as_batch(X, labels, None, None, self._loss), names)
+        self._continue(validation.as_batch(X, labels, None, None, self._loss), names)
         return self
 
     def predict_one(self, x: Data) -> float:
@@ -162,13 +165,13 @@ class Optimizer(Saveable, ABC):
             margin = evaluate.margin_of_one(x, coef) + intercept
         if not math.isfinite(margin):
             X, names = _as_one_row(x)
-            margin = self._margins(_validation.as_rows(X), names, None)[0]
+            margin = self._margins(validation.as_rows(X), names, None)[0]
         return float(self._loss.predict(np.float64(margin)))  # type: ignore[arg-type]
 
     def decision_function(self, X: Data, *, offset: Data = None) -> Floats:
         """The margins u = X w + b + offset."""
-        rows = _validation.as_rows(X, allow_empty=True, to_predict=True)
-        offsets = _validation.as_offsets(offset, rows.n_rows, 1, self._loss)
+        rows = validation.as_rows(X, allow_empty=True, to_predict=True)
+        offsets = validation.as_offsets(offset, rows.n_rows, 1, self._loss)
         return self._margins(rows, column_names(X), offsets)
 
     def predict(self, X: Data, *, offset: Data = None) -> Floats:
@@ -180,9 +183,9 @@ class Optimizer(Saveable, ABC):
     ) -> float:
         """F = Σ sᵢ ℓ(yᵢ, uᵢ) / n + penalty, over the n rows of positive weight."""
         margins = self.decision_function(X)
-        y = _validation.as_labels(y, len(margins), self._loss)
-        weight = _validation.as_weights(sample_weight, len(margins))
-        weight, offset = _validation.weights_and_offsets(self._loss, y, weight, offset)
+        y = validation.as_labels(y, len(margins), self._loss)
+        weight = validation.as_weights(sample_weight, len(margins))
+        weight, offset = validation.weights_and_offsets(self._loss, y, weight, offset)
         losses = self._loss(y, margins if offset is None else margins + offset)
         if weight is not None:
             losses = losses[weight > 0] * weight[weight > 0]
@@ -199,17 +202,17 @@ class Optimizer(Saveable, ABC):
         return value
 
     def _margins(
-        self, rows: Rows, names: list[object] | None, offset: Floats | None
+        self, rows: Design, names: list[object] | None, offset: Floats | None
     ) -> Floats:
         self._require_same_columns(rows, names)
         intercept = np.array([self.intercept_])
         read = self._trained.read
-        return margins_by_need(
+        return checked_margins(
             rows, lambda columns: read(columns)[0], intercept, offset, names
         )
 
-    def _require_same_columns(self, rows: Rows, names: list[object] | None) -> None:
-        _validation.require_same_columns(
+    def _require_same_columns(self, rows: Design, names: list[object] | None) -> None:
+        validation.require_same_columns(
             rows.n_columns, names, self._trained.n_columns, self._names
         )
 

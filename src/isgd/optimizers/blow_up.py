@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from isgd._kernels import evaluate
-from isgd._types import Batch, Floats
-from isgd.losses import Loss
+from isgd._kernels.common import evaluate
+from isgd.common.types import Floats
+from isgd.data.batch import Batch
+from isgd.model.losses import Loss
 
 # Steps have blown up at this multiple of the starting model's loss.
 BLOW_UP = 1000

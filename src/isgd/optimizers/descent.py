@@ -1,6 +1,6 @@
 """What the implicit and the explicit optimizers share."""
 
-from isgd._types import Floats
+from isgd.common.types import Floats
 from isgd.optimizers.base import Optimizer
 from isgd.optimizers.lazy import DescentLearner
 from isgd.optimizers.rule import DescentRule

@@ -2,13 +2,13 @@
 
 import math
 
-from isgd import _options
-from isgd._options import given_options
-from isgd.losses import Loss
+from isgd.common import checks
+from isgd.common.checks import given_options
+from isgd.model.losses import Loss
+from isgd.model.schedules import LearningRate
+from isgd.model.truncation import Truncation
 from isgd.optimizers.descent import Descent
 from isgd.optimizers.rule import make_rule
-from isgd.schedules import LearningRate
-from isgd.truncation import Truncation
 
 
 class SGD(Descent):
@@ -45,7 +45,7 @@ class SGD(Descent):
     ) -> None:
         options = given_options(locals())
         super().__init__(loss, **options)
-        _options.whole("batch_size", batch_size)
+        checks.whole("batch_size", batch_size)
         self._rule = make_rule(**options)
 
 

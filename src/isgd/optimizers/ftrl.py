@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from isgd import _options
-from isgd._kernels import ftrl
-from isgd._options import given_options
-from isgd._types import ALL, Array, Batch, Floats, Integers, Rows, are_few
+from isgd._kernels.optimizers import ftrl
+from isgd.common import checks
+from isgd.common.checks import given_options
+from isgd.common.types import ALL, Array, Floats, Integers
+from isgd.data.batch import Batch
+from isgd.data.design import Design
 from isgd.exceptions import DivergenceError
-from isgd.losses import Loss
+from isgd.model.losses import Loss
 from isgd.optimizers.base import Optimizer
 from isgd.optimizers.blow_up import BLOW_UP, mean_deviance
 from isgd.optimizers.learner import Learner, copy_at
@@ -66,11 +68,11 @@ class FTRL(Optimizer):
     ) -> None:
         super().__init__(loss, **given_options(locals()))
         self._rule = FTRLRule(
-            _options.number("learning_rate", learning_rate, 1e-100, 1e100, "[]"),
-            _options.number("beta", beta),
-            _options.number("l1", l1),
-            _options.number("l2", l2),
-            _options.flag("fit_intercept", fit_intercept),
+            checks.number("learning_rate", learning_rate, 1e-100, 1e100, "[]"),
+            checks.number("beta", beta),
+            checks.number("l1", l1),
+            checks.number("l2", l2),
+            checks.flag("fit_intercept", fit_intercept),
         )
 
     def _new_learner(self, n_columns: int, coef_init: Floats | None) -> Learner:
@@ -136,10 +138,8 @@ class FTRLLearner(Learner):
     def overflow_error(self, row: int) -> Exception:
         return _divergence(f"the step of row {row} overflowed")
 
-    def checkpoint(self, rows: Rows) -> Callable[[], None]:
-        changing: slice | Integers = ALL
-        if rows.columns is not None and are_few(rows.n_stored, self.n_columns):
-            changing = rows.stored_columns
+    def checkpoint(self, rows: Design) -> Callable[[], None]:
+        changing = rows.touched_columns()
         scalars = self.scalars.copy()
         coef, sums = copy_at(self.coef, changing), copy_at(self.sums, changing)
 

@@ -1,11 +1,11 @@
 """Stochastic gradient descent with the gradient taken at the new point."""
 
-from isgd._options import given_options
-from isgd.losses import Loss
+from isgd.common.checks import given_options
+from isgd.model.losses import Loss
+from isgd.model.schedules import LearningRate
+from isgd.model.truncation import Truncation
 from isgd.optimizers.descent import Descent
 from isgd.optimizers.rule import make_rule
-from isgd.schedules import LearningRate
-from isgd.truncation import Truncation
 
 
 class ImplicitSGD(Descent):

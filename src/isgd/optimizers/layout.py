@@ -2,7 +2,7 @@
 
 import math
 
-from isgd.losses import Family, Loss
+from isgd.model.losses import Loss
 from isgd.optimizers.rule import DescentRule
 
 SCALARS = (
@@ -37,7 +37,7 @@ _NARROW = 16
 
 def plane_names(rule: DescentRule, loss: Loss, n_columns: int) -> tuple[str, ...]:
     """The planes that may be blank come last."""
-    searches = rule.implicit and loss.code.family >= Family.LOGISTIC
+    searches = rule.implicit and not (loss.is_quadratic or loss.is_piecewise)
     needed = {
         "weight": True,
         "velocity": rule.momentum,

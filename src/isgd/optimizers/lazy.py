@@ -6,11 +6,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from isgd._aligned import aligned_zeros
-from isgd._kernels import descent, scan
-from isgd._types import ALL, Array, Batch, Floats, Integers, Rows, are_few
+from isgd._kernels.common import scan
+from isgd._kernels.optimizers import descent
+from isgd.common.aligned import aligned_zeros
+from isgd.common.types import ALL, Array, Floats, Integers
+from isgd.data.batch import Batch
+from isgd.data.design import Design
 from isgd.exceptions import DivergenceError
-from isgd.losses import Loss
+from isgd.model.losses import Loss
 from isgd.optimizers.blow_up import BLOW_UP, mean_deviance
 from isgd.optimizers.layout import (
     AT,
@@ -91,13 +94,13 @@ class DescentLearner(Learner):
         if self._stepper.looks_blown_up(batch, mean_loss):
             self._refuse_blow_up(batch)
 
-    def _refuse_overflow(self, rows: Rows) -> None:
+    def _refuse_overflow(self, rows: Design) -> None:
         """A column's last step of a pass shows in no later margin."""
         blank = ("era",) if self._get("batch_rows") else ("gradient", "era")
         changed = self._planes_but(*blank)
         # A scan of all columns is 16 times as quick as a look at each stored value's.
         if 16 * rows.n_stored < self.n_columns and self._stays_lazy(rows):
-            changed = changed.take(rows.stored_columns, axis=1)
+            changed = copy_at(changed, rows.touched_columns(), axis=1)
         for values in (changed, self.scalars[: AT["loss_sum"]]):
             if scan.first_outside(values, -sys.float_info.max, sys.float_info.max) < 0:
                 continue
@@ -134,7 +137,7 @@ class DescentLearner(Learner):
     def _planes_but(self, *last: str) -> Floats:
         return self.columns[: sum(name not in last for name in self._names)]
 
-    def checkpoint(self, rows: Rows) -> Callable[[], None]:
+    def checkpoint(self, rows: Design) -> Callable[[], None]:
         n_touched, era = int(self._get("n_touched")), int(self._get("era"))
         scalars = self.scalars.copy()
         # Until an era ends, its plane holds zeros that nothing has touched.
@@ -143,9 +146,9 @@ class DescentLearner(Learner):
         changing: slice | Integers = ALL
         first_era = 0
         if self._stays_lazy(rows):
-            changing = rows.stored_columns
+            changing = rows.touched_columns()
             if n_touched:
-                changing = np.concatenate([changing, touched[:n_touched]])
+                changing = np.r_[changing, touched[:n_touched]]
             first_era = int(max(era - longest_memory(self.rule), 0))
         columns = copy_at(planes, changing, axis=1)
         ledger = self.ledger[first_era : era + 1].copy()
@@ -160,11 +163,10 @@ class DescentLearner(Learner):
 
         return undo
 
-    def _stays_lazy(self, rows: Rows) -> bool:
+    def _stays_lazy(self, rows: Design) -> bool:
         """Whether a pass will change few columns besides those of the open batch."""
         rule = self.rule
-        n_values = rows.n_stored + int(self._get("n_touched"))
-        if rule.eager or rows.columns is None or not are_few(n_values, self.n_columns):
+        if rule.eager or not rows.touches_few(int(self._get("n_touched"))):
             return False
         if not len(self.ledger):
             return True

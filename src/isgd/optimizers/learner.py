@@ -3,7 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 
-from isgd._types import ALL, Array, Batch, Floats, Integers, Rows
+from isgd.common.types import ALL, Array, Floats, Integers
+from isgd.data.batch import Batch
+from isgd.data.design import Design
 
 _BLOCK = 2**15
 
@@ -35,7 +37,7 @@ class Learner(ABC):
         """Why a row of finite values gave a margin or a step that is not."""
 
     @abstractmethod
-    def checkpoint(self, rows: Rows) -> Callable[[], None]:
+    def checkpoint(self, rows: Design) -> Callable[[], None]:
         """A function that undoes a pass over `rows`."""
 
     @abstractmethod

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from isgd import _validation
-from isgd._types import Batch
+from isgd.data import validation
+from isgd.data.batch import Batch
 from isgd.optimizers.learner import Learner
 
 # A kernel call touches about this many values, so Ctrl-C is seen within milliseconds.
@@ -29,7 +29,7 @@ def run_pass(
         if arrange is not None and visits is not None:
             arrange(rows.n_rows, key, start, visits[:size])
         if (bad_row := learner.learn(batch, visits, start, size)) >= 0:
-            _validation.refuse_non_finite(rows, names)
+            validation.refuse_non_finite(rows, names)
             raise learner.overflow_error(bad_row)
         if advance is not None:
             advance(size)

@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
-from isgd import _options
-from isgd.schedules import rate_terms
-from isgd.truncation import SimpleTruncation, TruncatedGradient
+from isgd.common import checks
+from isgd.model.schedules import rate_terms
+from isgd.model.truncation import SimpleTruncation, TruncatedGradient
 
 
 class DescentRule(NamedTuple):
@@ -47,21 +47,21 @@ def make_rule(
     nesterov: object = False,
     implicit: bool = False,
 ) -> DescentRule:
-    strength = _options.number("alpha", alpha)
-    ratio = _options.number("l1_ratio", l1_ratio, 0, 1, "[]")
+    strength = checks.number("alpha", alpha)
+    ratio = checks.number("l1_ratio", l1_ratio, 0, 1, "[]")
     l1, l2 = strength * ratio, strength * (1 - ratio)
-    method = _options.choice("l1_method", l1_method, ("cumulative", "subgradient"))
+    method = checks.choice("l1_method", l1_method, ("cumulative", "subgradient"))
     gravity, cut, threshold, period = _truncation_terms(truncation)
-    if _options.flag("average", average) and (l1 or period):
+    if checks.flag("average", average) and (l1 or period):
         raise ValueError(
             "average=True cannot be combined with L1 or truncation: the mean of the "
             "iterates would lose the zeros."
         )
-    inertia = _options.number("momentum", momentum, 0, 1)
-    if _options.flag("nesterov", nesterov) and not inertia:
+    inertia = checks.number("momentum", momentum, 0, 1)
+    if checks.flag("nesterov", nesterov) and not inertia:
         raise ValueError("nesterov=True needs a momentum above 0.")
     if implicit:
-        _options.choice("root_finder", root_finder, ("auto", "bisection"))
+        checks.choice("root_finder", root_finder, ("auto", "bisection"))
     subgradient_l1 = l1 if method == "subgradient" else 0.0
     # A column's debt to these would depend on when it crossed zero or the threshold.
     entangled = period and (l1 or (l2 and math.isfinite(threshold)))
@@ -84,7 +84,7 @@ def make_rule(
         threshold=threshold,
         period=period,
         average=bool(average),
-        fit_intercept=_options.flag("fit_intercept", fit_intercept),
+        fit_intercept=checks.flag("fit_intercept", fit_intercept),
         eager=bool(subgradient_l1 or entangled),
         # These two read a weight as a difference of terms 1 / volume times its size.
         least_volume=1e-4 if average or inertia else 1e-100,

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from isgd import _options
-from isgd._types import Floats
+from isgd.common import checks
+from isgd.common.types import Floats
 from isgd.optimizers.learner import Learner
 from isgd.saving.checks import require_finite, require_indices, saved_array
 
@@ -24,7 +24,7 @@ def restored_learner(
 ) -> Learner:
     """Fill a new learner, whose arrays say what shapes the saved ones must have."""
     saved, coef_init = snapshot["arrays"], snapshot["coef_init"]
-    n_columns = _options.whole("n_columns", snapshot["n_columns"])
+    n_columns = checks.whole("n_columns", snapshot["n_columns"])
     if n_columns > sum(array.size for array in saved.values()):
         raise ValueError("there are more columns than saved values")
     if coef_init is not None:

@@ -11,7 +11,7 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from isgd._types import Array
+from isgd.common.types import Array
 
 VERSION = 1
 _STAMP = "isgd_version"

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from isgd._types import Array
+from isgd.common.types import Array
 
 
 def saved_array(

@@ -15,8 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from isgd import _options, losses, schedules, truncation
-from isgd._types import Array
+from isgd.common import checks
+from isgd.common.types import Array
+from isgd.model import losses, schedules, truncation
+from isgd.model.losses import log_link, piecewise
 from isgd.saving.checks import saved_array
 
 _TREE = "model"
@@ -29,9 +31,9 @@ _DESCRIPTIONS: dict[str, Any] = {
     "LogLoss": type(losses.as_loss("log_loss")),
     "Poisson": type(losses.as_loss("poisson")),
     "Gamma": type(losses.as_loss("gamma")),
-    "Huber": losses.Huber,
-    "Quantile": losses.Quantile,
-    "Tweedie": losses.Tweedie,
+    "Huber": piecewise.Huber,
+    "Quantile": piecewise.Quantile,
+    "Tweedie": log_link.Tweedie,
     "InversePower": schedules.InversePower,
     "InverseTime": schedules.InverseTime,
     "SimpleTruncation": truncation.SimpleTruncation,
@@ -77,7 +79,7 @@ def _encode(value: Any, where: str, arrays: dict[str, Array]) -> Any:
         return {_TAGS[type(value)]: each(dataclasses.astuple(value))}
     if isinstance(value, np.random.Generator | np.random.RandomState):
         # A seed with which the next fit shuffles just as it would have.
-        return _options.random_key(copy.deepcopy(value))
+        return checks.random_key(copy.deepcopy(value))
     for tag, (kind, spell, _) in _AS_TEXT.items():
         if isinstance(value, kind):
             return {tag: spell(value)}

@@ -7,19 +7,16 @@ All folds then have the last word, through `extended`.
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
-from isgd._types import Floats, LossCode
-from isgd.losses import Family, Loss
+from isgd.common.types import Floats
 from isgd.selection.folds import Fold, mean_deviances, weight_of
-from isgd.selection.outset import outset, prospect
+from isgd.selection.leg import Leg
 from isgd.selection.path import Path
 from isgd.selection.task import Task
-from isgd.solver import smoothing
-from isgd.solver.fit import Solution, Solver
 from isgd.solver.null_model import NullModel
+from isgd.solver.solver import Solution
 
 _STRIDE = 10**-0.5
 _MOST_STRIDES = 80
@@ -27,17 +24,6 @@ _MOST_STRIDES = 80
 _TAIL = 10**2.5
 # A leap across a plateau: its factor on alpha, and its rounds.
 _LEAP, _LEAP_ROUNDS = 1e-8, 10
-
-
-@dataclass(frozen=True)
-class _Rounded(Loss):
-    """A kinked loss with the kink rounded, so that rows on it share their pull."""
-
-    rounded: LossCode
-
-    @property
-    def code(self) -> LossCode:
-        return self.rounded
 
 
 def alpha_grid(task: Task, folds: list[Fold], n_alphas: int) -> Floats:
@@ -76,13 +62,12 @@ def _spaced(top: float, bottom: float, n_alphas: int) -> Floats:
 def largest_alpha(task: Task) -> float:
     """The least alpha at which every penalised coefficient is 0, or nearly so."""
     largest = 0.0
-    for k, problem in enumerate(task.problems()):
-        if problem.loss.code.width == 0:
-            code = NullModel(problem).smooth_code
-            rounded = _Rounded(smoothing.narrowed(problem.loss.code, code.width * 1e-3))
-            problem = task.problems(rounded)[k]
-        at_outset = prospect(task, problem, outset(task, Solver(problem, task.key)))
-        largest = max(largest, at_outset.largest_alpha)
+    for problem in task.problems():
+        if (
+            loss := problem.loss
+        ).has_kink:  # rounded, so that rows on it share their score
+            problem = problem.with_loss(loss.narrowed(NullModel(problem).smooth, 1e-3))
+        largest = max(largest, Leg(task, problem).prospect().largest_alpha)
     # A hair above, so that rounding lets no coefficient in.
     return largest * (1 + 1e-6)
 
@@ -100,7 +85,7 @@ def _smallest_alpha(task: Task, fold: Fold, top: float) -> float:
     for stride in range(_MOST_STRIDES):
         alpha = top * _STRIDE**stride
         solution = path.solve(alpha)
-        prospects = [prospect(task, leg.problem, leg.last) for leg in path.legs]
+        prospects = [leg.prospect() for leg in path.legs]
         training.append(math.fsum(one.deviance for one in prospects))
         held_out.append(deviance_of(solution))
         gain = max(one.gain for one in prospects)
@@ -127,20 +112,16 @@ def _smallest_alpha(task: Task, fold: Fold, top: float) -> float:
     return alpha
 
 
-def _has_classes(task: Task) -> bool:
-    return task.loss.code.family in (Family.LOGISTIC, Family.HINGE)
-
-
 def _is_separated(task: Task, training: list[float]) -> bool:
-    return _has_classes(task) and training[-1] <= 1e-3 * training[0]
+    return task.loss.takes_classes and training[-1] <= 1e-3 * training[0]
 
 
 def _resolution(task: Task) -> float:
     """The share of the explained deviance below which a change is of no use."""
-    if _has_classes(task):
+    if task.loss.takes_classes:
         return 1e-4  # it only widens a clean separation
     # Rounding. A kinked loss is linear in the residual, and a smooth one quadratic.
-    return 1e-16 if task.loss.code.width else 1e-10
+    return 1e-10 if task.loss.has_kink else 1e-16
 
 
 def _least_rise(task: Task, first: float, last: float) -> float:

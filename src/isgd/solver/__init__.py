@@ -1,1 +1,1 @@
-"""Rounds of implicit steps that end at the exact optimum; see docs/method.md."""
+"""`fit`'s solver. Read fit.py, then policy.py and stopping.py, then any of methods/."""

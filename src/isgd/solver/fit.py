@@ -1,169 +1,159 @@
-"""Fit a problem, and say how it ended."""
-
-from typing import NamedTuple
+"""The loop of a fit: evaluate, stop?, propose, search."""
 
 import numpy as np
 
-from isgd._options import keys_from
-from isgd._progress import progress_bar
-from isgd._types import Array, Floats
-from isgd.losses import Family
-from isgd.solver import dual_rounds
-from isgd.solver.history import History
-from isgd.solver.null_model import NullModel
-from isgd.solver.partition import Partition
-from isgd.solver.penalty import Penalty
-from isgd.solver.problem import Problem
-from isgd.solver.rounds import Rounds
+from isgd.common.types import Floats
+from isgd.solver import policy
+from isgd.solver.line_search import line_search
+from isgd.solver.methods.base import Method, Setting
+from isgd.solver.methods.dual import DualAscent
+from isgd.solver.methods.newton import Newton
+from isgd.solver.methods.quadratic import Hessian
+from isgd.solver.methods.quasi_newton import QuasiNewton, steepest_step
+from isgd.solver.methods.svrg import Svrg
+from isgd.solver.objective import Direction, Objective, Point
+from isgd.solver.progress import History, Progress
+from isgd.solver.safeguard import Outliers, Safeguard
+from isgd.solver.stopping import Stop, penalty_bound
 
 
-class Solution(NamedTuple):
-    coef: Floats  # (outputs, columns)
-    intercept: Floats
-    history: Array
-    failure: str | None  # why the gap is not known to be within tol
-    interrupted: bool = False
+class Fit:
+    """One run of the loop. `point` is always the latest."""
 
-
-class Solver:
-    """Solves one problem under any number of penalties."""
-
-    def __init__(self, problem: Problem, key: int) -> None:
-        self.problem = problem
-        self.null = NullModel(problem)
-        self._keys = (k % 2**63 for k in keys_from(key))
-        # The last fit, its coefficients, and the count of sweeps when it ended.
-        self._last: tuple[Rounds, Floats, int] | None = None
-
-    def default_tol(self, penalty: Penalty) -> float:
-        if self.problem.loss.code.width == 0:
-            return 1e-3
-        return 1e-5 if penalty.l1 is not None or self.problem.n_outputs > 1 else 1e-6
-
-    def solve(
+    def __init__(
         self,
-        penalty: Penalty,
-        *,
-        tol: float | None,
-        max_iter: int,
-        start: tuple[Floats, Floats] | None = None,
-        progress: bool = False,
-    ) -> Solution:
-        """From `start`, a coefficient matrix and intercepts, or from the null model.
-
-        Starting from the last solution also reuses what was learned of the curvature.
-        After Ctrl-C it returns the best point so far, marked `interrupted`.
-        """
-        problem = self.problem
-        tol = self.default_tol(penalty) if tol is None else tol
-        # A trial point may overflow; the search then backs off.
-        with progress_bar(progress, unit="round") as bar, np.errstate(all="ignore"):
-            history = History(bar)
-            theta = None if start is None else problem.from_user(*start)
-            if len(problem.spread) == 1:
-                history.judge(self.null.loss, 0.0)
-                return self._solution(self.null.theta, history, None)
-            if start is None and dual_rounds.suits(problem, penalty, self.null):
-                theta, interrupted = dual_rounds.run_dual(
-                    problem, penalty, self.null, history, self._keys, tol, max_iter
-                )
-                if interrupted:
-                    return self._interrupted(theta, history)
-                if history.gap <= tol:
-                    return self._solution(theta, history, None)
-            rounds = Rounds(problem, penalty, self.null, history, self._keys)
-            earlier, coef, n_sweeps = self._last or (None, None, 0)
-            if (
-                earlier
-                and start
-                and start[0] is coef
-                and n_sweeps == problem.data.n_sweeps
-            ):
-                rounds.resume(earlier)
-            else:
-                rounds.begin(theta)
-            try:
-                converged = rounds.run(tol, max_iter)
-            except KeyboardInterrupt:
-                return self._interrupted(rounds.point.theta, history)
-            failure = None if converged else _shortfall(rounds, history, tol)
-            if penalty.is_zero and _separates(problem):
-                failure = _SEPARABLE
-            n_sweeps = problem.data.n_sweeps
-            solution = self._solution(self._untied(rounds, penalty), history, failure)
-        # From a narrow stand-in for a kink, the next optimum is many short steps away.
-        is_wide = 64 * rounds.objective.code.width >= self.null.smooth_code.width
-        self._last = (rounds, solution.coef, n_sweeps) if is_wide else None
-        return solution
-
-    def _interrupted(self, theta: Floats, history: History) -> Solution:
-        return self._solution(theta, history, "Interrupted.")._replace(interrupted=True)
-
-    def _untied(self, rounds: Rounds, penalty: Penalty) -> Floats:
-        """The last point, with ties between optima broken."""
-        if rounds.prefers_null:
-            return self.null.theta
-        theta = rounds.point.theta
-        if rounds.last_step is not None:
-            theta = theta + rounds.last_step
-        curvature, point = rounds.route.matrix.curvature, rounds.point
-        if curvature and (untied := curvature.untie(theta)) is not theta:
-            # Rows far out on a flat part of the loss can pass for a tie.
-            noise = 1e-13 * abs(point.value) + 1e3 * rounds.objective.rounding(point)
-            noise += rounds.spare
-            if rounds.objective.at(untied, profile=False).value <= point.value + noise:
-                theta = untied
-        if theta.shape[1] > 1:
-            theta = theta - penalty.free[:, None] * theta.mean(axis=1, keepdims=True)
-        return theta
-
-    def _solution(
-        self, theta: Floats, history: History, failure: str | None
-    ) -> Solution:
-        coef, intercept = self.problem.to_user(theta)
-        if len(intercept) > 1:
-            intercept -= intercept.mean()
-        records = history.as_array(theta)
-        if self.problem.loss.code.family == Family.TWEEDIE:
-            records["objective"] -= self.problem.least_loss
-        return Solution(coef, intercept, records, failure)
-
-
-_SEPARABLE = (
-    "The classes are separable, so without a penalty no finite optimum exists. These "
-    "coefficients separate them, but their size is arbitrary. Set alpha above 0."
-)
-
-
-def _shortfall(rounds: Rounds, history: History, tol: float) -> str:
-    gap = f"the gap may be up to {history.gap:.2g}, above tol={tol:g}"
-    if rounds.stalled:
-        return (
-            f"No further step lowers the objective in float64, yet {gap}. The columns "
-            "are too nearly collinear for this tol, or hold wild values: drop or clip "
-            "those, or raise alpha or tol."
+        setting: Setting,
+        outliers: Outliers,
+        history: History,
+        hessian: Hessian | None = None,
+        forced: str | None = None,
+    ) -> None:
+        """`hessian` is a warm start's. `forced` names a method for every round."""
+        self._setting, self._history = setting, history
+        objective, null, prices, keys, _ = setting
+        newton = Newton(setting, hessian)
+        self.methods = policy.Methods(
+            DualAscent(setting), QuasiNewton(setting), Svrg(setting), newton
         )
-    return (
-        f"After max_iter={len(history)} rounds {gap}. Raise max_iter or tol, or add a "
-        "penalty: nearly collinear columns and nearly separable classes are slow."
+        self._policy = (
+            policy.Forced(getattr(self.methods, forced))
+            if forced
+            else policy.Policy(self.methods, prices, objective.penalty, null.smooth)
+        )
+        safeguard = Safeguard(outliers, keys)
+        self._stop = Stop(setting, safeguard, self._policy.awaits_hessian)
+        self._progress = Progress(objective.loss.is_quadratic)
+        self._method: Method | None = None
+        self._last_optimum: Floats | None = None  # under the smoothed loss before this
+        self.point: Point | None = None
+        self.is_stalled = False
+
+    def run(self, point: Point, max_rounds: int) -> Floats:
+        """The answer. The history says whether its gap is within tol."""
+        history, stop, metric = self._history, self._stop, QuasiNewton.metric
+        while True:
+            # Stop?
+            goal, bound, progress = (
+                stop.goal(point),
+                penalty_bound(point),
+                self._progress,
+            )
+            method = self._policy.choose(point, progress, bound, goal.target)
+            self.point, self._method = point, method
+            if method.is_dual:
+                goal, bound = stop.goal(point, of_true_loss=True), np.inf
+            estimate = stop.estimate(point, goal, bound, method, progress)
+            history.judge(goal.value + min(goal.explained, 0), goal.gap(estimate.left))
+            is_done = history.gap <= self._setting.tol
+            if is_done or self.is_stalled or len(history) >= max_rounds:
+                if goal.explained < 0:
+                    return self._setting.null.theta
+                spare = max(goal.target - estimate.left, 0) if is_done else -1
+                return method.finish(point, estimate, spare)
+            # Propose, search and evaluate.
+            if estimate.left <= goal.target and not goal.is_final:
+                point = self._narrowed(point)
+            else:
+                direction = estimate.direction or method.propose(point, progress)
+                point = self._searched(point, direction, method)
+                metric = method.metric
+            history.add(point.value, point.theta, metric)
+
+    def start(self, theta: Floats | None) -> Point:
+        """At `theta` or else after an opening, unless the null model is better."""
+        objective, null = self._setting[:2]
+        profile = objective.profile(
+            null.curvature * objective.problem.spread, null.curvature
+        )
+        self._method = opener = self._policy.opener() if theta is None else None
+        if (theta := opener.opening() if opener else theta) is not None:
+            theta, is_dual = (
+                objective.penalty.feasible(theta),
+                opener and opener.is_dual,
+            )
+            point = objective.at(theta, profile, renew=not is_dual)
+            if point.value < null.loss:
+                if opener:
+                    self._history.add(point.value, theta, opener.metric)
+                if opener and not is_dual:
+                    self._progress.decreases.append(null.loss - point.value)
+                return point
+        return objective.at(null.theta, profile, renew=True)
+
+    def interrupted(self) -> Floats | None:
+        """After Ctrl-C: the best θ so far, if it beats the null model."""
+        objective, null = self._setting[:2]
+        points = [self.point] if self.point else []
+        if self._method and (theta := self._method.interrupted()) is not None:
+            profile = objective.profile(objective.problem.spread, 1.0)
+            points.append(objective.at(theta, profile, renew=False))
+        best = min(points, key=lambda point: point.value, default=None)
+        if best is None:
+            return None
+        return best.theta if best.value <= null.loss else null.theta
+
+    def _searched(self, start: Point, direction: Direction, method: Method) -> Point:
+        if method.is_dual:
+            return start.objective.at(
+                start.theta + direction.step, start.profile, renew=False
+            )
+        # Rows' norms count the working set, so they change with it and the curvature.
+        joins = direction.box is not None and direction.step[start.theta == 0].any()
+        renew = self._progress.is_bent or bool(joins) or start.profile.sweep is None
+        if (end := line_search(start, direction, renew=renew)) is None:
+            self._forget()
+            direction = _within_orthant(start, steepest_step(start, start.slope))
+            if (end := line_search(start, direction, renew=True)) is None:
+                self.is_stalled = True
+                return start
+        self._progress.record(start, end, direction.decrease)
+        method.observe(start, end, self._progress)
+        if self._stop.safeguard.is_busy:
+            self._forget()  # the other columns have yet to answer its round
+        return end
+
+    def _narrowed(self, point: Point) -> Point:
+        """Go on under a narrower smoothed loss."""
+        old, theta, last = point.objective, point.theta, self._last_optimum
+        loss = old.problem.loss.narrowed(old.loss, policy.NARROWING)
+        point = Objective(old.problem, loss, old.penalty).at(
+            theta, point.profile, renew=True
+        )
+        self._last_optimum = theta
+        self._forget()
+        if last is None:
+            return point
+        # The optimum moves almost linearly with the width.
+        step = policy.NARROWING * (theta - last) * (theta != 0)
+        return line_search(point, _within_orthant(point, step), renew=True) or point
+
+    def _forget(self) -> None:
+        self._progress = Progress(self._setting.objective.loss.is_quadratic)
+        for method in self.methods:
+            method.forget()
+
+
+def _within_orthant(point: Point, step: Floats) -> Direction:
+    return Direction(
+        step, 0.0, point.objective.penalty.orthant(point.theta, point.slope)
     )
-
-
-def _separates(problem: Problem) -> bool:
-    if problem.loss.code.family != Family.LOGISTIC:
-        return False
-    return all(problem.data.map(_all_rows_right))
-
-
-def _all_rows_right(part: Partition) -> bool:
-    """Whether the model itself, offsets aside, puts each row strictly in its class."""
-    for (_, y, weight, offset), kept in part.blocks(read_x=False):
-        margins = kept.margins if offset is None else kept.margins - offset
-        if margins.ndim == 1:
-            right = np.where(margins > 0, y == 1, (margins < 0) & (y == 0))
-        else:
-            own = np.take_along_axis(margins, y.astype(np.intp)[:, None], axis=1)
-            right = (margins >= own).sum(axis=1) == 1
-        if not (right if weight is None else right | (weight == 0)).all():
-            return False
-    return True

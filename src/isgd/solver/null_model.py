@@ -4,130 +4,74 @@ import math
 
 import numpy as np
 
-from isgd._types import Floats
-from isgd.losses import Family
-from isgd.solver.messages import Sums
+from isgd.common.types import Floats
+from isgd.model.losses.base import Loss, Sums
+from isgd.solver import policy
 from isgd.solver.problem import Problem
-from isgd.solver.smoothing import has_ramps, typical_loss, widest
-
-# A class without weight would have an intercept of minus infinity.
-_LEAST_SHARE = 1e-15
+from isgd.solver.rows.partition import Partition, Snapshot
 
 
 class NullModel:
-    """Making one leaves the rows at it."""
+    """`smooth` is the first smoothed loss; `curvature` and `snapshot` are its."""
 
+    @np.errstate(all="ignore")
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
-        with np.errstate(all="ignore"):
-            intercept, sums = _best_intercept(problem)
-        if not math.isfinite(sums.loss):
+        self._last: object = None
+        loss, intercept = problem.loss, np.zeros(problem.n_outputs)
+        if problem.fit_intercept:
+            intercept = loss.best_constant(problem.summary, self._at)
+        self.loss = self._at(intercept).loss
+        if not math.isfinite(self.loss):
             raise ValueError(
                 "offset is so large that the loss of a constant model overflows. It is "
                 "added to the margin, so for an exposure pass its log."
             )
-        self.theta = np.zeros((len(problem.spread), problem.n_outputs))
+        self.theta = np.zeros((problem.n_coefficients, problem.n_outputs))
         self.theta[-1] = intercept
-        self.loss = sums.loss
-        code = problem.loss.code
-        self.smooth_code = widest(code, self.loss)
-        if self.smooth_code != code:
-            sums = problem.sweep_intercept(intercept, self.smooth_code)
-        self.curvature = sums.curvature
-        self._n_sweeps = problem.data.n_sweeps
-        self.typical_loss = typical_loss(problem, self.loss)
-        if 0 < self.typical_loss < 1e-12 * self.loss:
+        self.smooth = loss.smoothed(self.loss)
+        self.curvature = self._at(intercept, self.smooth).curvature
+        self.typical_loss = self._typical_loss()
+        is_coarse = loss.has_kink or loss.takes_classes
+        deviance = max(self.typical_loss - problem.summary.perfect_loss, 0.0)
+        # The least that the remaining loss counts as.
+        self.floor = deviance * (
+            policy.COARSE_FLOOR if is_coarse else policy.FINE_FLOOR
+        )
+
+    def _at(self, intercept: Floats, loss: Loss | None = None) -> Sums:
+        asked = loss or self._problem.loss, intercept.tolist()
+        if asked != self._last:
+            sweep, self._sums = self._problem.sweep_intercept(asked[0], intercept)
+            self._last, self.snapshot = asked, Snapshot(sweep, None)
+        return self._sums
+
+    def _typical_loss(self) -> float:
+        """The loss as it would be without far outliers in y, to within a few times."""
+        loss = self._problem.loss
+        if not (loss.is_piecewise and loss.has_units):
+            return self.loss
+        n_pairs, n_unequal, log_sum = self._problem.data.total(_label_distances)
+        if not n_unequal:
+            return self.loss
+        distance = math.exp(log_sum / n_unequal)
+        typical = loss(np.array([distance, -distance]), np.zeros(2)).min()
+        if 0 < (typical := typical * n_unequal / n_pairs) < 1e-12 * self.loss:
             raise ValueError(
                 "y has values so far from the others that float64 cannot resolve the "
                 "loss of the rest. Clip them: the optimum of this loss does not depend "
                 "on how far out they are."
             )
-        # Exact fits and separable classes leave no loss to measure the gap against.
-        is_coarse = code.width == 0 or code.family == Family.LOGISTIC
-        deviance = max(self.typical_loss - problem.least_loss, 0.0)
-        self.floor = (1e-8 if is_coarse else 1e-12) * deviance
-
-    def restore_rows(self) -> None:
-        if self._problem.data.n_sweeps != self._n_sweeps:
-            self._problem.sweep_intercept(self.theta[-1], self.smooth_code)
+        return min(float(typical), self.loss)
 
 
-def _best_intercept(problem: Problem) -> tuple[Floats, Sums]:
-    code = problem.loss.code
-    if not problem.fit_intercept:
-        intercept = np.zeros(problem.n_outputs)
-    elif has_ramps(code):
-        intercept = np.array([_ramp_intercept(problem)])
-    else:
-        return _by_scaling(problem)
-    return intercept, problem.sweep_intercept(intercept, code)
-
-
-def _by_scaling(problem: Problem) -> tuple[Floats, Sums]:
-    """Rescale the predictions until they match the labels in total."""
-    code, summary = problem.loss.code, problem.summary
-    mean = summary.label_mean
-    if code.family == Family.RESIDUAL:
-        intercept = mean - summary.offset_mean
-        return intercept, problem.sweep_intercept(intercept, code)
-    if code.family == Family.LOGISTIC:
-        intercept = _logits(mean) - summary.offset_mean
-    elif mean[0] > 0:
-        intercept = np.log(mean) - summary.offset_max
-    else:
-        raise ValueError(
-            "y is 0 in every row that has weight, so no mean above 0 fits."
-        )
-    sums = problem.sweep_intercept(intercept, code)
-    for _ in range(100):
-        excess = sums.gradient[0]
-        if code.family == Family.LOGISTIC:
-            step = _logits(mean) - _logits(mean + excess)
-        else:
-            # pull = up - down, and up / down is proportional to exp(-intercept).
-            down = sums.curvature + (code.power - 1) * excess
-            step = np.log(np.maximum(1 - excess / np.maximum(down, 1e-300), 1e-12))
-        if not np.abs(step).max() > 1e-9:
-            break
-        intercept = intercept + step
-        sums = problem.sweep_intercept(intercept, code)
-    return intercept, sums
-
-
-def _logits(shares: Floats) -> Floats:
-    logs: Floats = np.log(np.maximum(shares, _LEAST_SHARE))
-    if len(shares) > 1:
-        return logs - logs.mean()
-    return logs - math.log(max(1 - shares[0], _LEAST_SHARE))
-
-
-def _ramp_intercept(problem: Problem) -> float:
-    """Cut a bracket where the tangents at its ends meet, until they are level."""
-    code, summary = problem.loss.code, problem.summary
-
-    def tangent(at: float) -> tuple[float, float, float]:
-        sums = problem.sweep_intercept(np.array([at]), code)
-        return at, sums.loss, float(sums.gradient[0, 0])
-
-    low = high = tangent(float(summary.label_mean[0]) - summary.offset_mean)
-    stride = low[1] / min(-code.lower, code.upper) if math.isfinite(code.upper) else 1.0
-    while low[2] > 0 or high[2] < 0:
-        if low[2] > 0:
-            low, high = tangent(low[0] - stride), low
-        else:
-            low, high = high, tangent(high[0] + stride)
-        stride = 4 * stride + math.ulp(low[0])
-    for _ in range(200):
-        (left, left_loss, fall), (right, right_loss, rise) = low, high
-        if fall == 0 or rise == 0:
-            break
-        cut = left + (left_loss - right_loss + rise * (right - left)) / (rise - fall)
-        best = min(left_loss, right_loss)
-        if (
-            not left < cut < right
-            or best - left_loss - fall * (cut - left) < 1e-14 * best
-        ):
-            break
-        middle = tangent(cut)
-        low, high = (middle, high) if middle[2] < 0 else (low, middle)
-    return low[0] if low[1] <= high[1] else high[0]
+def _label_distances(part: Partition) -> Floats:
+    """Rows half a block apart: their count, the unequal, and the log distance."""
+    totals = np.zeros(3)
+    for _, (_, y, weight, offset) in part.blocks(read_x=False):
+        y = y if offset is None else y - offset
+        y = y if weight is None else y[weight > 0]
+        distances = np.abs(y - np.roll(y, len(y) // 2))
+        unequal = distances[distances > 1e-12 * np.abs(y)]
+        totals += len(y), len(unequal), np.log(unequal).sum()
+    return totals

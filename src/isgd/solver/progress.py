@@ -1,77 +1,97 @@
 """What the rounds so far achieved, and what that suggests about the rest."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from isgd.losses import SquaredError
-from isgd.solver.objective import Objective, Point
-from isgd.solver.secants import Secants
+from isgd.common.types import Array, Floats
+from isgd.solver import policy
+from isgd.solver.objective import Point
 
-# Rounds that each leave less than this share of the gap need no better metric.
-FAST = 0.05
-# Rounds over which progress is judged.
-_WINDOW = 4
-# A move that errs from a quadratic by this share outdates the earlier ones.
-_OUTDATING = 0.1
+HISTORY = np.dtype(
+    [("objective", "f8"), ("gap", "f8"), ("nonzeros", "i8"), ("metric", "U8")]
+)
 
 
 class Progress:
-    def __init__(self, objective: Objective) -> None:
-        self._objective = objective
-        self.is_quadratic = isinstance(objective.problem.loss, SquaredError)
-        self.secants = Secants()
-        self.bent = not self.is_quadratic  # the last move changed the curvature
-        self.falls: list[float] = []  # of the objective, in each round
-        self.gains: list[float] = []  # as each move predicted
-        self.spent = 0.0  # since the matrix was built, or before the first
+    """Of one smooth objective. The loop writes it; methods and the policy read it."""
 
-    def forget(self) -> None:
-        self.secants.clear()
-        self.falls.clear()
-        self.gains.clear()
-        self.bent = True
+    def __init__(self, is_quadratic: bool) -> None:
+        self._is_quadratic = is_quadratic
+        self.decreases: list[float] = []  # of the objective, in each round
+        self.predicted = 0.0  # for the last one
+        # How far the last round was from a parabola, over its second-order term.
+        self.misfit = 0.0 if is_quadratic else math.inf
 
-    def note_fall(self, fall: float) -> None:
-        self.falls.append(max(fall, 1e-300))
+    @property
+    def is_bent(self) -> bool:
+        """Whether the last round changed the curvature."""
+        return self.misfit > policy.BENT
 
-    def note_round(self, start: Point, end: Point) -> None:
-        objective, step = self._objective, end.theta - start.theta
-        first, last = np.vdot(start.gradient, step), np.vdot(end.gradient, step)
-        kink = objective.penalty.l1_change(start.theta, end.theta)
-        fall = -float(first + last) / 2 - kink
-        rows = slice(None if objective.problem.fit_intercept else -1)
-        length = np.vdot(step[rows], objective.metric[rows, None] * step[rows])
-        self.secants.slowest = max(float((last - first) / length), 1e-12)
-        # The trapezoid rule is exact on a quadratic.
-        error = abs(start.value - end.value - fall) - 1e-12 * abs(end.value)
-        self.bent = not self.is_quadratic and error > 1e-3 * (last - first)
-        if self.bent and error > 1e-2 * (last - first):
-            fall = start.value - end.value
-        if self.bent and error > _OUTDATING * (last - first):
-            self.secants.clear()
-        else:
-            self.secants.add(start, end)
-        self.note_fall(fall)
+    def record(self, start: Point, end: Point, predicted: float) -> None:
+        step = end.theta - start.theta
+        first, last = (
+            float(np.vdot(start.gradient, step)),
+            float(np.vdot(end.gradient, step)),
+        )
+        # The trapezoid rule is exact on a parabola, and keeps more digits than values.
+        kink = start.objective.penalty.kink_change(start.theta, end.theta)
+        decrease = -(first + last) / 2 - kink
+        if not self._is_quadratic:
+            error = abs(start.value - end.value - decrease) - 1e-12 * abs(end.value)
+            self.misfit = error / max(last - first, 1e-300)
+        if self.misfit > 10 * policy.BENT:
+            decrease = start.value - end.value
+        self.decreases.append(max(decrease, 1e-300))
+        self.predicted = predicted
 
     def forecast(self, point: Point) -> tuple[float, float]:
-        """The likely gap, and the share of it that a round without a matrix leaves."""
-        metric = self._objective.metric[:, None]
-        seen = 0.5 * float(np.vdot(point.slope, point.slope / metric))
-        if not self.falls:
+        """The likely F − F*, and the share of it that a first-order round leaves."""
+        seen = 0.5 * float(np.vdot(point.slope, point.slope / point.preconditioner))
+        if not (recent := self.decreases[-policy.WINDOW :]):
             return seen, 0.0
-        falls = self.falls[-_WINDOW:]
-        rate = seen / falls[-1]
-        if len(falls) > 1:
-            trend = (falls[-1] / falls[0]) ** (1 / (len(falls) - 1))
-            rate = max(min(rate, 2 * trend), min(trend, falls[-1] / falls[-2]) / 2)
-        # Progress picks up once the curvature settles.
-        slowest = 0.4 if self.bent and len(self.falls) < 8 else 0.9
-        rate = min(max(rate, 1e-6), slowest if len(self.falls) < 16 else 0.98)
-        return max(rate * falls[-1] / (1 - rate), min(seen, falls[-1])), rate
+        rate = seen / recent[-1]
+        if len(recent) > 1:
+            trend = (recent[-1] / recent[0]) ** (1 / (len(recent) - 1))
+            rate = max(min(rate, 2 * trend), min(trend, recent[-1] / recent[-2]) / 2)
+        rate = min(
+            max(rate, 1e-6), policy.slowest_rate(len(self.decreases), self.is_bent)
+        )
+        return max(rate * recent[-1] / (1 - rate), min(seen, recent[-1])), rate
 
-    def recent_fall(self) -> float:
+    def recent_decrease(self) -> float:
         """The mean of the last few rounds; infinite until there have been more."""
-        if len(self.falls) <= _WINDOW:
+        if len(self.decreases) <= policy.WINDOW:
             return math.inf
-        return sum(self.falls[-_WINDOW:]) / _WINDOW
+        return sum(self.decreases[-policy.WINDOW :]) / policy.WINDOW
+
+
+class History:
+    """`history_`, and the progress bar."""
+
+    def __init__(self, bar: Any) -> None:
+        self._bar = bar
+        self._rounds: list[list[Any]] = []
+        self.objective, self.gap = np.nan, 1.0
+
+    def __len__(self) -> int:
+        return len(self._rounds)
+
+    def add(self, objective: float, theta: Floats, metric: str) -> None:
+        nonzeros = np.count_nonzero(theta[:-1] != 0)
+        self._rounds.append([objective, self.gap, nonzeros, metric])
+        self._bar.update()
+
+    def judge(self, objective: float, gap: float) -> None:
+        """Say where the last round ended."""
+        self.objective, self.gap = objective, gap
+        if self._rounds:
+            self._rounds[-1][:2] = objective, gap
+        self._bar.set_postfix(gap=gap, refresh=False)
+
+    def as_array(self, theta: Floats) -> Array:
+        """A start that was already the answer counts as one round."""
+        if not self._rounds:
+            self.add(self.objective, theta, "diagonal")
+        return np.array([tuple(record) for record in self._rounds], HISTORY)

@@ -7,12 +7,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from isgd import _options, _validation
-from isgd._kernels import scan, stream
-from isgd._margins import margins_by_need
-from isgd._types import ALL, Batch, Floats, Integers, LossCode, Rows
+from isgd._kernels.common import scan
+from isgd._kernels.stream import stream
+from isgd.common import checks
+from isgd.common.types import ALL, Floats, Integers
+from isgd.data import validation
+from isgd.data.batch import Batch
+from isgd.data.design import Design
+from isgd.data.margins import checked_margins
+from isgd.data.storages import Dense
 from isgd.exceptions import DivergenceError
-from isgd.losses import Family
+from isgd.model.losses import LossCode
 from isgd.saving.checks import require_finite, saved_array
 from isgd.stream.state import Rule, State
 
@@ -34,26 +39,14 @@ class Stream:
     def check(self, batch: Batch, names: Sequence[object] | None = None) -> None:
         """Refuse what `learn` could not finish, as it keeps no copy to go back to."""
         rows, y, weight, offset = batch
-        values = rows.values.reshape(-1)[0 if rows.starts is None else rows.starts[0] :]
-        too_large = "too large for partial_fit. Rescale it"
-        for name, array in (
-            ("X", values[: rows.n_stored]),
-            ("y", y),
-            ("offset", offset),
-        ):
-            if array is None:
-                continue
-            bad = scan.first_outside(array, -LARGEST_VALUE, LARGEST_VALUE)
-            if bad >= 0:
-                _validation.refuse_non_finite(rows, names)
-                if name == "X" and rows.starts is not None:
-                    row = (
-                        int(rows.starts.searchsorted(bad + rows.starts[0], "right")) - 1
-                    )
-                else:
-                    row = bad // (array.size // rows.n_rows)
+        for name, part in (("X", rows), ("y", y), ("offset", offset)):
+            if isinstance(part, np.ndarray):
+                part = Dense.of(part if part.ndim == 2 else part[:, None])
+            if part and (found := part.first_outside(LARGEST_VALUE)):
+                validation.refuse_non_finite(rows, names)
                 raise ValueError(
-                    f"{name} has {array.flat[bad]:g} at row {row}, {too_large}."
+                    f"{name} has {found[2]:g} at row {found[0]}, too large for "
+                    "partial_fit. Rescale it."
                 )
         if self.n_outputs > 1 and scan.first_outside(y, 0, self.n_outputs - 1) >= 0:
             raise ValueError(f"y must be a class index below {self.n_outputs}.")
@@ -103,9 +96,9 @@ class Stream:
         return intercept
 
     def margins(
-        self, rows: Rows, offset: Floats | None, names: Sequence[object] | None
+        self, rows: Design, offset: Floats | None, names: Sequence[object] | None
     ) -> Floats:
-        return margins_by_need(rows, self.coef, self.intercept(), offset, names)
+        return checked_margins(rows, self.coef, self.intercept(), offset, names)
 
     @property
     def n_rows(self) -> int:
@@ -138,12 +131,12 @@ class Stream:
             factors = saved_array("factors", factors, (len(state.table),)).copy()
             require_finite("factors", factors)
         rule = Rule(
-            LossCode(Family(family), *map(float, terms)),
-            _options.flag("fit_intercept", given["fit_intercept"]),
-            _options.number("l1", given["l1"]),
-            _options.number("l2", given["l2"]),
-            _options.flag("fading", given["fading"]),
-            _options.flag("scaled", given["scaled"]),
+            LossCode(checks.whole("family", int(family), low=0), *map(float, terms)),
+            checks.flag("fit_intercept", given["fit_intercept"]),
+            checks.number("l1", given["l1"]),
+            checks.number("l2", given["l2"]),
+            checks.flag("fading", given["fading"]),
+            checks.flag("scaled", given["scaled"]),
             factors,
         )
         return cls(rule, state)

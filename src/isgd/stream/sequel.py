@@ -5,10 +5,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from isgd import _options
-from isgd._kernels import stream
-from isgd._types import Floats, LossCode
-from isgd.losses import Family
+from isgd._kernels.stream import stream
+from isgd.common import checks
+from isgd.common.types import Floats
+from isgd.model.losses import LossCode
 from isgd.saving.checks import require_finite, saved_array
 from isgd.stream.learner import Stream
 from isgd.stream.state import Field, Rule, State
@@ -38,8 +38,8 @@ class Past(NamedTuple):
 
     def check(self, n_columns: int, n_outputs: int) -> None:
         """Raise if a file's values are not those of such a model."""
-        _options.whole("n_rows", self.n_rows)
-        _options.positive("total_weight", self.total_weight)
+        checks.whole("n_rows", self.n_rows)
+        checks.positive("total_weight", self.total_weight)
         require_finite("the objective", np.array([self.objective, self.offset_mean]))
         for name in ("label_mean", "mean", "variance", "density"):
             size = n_outputs if name == "label_mean" else n_columns
@@ -91,9 +91,9 @@ def sequel(rule: Rule, past: Past, coef: Floats, intercept: Floats) -> Stream:
 
 def _curvature(loss: LossCode, mean: Floats) -> Floats:
     """A row's, for each output, judged from the mean label alone."""
-    if loss.family == Family.RESIDUAL:
+    if loss.family == 0:
         return np.ones(1)
-    if loss.family in (Family.HINGE, Family.LOGISTIC):
+    if loss.family in (1, 2):
         return np.maximum(mean * (1 - mean), 1e-6)
     return _level(mean) ** (2 - loss.power) * np.ones(1)
 
@@ -104,19 +104,19 @@ def _level(mean: Floats) -> float:
 
 def _label_totals(loss: LossCode, past: Past) -> dict[str, float]:
     """Rough values will do: they set the size of the steps, not where they lead."""
-    if loss.family == Family.RESIDUAL and math.isfinite(loss.upper):
+    if loss.family == 0 and math.isfinite(loss.upper):
         spread = max(past.objective, 0.0) / min(-loss.lower, loss.upper)
         rate = max(loss.width, 3 * spread / (loss.upper - loss.lower))
         return {"spread": spread, "exposure": past.n_rows * rate}
     totals = {"exposure": float(past.n_rows)}
-    if loss.family >= Family.POISSON:
+    if loss.family >= 3:
         mean, scale = (
             _level(past.label_mean),
             np.exp(np.clip(past.offset_mean, -50, 50)),
         )
         # The squared coefficient of variation.
-        variation = 1 / mean if loss.family == Family.POISSON else 1.0
-        if loss.family == Family.TWEEDIE:
+        variation = 1 / mean if loss.family == 3 else 1.0
+        if loss.family == 5:
             variation = 2 * past.objective / mean ** (2 - loss.power)
         weight = past.n_rows * float(scale) ** (2 - loss.power)
         totals["label_weight"], totals["label_mean"] = weight, mean / float(scale)

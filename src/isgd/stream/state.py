@@ -6,11 +6,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from isgd import _options
-from isgd._aligned import aligned_zeros
-from isgd._kernels import stream
-from isgd._types import Floats, LossCode
-from isgd._validation import MAX_COLUMNS
+from isgd._kernels.stream import stream
+from isgd.common import checks
+from isgd.common.aligned import aligned_zeros
+from isgd.common.types import Floats
+from isgd.data.validation import MAX_COLUMNS
+from isgd.model.losses import LossCode
 from isgd.saving.checks import require_finite, require_indices, saved_array
 
 
@@ -66,7 +67,7 @@ class State:
 
     @classmethod
     def restore(cls, snapshot: dict[str, Any]) -> Self:
-        n_columns = _options.whole("n_columns", snapshot["n_columns"])
+        n_columns = checks.whole("n_columns", snapshot["n_columns"])
         bits = saved_array("seen", snapshot["seen"], (-(-n_columns // 8),), np.uint8)
         seen = np.flatnonzero(np.unpackbits(bits, count=n_columns).view(bool))
         table = saved_array("table", snapshot["table"], (len(seen), None, len(Field)))

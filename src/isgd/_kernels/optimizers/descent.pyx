@@ -1,0 +1,336 @@
+"""The pass over rows that the implicit and the explicit optimizers share."""
+
+from libc.math cimport INFINITY, isfinite
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy
+
+from ..common.arrays cimport Array, describe, doubles, integers
+from ..common.fetching cimport fetch_of, fetch_rest
+from ..common.losses cimport (
+    HINGE,
+    TWEEDIE,
+    expand,
+    least_value,
+    loss_of,
+    loss_value,
+    loss_values,
+)
+from ..common.rows cimport (
+    CACHED_COLUMNS,
+    DENSE64,
+    Batch,
+    Dense64,
+    DenseRow,
+    LongCsr64,
+    Matrix,
+    Row,
+    batch_of,
+    dot,
+    offset_at,
+    prefetch_columns,
+    prefetch_extent,
+    prefetch_labels,
+    prefetch_row,
+    read_row,
+    squared_norm,
+    weight_at,
+)
+
+include "model.pxi"
+include "units.pxi"
+include "weights.pxi"
+include "explicit.pxi"
+include "implicit.pxi"
+include "report.pxi"
+
+
+cdef enum:
+    # Losses are tallied a block at a time, where they vectorise.
+    BLOCK = 256
+    # Rows are fetched far enough ahead to hide the latency of memory.
+    BYTES_AHEAD = 12288
+    MOST_ROWS_AHEAD = 16
+    AUDIT_ROWS = 64
+    # A loss this many times the zero model's is worth a closer look.
+    SUSPICIOUS = 100
+
+cdef struct Job:
+    Model* model
+    Batch batch
+    const int64_t* order  # NULL: rows start, start + 1, ...
+    Py_ssize_t start
+    Py_ssize_t size
+    bint audit
+    double mean_loss  # for an audit: of the rows just learned
+
+
+cdef inline void prefetch_coming(
+    const Row* kind, const Job* job, Model* model, Py_ssize_t step, Py_ssize_t ahead
+) noexcept nogil:
+    cdef Row row
+    cdef Py_ssize_t i
+    if job.order and step + 2 * ahead < job.size:
+        prefetch_extent(kind, &job.batch.X, job.order[step + 2 * ahead])
+    if Row in DenseRow:
+        fetch_rest(model.fetch)
+        if step + ahead < job.size:
+            i = row_at(job, step + ahead)
+            read_row(&row, &job.batch.X, i)
+            model.fetch = fetch_of(row.values, row.size * sizeof(row.values[0]))
+            prefetch_labels(&job.batch, i)
+    elif job.order and step + ahead < job.size:
+        prefetch_row(kind, &job.batch, job.order[step + ahead])
+    if Row not in DenseRow and step + 2 < job.size and model.n_columns > CACHED_COLUMNS:
+        read_row(&row, &job.batch.X, row_at(job, step + 2))
+        prefetch_columns(&row, model.weight, 1)
+        if model.sum:
+            prefetch_columns(&row, model.sum, 1)
+        if model.velocity:
+            prefetch_columns(&row, model.velocity, 1)
+        if model.l1_paid:
+            prefetch_columns(&row, model.l1_paid, 1)
+        if model.truncation_paid:
+            prefetch_columns(&row, model.truncation_paid, 1)
+        if model.gradient:
+            prefetch_columns(&row, model.gradient, 1)
+        if model.now.era:
+            prefetch_columns(&row, model.era, 1)
+
+
+cdef inline Py_ssize_t row_at(const Job* job, Py_ssize_t step) noexcept nogil:
+    return job.order[step] if job.order else job.start + step
+
+
+cdef void tally(
+    Model* model, Py_ssize_t size, const double* y, const double* margin,
+    const double* row_weight,
+) noexcept nogil:
+    cdef double[BLOCK] value
+    cdef Py_ssize_t k
+    loss_values(model.loss, size, y, margin, value)
+    for k in range(size):
+        model.now.loss_sum += row_weight[k] * value[k]
+    model.now.loss_rows += size
+
+
+cdef Py_ssize_t learn(const Row* kind, const Job* shared_job) noexcept nogil:
+    """Learn the job's rows. Returns the first whose margin or norm is not finite."""
+    # Local copies, which the compiler knows that no store to a weight can change.
+    cdef Job job = shared_job[0]
+    cdef Model model = job.model[0]
+    cdef Row row
+    cdef double[BLOCK] labels, margins, row_weights
+    cdef Py_ssize_t step, i, filled = 0
+    cdef double y, row_weight, offset, product, margin, norm, xi, c = 1
+    cdef Py_ssize_t ahead = MOST_ROWS_AHEAD // 2
+    if Row in DenseRow:
+        ahead = BYTES_AHEAD // (model.n_columns * sizeof(row.values[0]))
+        ahead = min(ahead + 1, MOST_ROWS_AHEAD)
+    for step in range(job.size):
+        i = row_at(&job, step)
+        read_row(&row, &job.batch.X, i)
+        row_weight = weight_at(&job.batch, i)
+        if row_weight == 0:
+            if not isfinite(squared_norm(&row)):
+                return i
+            prefetch_coming(kind, &job, &model, step, ahead)
+            continue
+        y, offset = job.batch.y[i], offset_at(&job.batch, i)
+        if not batch_is_settled(&model):
+            settle_for(&row, &model)
+        product, norm = product_and_norm(&row, &model)
+        margin = product + (model.now.intercept + offset)
+        norm = norm if model.rule.implicit else 0.0
+        if not isfinite(margin + norm):
+            return i
+        if model.rule.implicit:
+            xi, c = solve_implicit(&row, &model, y, row_weight, offset, product, norm)
+        else:
+            xi = row_weight * expand(model.loss, y, margin).pull
+        # Here it runs in the shadow of the scalar work above, a long serial chain.
+        prefetch_coming(kind, &job, &model, step, ahead)
+        if not model.rule.implicit:
+            explicit_step(&row, &model, xi)
+        elif isfinite(xi):
+            implicit_step(&row, &model, xi, c)
+        else:
+            return i
+        labels[filled], margins[filled], row_weights[filled] = y, margin, row_weight
+        filled += 1
+        if filled == BLOCK:
+            job.model.now = model.now
+            tally(job.model, filled, labels, margins, row_weights)
+            model.now, filled = job.model.now, 0
+    job.model.now = model.now
+    tally(job.model, filled, labels, margins, row_weights)
+    return -1
+
+
+cdef bint looks_blown_up(const Row* kind, const Job* job) noexcept nogil:
+    """Compare the model with the zero model on the job's last rows."""
+    cdef Model* model = job.model
+    cdef Row row
+    cdef Py_ssize_t step = job.size, i, n_rows = 0
+    cdef double y, row_weight, offset, margin, loss = 0, null_loss = 0, least = 0
+    while step and n_rows < AUDIT_ROWS:
+        step -= 1
+        i = row_at(job, step)
+        row_weight = weight_at(&job.batch, i)
+        if row_weight == 0:
+            continue
+        read_row(&row, &job.batch.X, i)
+        y, offset = job.batch.y[i], offset_at(&job.batch, i)
+        margin = reported_margin(&row, model) + offset
+        loss += row_weight * loss_value(model.loss, y, margin)
+        null_loss += row_weight * loss_value(model.loss, y, offset)
+        if model.loss.family != TWEEDIE:
+            least += row_weight * least_value(model.loss, y)
+        n_rows += 1
+    if n_rows == 0:
+        return False
+    model.now.null_loss_sum += null_loss - least
+    model.now.null_loss_rows += n_rows
+    cdef double limit = least / n_rows + SUSPICIOUS * max(
+        (null_loss - least) / n_rows, model.now.null_loss_sum / model.now.null_loss_rows
+    )
+    return not (loss / n_rows <= limit < INFINITY and job.mean_loss <= limit)
+
+
+cdef Py_ssize_t run(const Row* kind, Job* job) noexcept nogil:
+    return looks_blown_up(kind, job) if job.audit else learn(kind, job)
+
+
+include "../common/dispatch.pxi"
+
+
+cdef class Stepper:
+    """Runs a rule on state that lives in the caller's arrays."""
+
+    cdef Model model
+    cdef Scalars* scalars
+    cdef double* columns
+    cdef double* spare
+    cdef Py_ssize_t n_values
+    cdef double lowest_label, highest_label
+    cdef list arrays
+
+    def __init__(
+        self, rule, code, label_range, scalars, columns, names, ledger, touched, spare
+    ):
+        cdef Model* model = &self.model
+        self.arrays = [scalars, columns, ledger, touched, spare]
+        model.rule = rule._asdict()
+        model.loss = loss_of(code)
+        self.lowest_label, self.highest_label = label_range
+        model.n_columns = columns.shape[1]
+        self.n_values = len(names) * model.n_columns
+        self.scalars = <Scalars*>doubles(scalars, sizeof(Scalars) // sizeof(double))
+        self.columns = doubles(columns, self.n_values)
+        self.spare = doubles(spare, self.n_values)
+        model.weight = self.plane(names, "weight")
+        model.sum = self.plane(names, "sum")
+        model.l1_paid = self.plane(names, "l1_paid")
+        model.truncation_paid = self.plane(names, "truncation_paid")
+        model.earlier = self.plane(names, "earlier")
+        model.era = self.plane(names, "era")
+        model.gradient = self.plane(names, "gradient")
+        model.velocity = self.plane(names, "velocity")
+        model.max_eras, model.max_touched = len(ledger), len(touched)
+        model.ledger = <Units*>doubles(ledger, 6 * model.max_eras)
+        model.touched = integers(touched, model.max_touched)
+
+    cdef double* plane(self, names, name) except? NULL:
+        if name not in names:
+            return NULL
+        return self.columns + <Py_ssize_t>names.index(name) * self.model.n_columns
+
+    cdef Model current(self) noexcept:
+        """A private copy, whose counters no other thread can push out of range."""
+        cdef Model model = self.model
+        model.now = self.scalars[0]
+        return model
+
+    cdef Py_ssize_t submit(self, batch, order, start, size, mean_loss) except -2:
+        cdef Model model = self.current()
+        cdef Job job = Job(
+            &model, batch_of(batch), integers(order, size), start, size,
+            mean_loss is not None, mean_loss or 0,
+        )
+        cdef Py_ssize_t result
+        with nogil:
+            result = dispatch(job.batch.X.storage, &job)
+        self.scalars[0] = model.now
+        return result
+
+    def learn(self, batch, order, start, size):
+        """Learn rows order[:size], or `size` rows from `start`.
+
+        Returns -1, or the row that was not finite; the state is then spoilt.
+        """
+        return self.submit(batch, order, start, size, None)
+
+    def looks_blown_up(self, batch, mean_loss):
+        return bool(self.submit(batch, None, 0, batch.rows.n_rows, mean_loss))
+
+    def learn_one(self, x, double y):
+        """Learn a plain float64 row. On anything unusual, do nothing and say False."""
+        cdef Array vector
+        try:
+            vector = describe(x)
+        except (BufferError, TypeError, ValueError):
+            return False
+        cdef Model model = self.current()
+        if (
+            vector.code != b"d" or vector.ndim != 1 or vector.size != model.n_columns
+            or model.now.era  # `spare` could not restore the ledger
+            or not self.lowest_label <= y <= self.highest_label
+            or model.loss.family == HINGE and y != 0 and y != 1
+        ):
+            return False
+        cdef Matrix X = Matrix(DENSE64, vector.data, NULL, NULL, 1, vector.size)
+        cdef Job job = Job(
+            &model, Batch(X, &y, NULL, NULL), NULL, 0, 1, False, -INFINITY
+        )
+        memcpy(self.spare, self.columns, self.n_values * sizeof(double))
+        cdef bint learned = learn(<Dense64*>NULL, &job) < 0
+        if learned and not model.rule.implicit:
+            if model.rule.batch_size == INFINITY:
+                close_batch(&model)
+            learned = not looks_blown_up(<Dense64*>NULL, &job)
+        cdef Dense64 row = Dense64(<const double*>vector.data, vector.size)
+        cdef double totals = model.now.l1_total + model.now.truncation_total
+        if model.velocity:
+            totals += dot(&row, model.velocity)
+        if model.gradient:  # an open batch shows in no weight yet
+            totals += dot(&row, model.gradient) + model.now.intercept_gradient
+        if not isfinite(dot(&row, model.weight) + model.now.intercept + totals):
+            learned = False
+        if learned:
+            self.scalars[0] = model.now
+        else:
+            memcpy(self.columns, self.spare, self.n_values * sizeof(double))
+        return learned
+
+    def close_batch(self):
+        cdef Model model = self.current()
+        close_batch(&model)
+        self.scalars[0] = model.now
+
+    def read(self, columns, Py_ssize_t start, out):
+        """Write coefficients and return the intercept.
+
+        They are those of the listed `columns`, or with None those from `start` on.
+        """
+        cdef Model model = self.current()
+        cdef Py_ssize_t count, done = 0, size = len(out)
+        cdef double* coef = doubles(out, size)
+        cdef LongCsr64 listed = LongCsr64(NULL, integers(columns, size), size)
+        cdef Dense64 everything = Dense64(NULL, model.n_columns)
+        while done < size:
+            count = min(size - done, REPORT_BLOCK)
+            if listed.columns:
+                report(&listed, done, count, &model, coef + done)
+            else:
+                report(&everything, start + done, count, &model, coef + done)
+            done += count
+        return reported_intercept(&model)

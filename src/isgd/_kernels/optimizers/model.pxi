@@ -1,0 +1,80 @@
+# An optimizer's rule and state. units.pxi and weights.pxi say what the state means.
+
+from libc.stdint cimport int64_t
+
+from ..common.fetching cimport Fetch
+from ..common.losses cimport Loss
+
+
+# The fields of `Rule` in optimizers/rule.py.
+cdef struct Rule:
+    bint implicit
+    double root_tolerance
+    double rate_scale
+    double rate_shift
+    double rate_power
+    double batch_size
+    double momentum
+    bint nesterov
+    double l2
+    double cumulative_l1
+    double subgradient_l1
+    double gravity  # a truncation takes off rate * gravity + cut
+    double cut
+    double threshold
+    int64_t period  # 0: no truncation
+    bint average
+    bint fit_intercept
+    bint eager  # no lazy form exists, so every step sweeps all columns
+    double least_volume  # see `is_worn`
+
+# A column's weight, velocity and sum of iterates, or a change of them.
+cdef struct Triple:
+    double weight
+    double velocity
+    double sum
+
+# What a stored weight of 1 and a stored velocity of 1 now stand for.
+cdef struct Units:
+    Triple of_weight
+    Triple of_velocity
+
+# The order of `SCALARS` in optimizers/layout.py.
+cdef struct Scalars:
+    double n_updates
+    double rate
+    double intercept
+    double intercept_sum
+    double intercept_gradient
+    double intercept_velocity
+    double intercept_earlier
+    Units units
+    double l1_total
+    double truncation_total
+    double era
+    double batch_rows
+    double n_touched
+    double loss_sum
+    double loss_rows
+    double null_loss_sum
+    double null_loss_rows
+
+cdef struct Model:
+    Rule rule
+    Loss loss
+    Scalars now
+    Py_ssize_t n_columns
+    # One value a column; NULL where the rule has no use for it.
+    double* weight
+    double* velocity
+    double* sum
+    double* l1_paid  # the net change that L1 has made
+    double* truncation_paid  # the running total at the last payment
+    double* earlier  # the true weight before the last step; see implicit.pxi
+    double* gradient
+    double* era
+    Units* ledger  # from the start of each era to the start of this one
+    Py_ssize_t max_eras
+    int64_t* touched  # the columns of the open batch; all of them if it overflows
+    Py_ssize_t max_touched
+    Fetch fetch

@@ -1,0 +1,170 @@
+# An optimizer's weights, with L1 and truncation kept lazy.
+#
+# Both raise a running total, in the units of the stored weights, and a column pays what
+# it owes when a row next needs it.
+
+from libc.math cimport fabs, pow, sqrt
+from libc.stdint cimport int64_t
+from libc.string cimport memset
+
+from ..common.elementary cimport clamp, sign
+from ..common.fetching cimport axpy_twice, dot_and_norm, fetch_lines
+from ..common.rows cimport Dense64, DenseRow, Row, axpy, column, dot
+
+
+cdef inline double start_update(Model* model) noexcept nogil:
+    """Advance the clock and return the rate."""
+    model.now.n_updates += 1
+    cdef double time = model.now.n_updates + model.rule.rate_shift
+    cdef double rate = model.rule.rate_scale, power = model.rule.rate_power
+    if power == 1:
+        rate /= time
+    elif power == 0.5:
+        rate /= sqrt(time)
+    elif power != 0:
+        rate /= pow(time, power)
+    model.now.rate = rate
+    return rate
+
+
+cdef inline void finish_update(Model* model) noexcept nogil:
+    """Charge L1 and truncation for this update, and count it into the average."""
+    cdef Scalars* now = &model.now
+    if model.rule.average:
+        now.units.of_weight.sum += now.units.of_weight.weight
+        now.units.of_velocity.sum += now.units.of_velocity.weight
+        now.intercept_sum += now.intercept
+    if model.l1_paid:
+        now.l1_total += now.rate * model.rule.cumulative_l1 / scale_of(model)
+    if model.rule.period and <int64_t>now.n_updates % model.rule.period == 0:
+        now.truncation_total += (
+            now.rate * model.rule.gravity + model.rule.cut
+        ) / scale_of(model)
+
+
+cdef inline void pay_l1(double* weight, double* paid, double owed) noexcept nogil:
+    cdef double value = weight[0], so_far = paid[0]
+    cdef double cut = clamp(value, min(so_far - owed, 0.0), max(so_far + owed, 0.0))
+    weight[0], paid[0] = value - cut, so_far - cut
+
+
+cdef void settle(const Row* row, Model* model) noexcept nogil:
+    """Bring the row's columns up to date."""
+    cdef Py_ssize_t k, j, size = row.size
+    cdef double* weight = model.weight
+    cdef double* paid
+    cdef double owed, cut, threshold
+    cdef Model local
+    if model.now.era:
+        local = model[0]  # which the compiler knows that no store changes
+        for k in range(size):
+            catch_up(&local, column(row, k))
+    if model.l1_paid:
+        paid, owed = model.l1_paid, model.now.l1_total
+        k = 0
+        if Row in DenseRow:
+            while k + 32 <= size:
+                fetch_lines(&model.fetch, 2)
+                for j in range(32):
+                    pay_l1(weight + k + j, paid + k + j, owed)
+                k += 32
+        for k in range(k, size):
+            pay_l1(weight + column(row, k), paid + column(row, k), owed)
+    if model.truncation_paid:
+        paid, owed = model.truncation_paid, model.now.truncation_total
+        threshold = model.rule.threshold / scale_of(model)
+        for k in range(size):
+            j = column(row, k)
+            cut = clamp(weight[j], paid[j] - owed, owed - paid[j])
+            weight[j] -= cut if fabs(weight[j]) <= threshold else 0.0
+            paid[j] = owed
+
+
+cdef void settle_all(Model* model) noexcept nogil:
+    cdef Dense64 everything = Dense64(NULL, model.n_columns)
+    cdef Py_ssize_t j
+    settle(&everything, model)
+    if model.now.era:
+        memset(model.ledger, 0, <size_t>(model.now.era + 1) * sizeof(Units))
+        model.now.era = 0
+        for j in range(model.n_columns):
+            model.era[j] = 0
+
+
+cdef inline bint has_debts(const Model* model) noexcept nogil:
+    return model.now.era or model.l1_paid or model.truncation_paid
+
+
+cdef inline void settle_for(const Row* row, Model* model) noexcept nogil:
+    """What a row needs before its margin is taken."""
+    if not has_debts(model):
+        return
+    if Row in DenseRow or model.rule.eager:
+        settle_all(model)
+    else:
+        settle(row, model)
+
+
+cdef inline (double, double) product_and_norm(
+    const Row* row, Model* model
+) noexcept nogil:
+    """x . w and |x|^2, of a settled row."""
+    cdef double product, norm
+    product, norm = dot_and_norm(row, model.weight, &model.fetch)
+    product *= scale_of(model)
+    if model.velocity:
+        product += model.now.units.of_velocity.weight * dot(row, model.velocity)
+    return product, norm
+
+
+cdef void end_era(const Row* row, Model* model) noexcept nogil:
+    """The row's columns were settled, and still are afterwards."""
+    cdef Scalars* now = &model.now
+    cdef Py_ssize_t j
+    cdef Model local
+    cdef double scale = scale_of(model)
+    # A change of sign leaves nothing of the accounts, which the ledger cannot say.
+    cdef bint recorded = now.era + 1 < model.max_eras and (scale > 0 or model.velocity)
+    if Row in DenseRow or model.rule.eager:
+        recorded = False
+    elif not recorded:
+        settle_all(model)
+    if recorded:
+        record_era(model)
+    else:
+        local = model[0]
+        for j in range(model.n_columns):
+            carry(&local, j, local.now.units)
+    now.l1_total *= max(scale, 0.0)
+    now.truncation_total *= max(scale, 0.0)
+    now.units = fresh_units()
+    if recorded:
+        settle(row, model)
+
+
+cdef inline void penalize(const Row* row, Model* model, double factor) noexcept nogil:
+    """L2 by `factor`, and subgradient L1, ahead of a move in the row's columns."""
+    cdef Py_ssize_t j
+    cdef double* weight = model.weight
+    cdef double step
+    if model.rule.subgradient_l1:
+        step = model.now.rate * model.rule.subgradient_l1
+        for j in range(model.n_columns):
+            weight[j] = factor * weight[j] - step * sign(weight[j])
+    elif model.rule.l2:
+        model.now.units.of_weight.weight *= factor
+        if is_worn(model):
+            end_era(row, model)
+
+
+cdef inline void move(
+    const Row* row, Model* model, double pull, double rate
+) noexcept nogil:
+    """Step along x."""
+    cdef Triple change = stored_change(model, rate)
+    axpy_twice(
+        row, pull * change.weight, model.weight, pull * change.sum, model.sum,
+        &model.fetch,
+    )
+    if model.velocity:
+        axpy(row, pull * change.velocity, model.velocity)

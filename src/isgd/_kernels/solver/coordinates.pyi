@@ -1,0 +1,10 @@
+from isgd.common.types import Floats
+
+def descend(
+    matrix: Floats,
+    l1: Floats,
+    point: Floats,
+    gradient: Floats,
+    n_sweeps: int,
+    enough: float,
+) -> float: ...

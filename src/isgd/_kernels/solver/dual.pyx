@@ -1,0 +1,182 @@
+"""Implicit steps that replace each row's earlier step, for wide rows and a ridge.
+
+At the optimum w = sum(s * q * x) / l2. Keep that form with a remembered pull a for each
+row, and let a visit renew it by an implicit step in the ridge's own metric:
+
+    xi = s * (q(u + xi * x'x / l2) - a),     w <- w + xi * x / l2,     a <- a + xi / s
+
+This is stochastic dual coordinate ascent (Shalev-Shwartz and Zhang 2013).
+"""
+
+from libc.stdint cimport int64_t
+
+from ..common.arrays cimport doubles, integers
+from ..common.lanes cimport Lanes, lanes_every, load, prefetch, splat, total
+from ..common.losses cimport Loss, loss_of
+from ..common.root cimport implicit_move_near
+from ..common.rows cimport (
+    CACHED_COLUMNS,
+    Batch,
+    DenseRow,
+    Row,
+    batch_of,
+    column,
+    offset_at,
+    prefetch_columns,
+    prefetch_extent,
+    prefetch_row,
+    read_row,
+    weight_at,
+)
+
+
+cdef enum:
+    ROWS_AHEAD = 6
+
+cdef struct Column:
+    double weight
+    double inverse_l2
+
+cdef struct Memory:
+    double pull
+    double margin  # where the loss has that pull
+
+cdef struct Job:
+    Batch batch
+    Loss loss
+    double per_weight
+    const double* centre
+    const int64_t* visits
+    Py_ssize_t size
+    Column* columns  # the intercept comes last
+    Memory* memory
+    double energy
+
+
+cdef inline double centred(
+    const Row* row, const double* centre, Py_ssize_t k
+) noexcept nogil:
+    return row.values[k] - centre[column(row, k)] if centre else row.values[k]
+
+
+cdef inline (double, double) product_and_norm(
+    const Row* row, const Column* columns, const double* centre
+) noexcept nogil:
+    """x . w and x'x / l2."""
+    cdef Py_ssize_t k = 0
+    cdef const Column* cell
+    cdef double x, product = 0, norm = 0, other_product = 0, other_norm = 0
+    cdef Lanes xs, products = splat(0), squares = products
+    if Row in DenseRow:
+        while k + 4 <= row.size:
+            cell, xs = columns + k, load(row.values + k)
+            if centre:
+                xs -= load(centre + k)
+            products += xs * lanes_every(&cell.weight, 2)
+            squares += xs * xs * lanes_every(&cell.inverse_l2, 2)
+            k += 4
+        product, norm = total(products), total(squares)
+    # Two sums take turns, so that neither waits for its last term.
+    while k + 2 <= row.size:
+        cell, x = columns + column(row, k), centred(row, centre, k)
+        product, norm = product + x * cell.weight, norm + x * x * cell.inverse_l2
+        cell, x = columns + column(row, k + 1), centred(row, centre, k + 1)
+        other_product += x * cell.weight
+        other_norm += x * x * cell.inverse_l2
+        k += 2
+    if k < row.size:
+        cell, x = columns + column(row, k), centred(row, centre, k)
+        product, norm = product + x * cell.weight, norm + x * x * cell.inverse_l2
+    return product + other_product, norm + other_norm
+
+
+cdef inline double solve(
+    const Job* job, Py_ssize_t i, double rate, double u, double kappa
+) noexcept nogil:
+    """Renew the row's memory and return xi."""
+    cdef double before = rate * job.memory[i].pull
+    # Near the optimum the root is where the margin already is.
+    cdef double after = implicit_move_near(
+        job.loss, job.batch.y[i], u - before * kappa, u, rate, kappa, 1e-8
+    )
+    job.memory[i] = Memory(after / rate, u + (after - before) * kappa)
+    return after - before
+
+
+cdef inline void prefetch_coming(
+    const Row* kind, const Job* job, Py_ssize_t step
+) noexcept nogil:
+    cdef Row row
+    if step + 2 * ROWS_AHEAD < job.size:
+        prefetch_extent(kind, &job.batch.X, job.visits[step + 2 * ROWS_AHEAD])
+        prefetch_row(kind, &job.batch, job.visits[step + ROWS_AHEAD])
+        prefetch(job.memory + job.visits[step + ROWS_AHEAD])
+        if job.batch.X.n_columns > CACHED_COLUMNS:
+            read_row(&row, &job.batch.X, job.visits[step + 2])
+            prefetch_columns(&row, <const double*>job.columns, 2)
+
+
+cdef Py_ssize_t run(const Row* kind, Job* shared_job) noexcept nogil:
+    cdef Job job = shared_job[0]
+    cdef Row row
+    cdef Py_ssize_t step, i, k
+    cdef Column* intercept = job.columns + job.batch.X.n_columns
+    cdef Column* cell
+    cdef double rate, u, kappa, xi
+    for step in range(job.size):
+        i, xi = job.visits[step], 0
+        rate = weight_at(&job.batch, i) * job.per_weight
+        read_row(&row, &job.batch.X, i)
+        if rate:
+            u, kappa = product_and_norm(&row, job.columns, job.centre)
+            u += intercept.weight + offset_at(&job.batch, i)
+            # An empty row without an intercept must still get its pull.
+            kappa += intercept.inverse_l2 + 1e-100
+            xi = solve(&job, i, rate, u, kappa)
+            job.energy += xi * xi * kappa
+        # Here it runs in the shadow of the scalar work above.
+        prefetch_coming(kind, &job, step)
+        if xi != 0:
+            intercept.weight += xi * intercept.inverse_l2
+            for k in range(row.size):
+                cell = job.columns + column(&row, k)
+                cell.weight += xi * (centred(&row, job.centre, k) * cell.inverse_l2)
+    shared_job.energy = job.energy
+    return 0
+
+
+include "../common/dispatch.pxi"
+
+
+def step(batch, context, visits, columns, memory):
+    """Visit rows; return the steps' total squared length in the metric."""
+    cdef Batch rows = batch_of(batch)
+    cdef Job job = Job(
+        rows, loss_of(context.code), context.per_weight,
+        doubles(context.centre, rows.X.n_columns),
+        integers(visits, len(visits)), len(visits),
+        <Column*>doubles(columns, 2 * rows.X.n_columns + 2),
+        <Memory*>doubles(memory, 2 * rows.X.n_rows), 0,
+    )
+    with nogil:
+        dispatch(rows.X.storage, &job)
+    return job.energy
+
+
+def add_changes(
+    double[:, :, ::1] tables, const double[::1] shares, double[::1] weights,
+    Py_ssize_t start, Py_ssize_t stop,
+):
+    """Add a share of each table's changes to the weights, and give all the result."""
+    cdef Py_ssize_t j, k
+    cdef double change
+    if not 0 <= start <= stop <= min(tables.shape[1], len(shares), len(weights)):
+        raise ValueError("The columns lie outside the tables.")
+    with nogil:
+        for j in range(start, stop):
+            change = 0
+            for k in range(tables.shape[0]):
+                change += tables[k, j, 0] - weights[j]
+            weights[j] += shares[j] * change
+            for k in range(tables.shape[0]):
+                tables[k, j, 0] = weights[j]

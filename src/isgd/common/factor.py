@@ -1,0 +1,58 @@
+"""Solve with a Gram matrix that may be singular, or singular only to rounding."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+
+from isgd.common.types import Floats, Integers
+
+# Below this, a pivot of a matrix with unit diagonal has too few good digits.
+_LEAST_PIVOT = 1e-9
+
+
+class Factor:
+    """Pivoted Cholesky, for the directions that a matrix of unit diagonal resolves.
+
+    `along(basis)` measures basis' matrix basis for the others, as accurately as it can.
+    Those that are still flat are the `null_space`. `rounding` is the relative error of
+    each unknown's column.
+    """
+
+    def __init__(
+        self, matrix: Floats, along: Callable[[Floats], Floats], rounding: Floats
+    ) -> None:
+        size = len(matrix)
+        self.null_space = self._weak = np.zeros((size, 0))
+        self._kept: slice | Integers = slice(None)
+        least = max(_LEAST_PIVOT, min(3 * float(rounding @ rounding), 0.1))
+        self._lower, failed = lapack.dpotrf(matrix.T, lower=True, clean=False)
+        if not failed and self._lower.diagonal().min() ** 2 > max(
+            least, 100 * _LEAST_PIVOT
+        ):
+            return
+        lower, order, rank, _ = lapack.dpstrf(matrix.T, tol=least, lower=True)
+        order -= 1
+        self._kept, self._lower = order[:rank], np.asfortranarray(lower[:rank, :rank])
+        if rank == size:
+            return
+        basis = np.empty((size, size - rank))
+        basis[order[rank:]] = np.eye(size - rank)
+        basis[order[:rank]] = -solve_triangular(
+            self._lower, lower[rank:, :rank].T, trans="T", lower=True
+        )
+        basis = np.linalg.qr(basis)[0]
+        eigenvalues, rotation = np.linalg.eigh(along(basis))
+        basis = basis @ rotation
+        least_pivot = self._lower.diagonal().min() ** 2 if rank else 1.0
+        noise = (rounding * rounding) @ (basis * basis) + 1e-30 / least_pivot
+        is_curved = eigenvalues > np.maximum(noise, 1e-14 * eigenvalues[-1])
+        self._weak = basis[:, is_curved] / np.sqrt(eigenvalues[is_curved])
+        self.null_space = basis[:, ~is_curved]
+
+    def solve(self, right: Floats) -> Floats:
+        """For a vector, or for each column of a matrix."""
+        solution = self._weak @ (self._weak.T @ right)
+        if len(self._lower):
+            solution[self._kept] += lapack.dpotrs(self._lower, right[self._kept], 1)[0]
+        return solution

@@ -1,0 +1,1 @@
+"""Users' containers in, a design matrix out."""

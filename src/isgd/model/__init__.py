@@ -1,0 +1,1 @@
+"""What a model minimises, and the schedules and truncations of the optimizers."""

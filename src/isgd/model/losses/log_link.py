@@ -1,0 +1,83 @@
+"""Losses of counts and amounts, whose mean is μ = eᵘ."""
+
+import sys
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from isgd.common import checks
+from isgd.common.types import LARGEST, Array, Floats
+from isgd.model.losses.base import Labels, Loss, LossCode, Sums
+
+
+class LogLinkLoss(Loss):
+    label_range: ClassVar[tuple[float, float]] = (0.0, LARGEST)
+    label_rule = "finite and at least 0"
+
+    def predict(self, margin: Floats) -> Floats:
+        return np.exp(margin)
+
+    def may_be_unexposed(self, y: Floats) -> Array:
+        return y == 0
+
+    def learnable(self, train: Floats, test: Floats) -> Array:
+        return np.full(len(test), train.any())
+
+    def _first_constant(self, labels: Labels) -> Floats:
+        if not labels.label_mean[0] > 0:
+            raise ValueError(
+                "y is 0 in every row that has weight, so no mean above 0 fits."
+            )
+        return np.log(labels.label_mean) - labels.offset_max
+
+
+class PowerVarianceLoss(LogLinkLoss):
+    """The variance is proportional to μ to the power `code.power`."""
+
+    def _constant_step(self, labels: Labels, sums: Sums) -> Floats:
+        """Exact: the score is y μ¹⁻ᵖ − μ²⁻ᵖ, and the two terms' ratio goes as 1 / μ."""
+        slope = sums.gradient[0]
+        second = np.maximum(sums.curvature + (self.code.power - 1) * slope, 1e-300)
+        return np.log(np.maximum(1 - slope / second, 1e-12))
+
+
+@dataclass(frozen=True)
+class Poisson(PowerVarianceLoss):
+    """ℓ = eᵘ − y u."""
+
+    name = "poisson"
+    code = LossCode(family=3, power=1.0)
+
+
+@dataclass(frozen=True)
+class Gamma(PowerVarianceLoss):
+    """ℓ = y e⁻ᵘ + u."""
+
+    name = "gamma"
+    code = LossCode(family=4, power=2.0)
+    label_range = (sys.float_info.min, LARGEST)
+    label_rule = "finite and above 0"
+
+
+@dataclass(frozen=True)
+class Tweedie(PowerVarianceLoss):
+    """Half the Tweedie deviance of the mean μ = eᵘ, for a `power` p between 1 and 2.
+
+    ℓ = y²⁻ᵖ / ((1 − p)(2 − p)) − y μ¹⁻ᵖ / (1 − p) + μ²⁻ᵖ / (2 − p)
+
+    >>> Tweedie(1.5)(np.array([0.0, 4.0]), np.zeros(2))
+    array([2., 2.])
+    """
+
+    power: float = 1.5
+    name = "tweedie"
+    omits_constant = True
+
+    def __post_init__(self) -> None:
+        power = checks.number("power", self.power, 1, 2, "()")
+        object.__setattr__(self, "power", power)
+
+    @property
+    def code(self) -> LossCode:
+        return LossCode(family=5, power=self.power)

@@ -1,0 +1,263 @@
+"""A Dask array or frame as blocks of rows, with their labels, weights and offsets."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any
+
+import dask
+import dask.array
+import numpy as np
+
+from isgd.common.types import Array, Data
+from isgd.data.batch import Batch
+from isgd.data.containers import (
+    column_names,
+    counting_from,
+    is_lazy,
+    is_table,
+    unspelled_array,
+)
+from isgd.parallel.cluster import Cluster, Held
+from isgd.solver.rows.partition import Partition
+
+# The steps of a Dask frame's graph that leave its rows in an order of their own.
+_SHUFFLE = re.compile(r"((disk|p2p|task|simple)shuffle|hashjoinp2p|broadcastjoin)-\w+")
+
+
+def template(X: Data) -> Data:
+    """No rows, with X's width and column names."""
+    if is_table(X):
+        return X._meta
+    if not isinstance(X, dask.array.Array):
+        raise ValueError(
+            "X must have rows and columns, but it is a Dask series. Pass X.to_frame()."
+        )
+    if X.ndim != 2 or not X.shape[1] > 0:
+        raise ValueError(
+            f"X must have rows and a known number of columns, but its shape is "
+            f"{X.shape}. Reshape it, or call compute_chunk_sizes()."
+        )
+    return np.empty((0, X.shape[1]))
+
+
+class Blocks:
+    """Computes X, and keeps it on the workers. `others` have a value for each row."""
+
+    def __init__(self, X: Data, **others: Data) -> None:
+        self._X, self._get = X, dask.base.get_scheduler(collections=[X])
+        lazy = {"X": X} | {name: data for name, data in others.items() if is_lazy(data)}
+        shuffled = _shuffled_together(X, others)
+        # In one graph, so that the steps that they share run once.
+        kept = dask.persist(
+            *(_delayed(data, optimize=not shuffled) for data in lazy.values()),
+            scheduler=self._get,
+        )
+        blocks = dict(zip(lazy, kept, strict=True))
+        lengths = dask.compute(
+            {name: _lengths(lazy[name], blocks[name]) for name in lazy},
+            scheduler=self._get,
+        )[0]
+        self._ends = [*pairwise(accumulate(lengths["X"], initial=0))]
+        if not sum(lengths["X"]):
+            raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
+        self._columns = [blocks["X"]] + [
+            _recut(name, blocks[name], lengths[name], self._ends)
+            if name in lazy
+            else _cut(name, data, self._ends)
+            for name, data in others.items()
+        ]
+
+    def _tasks(self, function: Callable[..., Any], with_x: bool = True) -> list[Any]:
+        """function(first row, X, *others) of each block that has rows."""
+        task = _task(function)
+        return [
+            task(start, X if with_x else stop - start, *others)
+            for (start, stop), X, *others in zip(
+                self._ends, *self._columns, strict=True
+            )
+            if stop > start
+        ]
+
+    def map(
+        self, function: Callable[..., Any], *, with_x: bool = True
+    ) -> Sequence[Any]:
+        """function(X, *others) of each block that has rows. X's length can stand in."""
+        tasks = self._tasks(partial(_counted, function), with_x)
+        return dask.compute(*tasks, scheduler=self._get)
+
+    def partitions(self, read: Callable[..., Batch], n_outputs: int) -> Cluster:
+        """`read` turns a block into a batch."""
+        blank = template(self._X)
+        n_columns, names = blank.shape[1], column_names(blank)
+        held = self._tasks(partial(_hold, read, n_columns, names, n_outputs))
+        return Cluster(held, self._get, n_columns, names)
+
+
+def mapped(
+    function: Callable[[Data, Data], Array], X: Data, offset: Data, like: Array
+) -> Data:
+    """function(X, offset) of each block, lazily. `like` is its result for no rows."""
+    optimize = not (shuffled := _shuffled_together(X, {"offset": offset}))
+    paired = is_lazy(offset) and _same_blocks(X, offset, shuffled)
+    if paired and optimize:
+        # Select the columns, but join no files: each would join a different number.
+        X, offset, optimize = X.simplify(), offset.simplify(), False
+    blocks, lengths = _delayed(X, optimize=optimize), _known_lengths(X)
+    if offset is None or np.isscalar(offset):
+        offsets = [offset] * len(blocks)
+    elif paired:
+        offsets = _delayed(offset, optimize=optimize)
+    else:
+        lengths = dask.compute(*_lengths(X, blocks))
+        ends = [*pairwise(accumulate(lengths, initial=0))]
+        if is_lazy(offset):
+            offsets = _delayed(offset, optimize=optimize)
+            offsets = _recut(
+                "offset", offsets, dask.compute(*_lengths(offset, offsets)), ends
+            )
+        else:
+            offsets = _cut("offset", offset, ends)
+    if lengths is None:
+        task, places = _task(partial(_in_partition, function)), [*range(len(blocks))]
+    else:
+        task = _task(partial(_counted, function))
+        places = [*accumulate(lengths[:-1], initial=0)]
+    pieces = [
+        dask.array.from_delayed(
+            task(places[k], block, offsets[k]),
+            (lengths[k] if lengths else np.nan, *like.shape[1:]),
+            meta=like,
+        )
+        for k, block in enumerate(blocks)
+    ]
+    return dask.array.concatenate(pieces)
+
+
+def _task(function: Callable[..., Any]) -> Callable[..., Any]:
+    return dask.delayed(function, pure=False, traverse=False)
+
+
+def _shuffles(data: Data) -> set[str]:
+    keys = data.__dask_graph__() if is_lazy(data) else ()
+    names = {key[0] for key in keys if isinstance(key, tuple)}
+    return {name for name in names if _SHUFFLE.fullmatch(str(name))}
+
+
+def _shuffled_together(X: Data, others: dict[str, Data]) -> bool:
+    """Whether X comes from a shuffle, which then must be that of all the others.
+
+    Two runs of a shuffle order the rows differently. Dask's optimizer would give each
+    selection of columns a run of its own, so such collections must not be optimized.
+    """
+    shuffles = _shuffles(X)
+    for name, data in others.items():
+        if not (data is None or np.isscalar(data) or _shuffles(data) == shuffles):
+            raise ValueError(
+                f"The rows of X and {name} cannot be matched: they do not come from "
+                "the same Dask shuffle (as in set_index, merge or sort_values), whose "
+                "order changes from run to run. Pass columns of one Dask frame, or "
+                "call frame = frame.persist() before you take arrays from it."
+            )
+    return bool(shuffles)
+
+
+def _delayed(data: Data, *, optimize: bool) -> list[Any]:
+    if not isinstance(data, dask.array.Array):
+        return data.to_delayed(optimize_graph=optimize)
+    whole_rows = data.rechunk(dict.fromkeys(range(1, data.ndim), -1))
+    return whole_rows.to_delayed(optimize_graph=optimize).ravel().tolist()
+
+
+def _known_lengths(data: Data) -> Sequence[int] | None:
+    known = isinstance(data, dask.array.Array) and not np.isnan(data.shape[0])
+    return data.chunks[0] if known else None
+
+
+def _lengths(data: Data, blocks: list[Any]) -> list[Any]:
+    """Numbers, or tasks that count."""
+    return [*(_known_lengths(data) or map(_task(_length), blocks))]
+
+
+def _length(block: Data) -> int:
+    return block.shape[0]
+
+
+def _same_blocks(X: Data, other: Data, shuffled: bool) -> bool:
+    """Whether both are cut at the same known places, or by the same shuffle."""
+    if isinstance(X, dask.array.Array) or isinstance(other, dask.array.Array):
+        return False
+    return bool((shuffled or X.known_divisions) and X.divisions == other.divisions)
+
+
+def _require_rows(name: str, n_rows: int, ends: list[tuple[int, int]]) -> None:
+    if n_rows != ends[-1][1]:
+        raise ValueError(
+            f"{name} must have one value for each of X's {ends[-1][1]} rows, "
+            f"but it has {n_rows}."
+        )
+
+
+def _cut(name: str, data: Data, ends: list[tuple[int, int]]) -> list[Any]:
+    """Values in this process, cut to X's blocks."""
+    if data is None or np.isscalar(data):
+        return [data] * len(ends)
+    values = np.atleast_1d(unspelled_array(data))
+    _require_rows(name, len(values), ends)
+    return [_task(np.asanyarray)(values[start:stop]) for start, stop in ends]
+
+
+def _recut(
+    name: str, blocks: list[Any], lengths: Sequence[int], ends: list[tuple[int, int]]
+) -> list[Any]:
+    """Blocks of these lengths, cut to X's. Rows are matched by position."""
+    _require_rows(name, sum(lengths), ends)
+    if [*lengths] == [stop - start for start, stop in ends]:
+        return blocks
+    starts, pieces = np.cumsum([0, *lengths[:-1]]), []
+    for start, stop in ends:
+        first, last = starts.searchsorted([start, max(start, stop - 1)], "right") - 1
+        skipped = start - int(starts[first])
+        pieces.append(_task(_joined)(blocks[first : last + 1], skipped, stop - start))
+    return pieces
+
+
+def _joined(blocks: list[Data], skipped: int, length: int) -> Data:
+    """In the blocks' own container, which knows their missing values."""
+    rows = slice(skipped, skipped + length)
+    if hasattr(blocks[0], "iloc"):
+        import pandas as pd  # type: ignore[import-untyped]
+
+        return pd.concat(blocks).iloc[rows]
+    masked = any(map(np.ma.isMaskedArray, blocks))
+    return (np.ma.concatenate if masked else np.concatenate)(blocks)[rows]
+
+
+def _counted(function: Callable[..., Any], first_row: int, *blocks: Data) -> Any:
+    with counting_from(first_row):
+        return function(*blocks)
+
+
+def _in_partition(function: Callable[..., Any], k: int, *blocks: Data) -> Any:
+    """For a block whose first row is unknown until all before it are computed."""
+    try:
+        return function(*blocks)
+    except ValueError as error:
+        raise ValueError(f"In partition {k}: {error}") from error
+
+
+def _hold(
+    read: Callable[..., Batch],
+    n_columns: int,
+    names: Sequence[object] | None,
+    n_outputs: int,
+    first_row: int,
+    *blocks: Data,
+) -> Held:
+    batch = _counted(read, first_row, *blocks)
+    if batch.rows.n_columns != n_columns or column_names(blocks[0]) != names:
+        raise ValueError(
+            f"X's block from row {first_row} on has other columns than X declares."
+        )
+    return Held(Partition(batch, n_outputs, names, first_row))

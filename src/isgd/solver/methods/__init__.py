@@ -1,0 +1,1 @@
+"""One file for each method, and the parts that several share. Start at base.py."""

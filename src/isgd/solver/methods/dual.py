@@ -1,0 +1,203 @@
+"""Stochastic dual coordinate ascent (Shalev-Shwartz and Zhang 2013).
+
+It solves min F(θ) under a ridge on every column, for one margin, with all rows in one
+memory. Each row remembers its score, and an implicit step in the ridge's metric renews
+it; see dual.pyx. It takes a loss's kinks as they are, and its duality gap is a bound.
+It slows as the ridge weakens, so it gives up when its pace shows that.
+
+Threads share out each *window* of the visiting order. Each works on a copy of the
+weights, and their changes are added at the window's end. Where several would correct
+the same column, each takes that column's ridge to be weaker by up to their number, so
+that the sum does not overshoot.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property, partial
+
+import numpy as np
+
+from isgd._kernels.common import order
+from isgd._kernels.solver import dual
+from isgd.common.types import Floats
+from isgd.data.batch import Batch
+from isgd.solver import policy
+from isgd.solver.methods.base import Estimate, Method, Setting
+from isgd.solver.objective import Direction, Point
+from isgd.solver.progress import Progress
+from isgd.solver.rows.partition import Partition, Sweep
+
+
+class DualAscent(Method):
+    metric, is_dual = "ridge", True
+
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        # Each pass's squared steps. They fall with the gap, so they say when to look.
+        self._energies: list[float] = []
+        self._look_at, self._is_slow, self._gave_up = math.inf, False, False
+
+    @cached_property
+    def _passes(self) -> "_Passes":
+        return _Passes(self.setting)
+
+    def supports(self, point: Point | None) -> bool:
+        is_ridge = self.penalty.is_smooth and not self.penalty.n_free
+        is_local = self.problem.n_outputs == 1 and self.problem.data.whole is not None
+        return is_ridge and is_local and not self._gave_up
+
+    def cost(self, point: Point | None) -> float:
+        """Of the whole fit."""
+        problem, curvature = self.problem, self.setting.null.curvature
+        condition = curvature * (problem.spread[:-1] / self.penalty.l2[:-1, 0]).sum()
+        return (
+            policy.dual_passes(condition / problem.summary.n_counted)
+            * self.prices.sweep
+        )
+
+    def opening(self) -> Floats:
+        """Run passes until the gap is worth measuring."""
+        energies, patience = self._energies, policy.DUAL_PATIENCE
+        if self.problem.loss.has_kink:
+            patience = policy.KINKED_DUAL_PATIENCE
+        while True:
+            energies.append(energy := self._passes.run(next(self.setting.keys)))
+            if (n_passes := len(energies)) == 1:
+                self._look_at = energy * math.sqrt(self.setting.tol)
+            # At the pace of the last half of the passes, where will patience end?
+            pace = min(energy / max(energies[n_passes // 2 - 1], 1e-300), 1)
+            at_end = energy * pace ** max(2 * patience / n_passes - 2, 0)
+            is_behind = n_passes >= patience / 8 and at_end > self._look_at
+            self._is_slow = is_behind or n_passes >= patience or not energy > 0
+            if self._is_slow or (n_passes > 1 and energy <= self._look_at):
+                return self._passes.theta()
+
+    def propose(self, point: Point, progress: Progress) -> Direction:
+        if not self._is_slow:
+            return Direction(self.opening() - point.theta, 0.0)
+        self._gave_up, null = True, self.setting.null
+        return Direction(
+            (null.theta - point.theta) * (not point.value < null.loss), 0.0
+        )
+
+    def estimate(self, point: Point, progress: Progress, target: float) -> Estimate:
+        """The duality gap, which is a bound at any θ."""
+        passes, null = self._passes, self.setting.null
+        left = self.problem.data.total(passes.fenchel_gap, point.sweep)
+        left += self.penalty.value(point.theta - passes.theta())
+        if self.problem.fit_intercept:
+            # The scores' sum is not quite 0, and counts times the intercept's error.
+            travelled = abs(point.theta[-1, 0] - null.theta[-1, 0])
+            reach = self.problem.loss.margin_scale(null.typical_loss)
+            left += abs(passes.mean_score()) * (travelled + reach)
+        left = max(left, 1e-15 * abs(point.value))
+        self._look_at = 0.8 * self._energies[-1] * max(target / (left + 1e-300), 1e-4)
+        return Estimate(left)
+
+    def interrupted(self) -> Floats | None:
+        return self._passes.theta() if self._energies else None
+
+
+class _Passes:
+    """The dual variables, and the weights that they stand for."""
+
+    def __init__(self, setting: Setting) -> None:
+        self._problem = problem = setting.objective.problem
+        assert problem.data.whole is not None
+        self._part = part = problem.data.whole
+        self._context, null = problem.context(problem.loss), setting.null
+        inverse_l2 = np.append(1 / setting.objective.penalty.l2[:-1, 0], 0)
+        if problem.fit_intercept:
+            inverse_l2[-1] = policy.DUAL_INTERCEPT * (inverse_l2 @ problem.spread)
+        self._intercept_step = inverse_l2[-1]
+        # Each row's score, and the margin at which the loss has that score.
+        self._memory = np.zeros((n_rows := len(part.batch.y), 2))
+        self._window, n_threads = part.block_rows, problem.data.n_threads
+        self._weights = problem.to_x(null.theta[:, 0]).copy()
+        if n_threads > 1:
+            shape = n_rows, problem.n_columns, part.batch.rows.row_size
+            self._window = min(policy.dual_window(*shape, n_threads), self._window)
+            stiffness = (
+                inverse_l2 * problem.spread * null.curvature * self._window / n_rows
+            )
+            # This keeps a column's summed correction below 1.5 times its error.
+            crowding = np.maximum(
+                n_threads - 1 / ((n_threads - 1) * stiffness + 1e-300), 1
+            )
+            inverse_l2 *= crowding
+            self._relief = problem.to_x(1 / crowding)
+        # The kernel's table, for each thread: a weight and an inverse ridge.
+        self._tables = np.empty((n_threads, len(self._weights), 2))
+        self._tables[..., 0], self._tables[..., 1] = (
+            self._weights,
+            problem.to_x(inverse_l2),
+        )
+        if n_threads == 1:
+            self._weights = self._tables[0, :, 0]
+
+    def theta(self) -> Floats:
+        return self._problem.from_x(self._weights[:-1], self._weights[-1])[:, None]
+
+    def mean_score(self) -> float:
+        return (
+            self._part.batch.weighted_sum(self._memory[:, 0]) * self._context.per_weight
+        )
+
+    def run(self, key: int) -> float:
+        """One pass. Returns the sum of its steps' squared lengths."""
+        # The intercept is held only to where it was: let go of that.
+        self._weights[-1] += self._intercept_step * self.mean_score()
+        self._tables[:, -1, 0] = self._weights[-1]
+        data, energy = self._problem.data, 0.0
+        threads = range(data.n_threads)
+        for batch, memory, block_key in self._blocks(key):
+            n_shares = -(-len(memory) // (self._window * len(threads))) * len(threads)
+            for first in range(0, n_shares, len(threads)):
+                visit = partial(self._visit, batch, memory, block_key, first, n_shares)
+                energy += sum(data.each(visit, threads))
+                if len(threads) > 1:
+                    data.each(self._add_changes, threads)
+        return energy
+
+    def _blocks(self, key: int) -> Iterator[tuple[Batch, Floats, int]]:
+        """All rows, or a memory map's blocks in random order."""
+        part = self._part
+        if not part.batch.rows.is_mapped:
+            yield part.batch, self._memory, key
+            return
+        for start in part.shuffled_blocks(key):
+            memory = self._memory[start : start + part.block_rows]
+            yield part.paged_in(start), memory, part.key_at(key, start)
+
+    def _visit(
+        self,
+        batch: Batch,
+        memory: Floats,
+        key: int,
+        first: int,
+        n_shares: int,
+        thread: int,
+    ) -> float:
+        """Visit this thread's share of the window that starts with share `first`."""
+        start, stop = ((first + thread + k) * len(memory) // n_shares for k in (0, 1))
+        order.permute(
+            len(memory), key, start, visits := np.empty(stop - start, np.int64)
+        )
+        return dual.step(batch, self._context, visits, self._tables[thread], memory)
+
+    def _add_changes(self, thread: int) -> None:
+        """For this thread's share of the columns."""
+        n_threads, size = self._tables.shape[:2]
+        start, stop = ((thread + k) * size // n_threads for k in (0, 1))
+        dual.add_changes(self._tables, self._relief, self._weights, start, stop)
+
+    def fenchel_gap(self, part: Partition, sweep: Sweep) -> float:
+        """The mean of ℓ(u) − ℓ(v) + a (u − v), for a score a kept at margin v."""
+        loss, total, all_margins = self._problem.loss, 0.0, part.margins_at(sweep)
+        memory = self._memory[part.first_row - self._part.first_row :]
+        for place, batch in part.blocks(read_x=False):
+            u, (a, v) = all_margins[place], memory[place].T
+            total += batch.weighted_sum(
+                loss(batch.y, u) - loss(batch.y, v.copy()) + a * (u - v)
+            )
+        return total * self._context.per_weight

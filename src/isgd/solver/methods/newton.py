@@ -1,0 +1,141 @@
+"""Newton's method, on a Hessian that is sampled and reused for as long as it serves.
+
+It solves min F(θ) for any loss and penalty, with up to `HESSIAN_LIMIT` unknowns in the
+working set. Each round minimises a quadratic model (quadratic.py): subsampled Newton
+(Byrd, Chin, Neveitt and Nocedal 2011), or at a penalty's kinks proximal Newton (Lee,
+Sun and Saunders 2014). Its decrease, the Newton decrement, also estimates F − F*.
+"""
+
+import math
+
+from isgd.common.types import Floats
+from isgd.solver import policy
+from isgd.solver.methods.base import Estimate, Method, Setting
+from isgd.solver.methods.lbfgs import Memory
+from isgd.solver.methods.quadratic import Hessian, Quadratic
+from isgd.solver.objective import Direction, Point
+from isgd.solver.progress import Progress
+
+
+class Newton(Method):
+    metric = "matrix"
+
+    def __init__(self, setting: Setting, hessian: Hessian | None = None) -> None:
+        """`hessian` is one from a fit under another penalty."""
+        super().__init__(setting)
+        self.hessian, self._memory = hessian, Memory()
+        self._model: Quadratic | None = None
+        self._n_built, self._is_outdated = 0, False
+
+    def supports(self, point: Point | None) -> bool:
+        return self._width(point) * self.problem.n_outputs <= policy.HESSIAN_LIMIT
+
+    def cost(self, point: Point | None, *, to_judge: bool = False) -> float:
+        """Of one Hessian. One that only has `to_judge` the gap needs fewer rows."""
+        n_rows, per_row = self._sample_size(point, to_judge)
+        n_unknowns = self._width(point) * self.problem.n_outputs
+        factoring = self.prices.factoring(n_unknowns, self.penalty.is_smooth)
+        n_rows = min(n_rows, self.problem.summary.n_counted)
+        return n_rows * per_row + factoring + self.prices.call
+
+    def takes_all_rows(self) -> bool:
+        """Whether a Hessian of all columns would not be sampled."""
+        return self._sample_size(None, to_judge=False)[0] == math.inf
+
+    def _width(self, point: Point | None) -> int:
+        rows = point.hessian_rows if point else None
+        return self.problem.n_coefficients if rows is None else len(rows) + 1
+
+    def _sample_size(self, point: Point | None, to_judge: bool) -> tuple[float, float]:
+        """The rows, and the cost of each."""
+        width, prices = self._width(point), self.prices
+        row_size = self.problem.row_size(point.hessian_rows if point else None)
+        per_row, n_unknowns = (
+            prices.hessian_row(width, row_size),
+            width * self.problem.n_outputs,
+        )
+        n_rows = policy.hessian_rows(
+            prices, n_unknowns, per_row, self._n_built, to_judge
+        )
+        return n_rows, per_row
+
+    def propose(self, point: Point, progress: Progress) -> Direction:
+        direction = self.estimate(point, progress, 0.0).direction
+        assert direction is not None
+        return direction
+
+    def estimate(self, point: Point, progress: Progress, target: float) -> Estimate:
+        hessian = self.hessian
+        if hessian and not self._is_outdated and hessian.covers(point):
+            estimate = self._solve(hessian, point, progress, target)
+            if estimate.left <= target or not self._is_stale(point, estimate, progress):
+                return estimate
+        to_judge = (
+            not hessian
+            and bool(progress.decreases)
+            and progress.forecast(point)[0] <= target
+        )
+        n_rows, key = self._sample_size(point, to_judge)[0], next(self.setting.keys)
+        self.hessian = hessian = Hessian(point, point.hessian_rows, n_rows, key)
+        self._n_built += 1
+        self._model, self._is_outdated = None, False
+        self._memory.clear()
+        estimate = self._solve(hessian, point, progress, target)
+        # A working set admits only so many newcomers; the others' gain is unknown.
+        return estimate if hessian.covers(point) else estimate._replace(left=math.inf)
+
+    def _solve(
+        self, hessian: Hessian, point: Point, progress: Progress, target: float
+    ) -> Estimate:
+        self._model = self._model or Quadratic(hessian, point)
+        direction = self._model.minimum(point, self._memory, policy.INNER_TOL * target)
+        staleness = 1.0
+        if not self.problem.loss.is_quadratic:
+            flattening = hessian.curvature / max(point.curvature, 1e-300)
+            staleness = max(2 ** min(hessian.age, 3), flattening)
+        caution = policy.newton_caution(
+            is_sampled=hessian.is_sampled,
+            staleness=staleness,
+            has_kinks=not self.penalty.is_smooth,
+            progress=progress,
+        )
+        return Estimate(caution * max(direction.decrease, 0), direction)
+
+    @property
+    def _is_exact(self) -> bool:
+        """Whether the model is the objective itself."""
+        hessian = self.hessian
+        return self.problem.loss.is_quadratic and bool(
+            hessian and not hessian.is_sampled
+        )
+
+    def _is_stale(self, point: Point, estimate: Estimate, progress: Progress) -> bool:
+        """Whether rounds are slow, and have cost a good share of a new Hessian."""
+        assert self.hessian and estimate.direction
+        is_slow = 0 < policy.FAST * progress.predicted < estimate.direction.decrease
+        if self._is_exact or not is_slow:
+            return False
+        return self.hessian.age * self.prices.sweep > policy.STALE_AFTER * self.cost(
+            point
+        )
+
+    def observe(self, start: Point, end: Point, progress: Progress) -> None:
+        assert self.hessian
+        self.hessian.age += 1
+        if self.penalty.is_smooth:
+            self._memory.observe(start, end, progress)
+
+    def forget(self) -> None:
+        self._is_outdated = True
+
+    def finish(self, point: Point, estimate: Estimate, spare: float) -> Floats:
+        """Take an exact model's last step unchecked, and break ties."""
+        theta = point.theta
+        if self._is_exact and estimate.direction and spare >= 0:
+            theta = theta + estimate.direction.step
+        if not self._model or (least := self._model.least_norm(theta)) is theta:
+            return theta
+        # Rows far out on a flat part of the loss can pass for a tie.
+        noise = 1e-13 * abs(point.value) + 1e3 * point.rounding + max(spare, 0)
+        value = point.objective.at(least, point.profile, renew=False).value
+        return least if value <= point.value + noise else theta

@@ -1,0 +1,159 @@
+"""The quadratic model of the objective at a point, and its minimum."""
+
+import math
+
+import numpy as np
+
+from isgd.common.factor import Factor
+from isgd.common.types import Floats, Integers
+from isgd.data.design import Chosen
+from isgd.solver import policy
+from isgd.solver.methods.lbfgs import Memory
+from isgd.solver.methods.proximal import ProximalSolver
+from isgd.solver.objective import Direction, Point
+from isgd.solver.rows.partition import Context, Partition
+from isgd.solver.rows.sampling import Sample, distinct_draws
+
+
+class Hessian:
+    """Of the mean loss, in some `rows` of θ (None is all) and the intercept.
+
+    It comes from about `n_rows` of X. Unknowns go by row of θ and then by class.
+    """
+
+    def __init__(
+        self, point: Point, rows: Integers | None, n_rows: float, key: int
+    ) -> None:
+        problem = self._problem = point.objective.problem
+        self._rows, self.curvature = rows, point.curvature
+        self.is_sampled, self.age = n_rows < math.inf, 0  # in rounds
+        last = problem.n_coefficients - 1
+        covered = np.arange(last) if rows is None else rows
+        self.rows = np.append(covered, last) if problem.fit_intercept else covered
+        self._context = problem.context(point.objective.loss)
+        floor, size = (
+            policy.curvature_floor(point.curvature),
+            len(self.rows) * problem.n_outputs,
+        )
+        self._sample = problem.sample(point.snapshot, floor, n_rows, key)
+        self.matrix = self._total(self._sample, None)[:size, :size]
+
+    def along(self, basis: Floats) -> Floats:
+        """basis' H basis from all rows, as accurate as X basis is."""
+        n_missing = 0 if self._problem.fit_intercept else self._problem.n_outputs
+        basis = np.vstack([basis, np.zeros((n_missing, basis.shape[1]))])
+        return self._total(self._sample._replace(size=math.inf), basis)
+
+    def _total(self, sample: Sample, basis: Floats | None) -> Floats:
+        columns = self._problem.in_x(self._rows)
+        return self._problem.data.total(
+            _hessian_term, self._context, sample, columns, basis
+        )
+
+    def covers(self, point: Point) -> bool:
+        """Whether every coefficient that is, or should become, non-zero is in it."""
+        if self._rows is None:
+            return True
+        outside = np.logical_or(point.slope, point.theta)
+        outside[self._rows] = False
+        return not outside[:-1].any()
+
+
+def _hessian_term(
+    part: Partition,
+    context: Context,
+    sample: Sample,
+    columns: Integers | None,
+    basis: Floats | None,
+) -> Floats:
+    return sum(  # type: ignore[return-value]
+        context.loss.hessian(
+            batch.rows, state, Chosen(rows, columns, context.centre), shares, basis
+        )
+        for batch, state, rows, shares in distinct_draws(part, sample)
+    )
+
+
+class Quadratic:
+    """A Hessian plus the point's penalty, scaled to a unit diagonal."""
+
+    def __init__(self, hessian: Hessian, point: Point) -> None:
+        problem, penalty = point.objective.problem, point.objective.penalty
+        self._problem, self._hessian = problem, hessian
+        rows, n_outputs = hessian.rows, problem.n_outputs
+        self._l2 = penalty.l2[rows].repeat(n_outputs)
+        if not (diagonal := hessian.matrix.diagonal() + self._l2).all():
+            fallback = point.preconditioner[rows].repeat(n_outputs)
+            diagonal = np.where(diagonal, diagonal, fallback)
+        self._scale = scale = 1 / np.sqrt(diagonal)
+        matrix = hessian.matrix * scale
+        matrix *= scale[:, None]
+        matrix.flat[:: len(scale) + 1] += self._l2 * scale * scale
+        self._pins = np.zeros((len(scale), 0))
+        if n_outputs > 1:
+            # Softmax ignores a shift of all classes; pin it where the penalty does too.
+            free = np.flatnonzero(penalty.ignores_shift[rows])
+            pins = np.zeros((len(rows), n_outputs, len(free)))
+            pins[free, :, np.arange(len(free))] = 1 / scale.reshape(-1, n_outputs)[free]
+            self._pins = pins.reshape(len(scale), -1)
+            self._pins /= np.linalg.norm(self._pins, axis=0)
+            matrix += self._pins @ self._pins.T
+        self._solver: Factor | ProximalSolver
+        if penalty.is_smooth:
+            rounding = problem.column_rounding[rows].repeat(n_outputs)
+            self._solver = Factor(matrix, self._along, rounding)
+        else:
+            ends_free = problem.fit_intercept and n_outputs == 1
+            self._solver = ProximalSolver(matrix, penalty.kinks(rows, scale), ends_free)
+
+    def _along(self, basis: Floats) -> Floats:
+        unscaled, pinned = basis * self._scale[:, None], self._pins.T @ basis
+        ridge = unscaled.T @ (self._l2[:, None] * unscaled)
+        return self._hessian.along(unscaled) + ridge + pinned.T @ pinned
+
+    def minimum(self, point: Point, memory: Memory, enough: float) -> Direction:
+        """Its `decrease` is the model's gap, to within `enough`."""
+        solver, rows, scale = self._solver, self._hessian.rows, self._scale
+
+        def in_theta(values: Floats) -> Floats:
+            step = np.zeros(point.theta.shape)
+            step[rows] = values.reshape(len(rows), -1)
+            return step
+
+        if isinstance(solver, ProximalSolver):
+            start, gradient = point.theta[rows].ravel(), point.gradient[rows].ravel()
+            end, decrease = solver.minimize(
+                scaled := start / scale, gradient * scale, enough
+            )
+            return Direction(
+                in_theta(np.where(end, (end - scaled) * scale, -start)), decrease
+            )
+
+        def newton_step(gradient: Floats) -> Floats:
+            return in_theta(-scale * solver.solve(gradient[rows].ravel() * scale))
+
+        step = newton_step(point.slope)
+        decrease = -0.5 * float(np.vdot(point.slope, step))
+        if memory:
+            step = memory.step(point.slope, newton_step)
+            decrease = max(decrease, -0.5 * float(np.vdot(point.slope, step)))
+        return Direction(step, decrease)
+
+    def least_norm(self, theta: Floats) -> Floats:
+        """Along the null space, the least point on standardised columns."""
+        if not isinstance(self._solver, Factor) or not self._solver.null_space.shape[1]:
+            return theta
+        problem, rows = self._problem, self._hessian.rows
+        basis, squares = self._solver.null_space * self._scale[:, None], problem.spread
+        if problem.fit_intercept:
+            squares = problem.from_x(problem.summary.variance, 0)
+        sizes = np.sqrt(squares[rows]).repeat(problem.n_outputs)
+        basis /= np.linalg.norm(basis * sizes[:, None], axis=0)
+        if not np.isfinite(basis).all():  # no row has any curvature left
+            return theta
+        amounts = np.linalg.lstsq(
+            basis * sizes[:, None], theta[rows].ravel() * sizes, None
+        )
+        theta = theta.copy()
+        theta[rows] -= (basis @ amounts[0]).reshape(len(rows), -1)
+        return theta

@@ -1,0 +1,371 @@
+"""Which method takes the next round, and every tuned number of the solver.
+
+None of this changes the optimum. Choices follow from cost formulas and never from
+timings, so the same input always gives the same bits. Each number says its origin:
+
+    [theory]    it follows from the argument beside it
+    [custom]    the usual value in the literature
+    [speed]     tuned by hand on `python -m bench answer paths calls`
+    [safety]    tuned by hand so that `python -m bench accuracy` and tests/solver/ pass
+"""
+
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from isgd.solver.rows.sampling import probe
+
+if TYPE_CHECKING:
+    from isgd.model.losses import Loss
+    from isgd.model.penalties import Penalty
+    from isgd.solver.methods.base import Method
+    from isgd.solver.methods.newton import Newton
+    from isgd.solver.objective import Point
+    from isgd.solver.problem import Problem
+    from isgd.solver.progress import Progress
+
+
+class Methods(NamedTuple):
+    dual: "Method"
+    quasi_newton: "Method"
+    svrg: "Method"
+    newton: "Newton"
+
+
+class Policy:
+    """For one fit. In order of preference:
+
+    1. dual ascent, from a cold start, for as long as it keeps its pace;
+    2. Newton's method, once a Hessian pays: from the start if it is tiny, when
+       first-order rounds are slow, or to check that they are done;
+    3. quasi-Newton steps, where the columns are nearly uncorrelated;
+    4. SVRG passes.
+    """
+
+    def __init__(
+        self, methods: Methods, prices: "Prices", penalty: "Penalty", smooth: "Loss"
+    ) -> None:
+        self._methods, self._prices, self._penalty = methods, prices, penalty
+        self._problem = problem = prices.problem
+        self._is_tiny = methods.newton.cost(None) < TINY * prices.call
+        self._spent = 0.0  # on first-order rounds
+        self._in_dual = False
+        # With no penalty to bound the gap, only a Hessian is trusted, if one fits.
+        n_unknowns = problem.n_coefficients * problem.n_outputs
+        self.awaits_hessian = bool(penalty.n_free) and n_unknowns <= HESSIAN_LIMIT
+        self._quasi_newton_rounds: float = 0
+        if not methods.svrg.supports(None):
+            self._quasi_newton_rounds = math.inf
+        elif self._quasi_newton_pays(smooth):
+            self._quasi_newton_rounds = MOST_QUASI_NEWTON_ROUNDS
+
+    def opener(self) -> "Method | None":
+        """The method whose `opening` is the start of a cold fit."""
+        methods, problem = self._methods, self._problem
+        if methods.dual.supports(None) and self._dual_pays():
+            self._in_dual = True
+            return methods.dual
+        is_exact = problem.loss.is_quadratic and methods.newton.takes_all_rows()
+        # Plain steps keep no signs, and sorted rows lead each partition astray.
+        suits = self._penalty.is_smooth and problem.summary.is_shuffled
+        if not suits or (self._is_tiny and is_exact) or self._quasi_newton_rounds:
+            return None
+        return methods.svrg
+
+    def choose(
+        self, point: "Point", progress: "Progress", bound: float, target: float
+    ) -> "Method":
+        """`bound` is the penalty's on F − F*, which is to reach `target`."""
+        dual, quasi_newton, svrg, newton = self._methods
+        if self._in_dual and dual.supports(point):
+            return dual
+        first_order = quasi_newton if self._quasi_newton_rounds else svrg
+        if bound <= target:
+            # Only a Hessian shows whether other least squares optima tie with this one.
+            has_ties = self.awaits_hessian and self._problem.loss.is_quadratic
+            return newton if has_ties else first_order
+        a_round = first_order.cost(point) + self._prices.sweep
+        if newton.supports(point) and (
+            newton.hessian
+            or self._is_tiny
+            or self._newton_pays(point, progress, bound, target, a_round)
+        ):
+            return newton
+        self._spent += a_round
+        self._quasi_newton_rounds = max(self._quasi_newton_rounds - 1, 0)
+        return first_order
+
+    def _dual_pays(self) -> bool:
+        """On wide rows: under a kink always, and else if sparse and firmly held."""
+        problem, summary = self._problem, self._problem.summary
+        n_columns, n_rows = problem.n_coefficients, summary.n_counted
+        if n_columns <= DUAL_LEAST_COLUMNS:
+            return False
+        if problem.loss.has_kink or summary.storage.stores_zeros:
+            return problem.loss.has_kink
+        # [speed] The passes that each needs. Dual ascent's grow with the condition
+        # number, and SVRG's shrink as a sample of many rows does a round's work.
+        svrg_passes = 55 * (n_columns / n_rows) ** 0.4
+        return n_columns > n_rows or self._methods.dual.cost(None) < (
+            svrg_passes * self._prices.sweep
+        )
+
+    def _quasi_newton_pays(self, smooth: "Loss") -> bool:
+        """Where the diagonal is nearly all the curvature, a dear pass adds little."""
+        problem = self._problem
+        # [speed] The longer the curvature takes to settle, the more a pass is worth.
+        n_sweeps = (
+            0 if problem.loss.is_quadratic else 0.7 if problem.n_outputs == 1 else 2.5
+        )
+        is_sharp = smooth.code.width > 16 * problem.loss.code.width
+        return (
+            not (self._is_tiny or is_sharp)
+            and self._methods.svrg.cost(None) > n_sweeps * self._prices.sweep
+            and self._prices.is_uncorrelated
+        )
+
+    def _newton_pays(
+        self,
+        point: "Point",
+        progress: "Progress",
+        bound: float,
+        target: float,
+        a_round: float,
+    ) -> bool:
+        newton, penalty = self._methods.newton, self._penalty
+        likely, rate = progress.forecast(point)
+        seems_done = likely <= target
+        # [speed] Rounds before the rate means anything. The opening says little, and
+        # quasi-Newton steps must first find an L1 fit's support.
+        n_early = 2 if penalty.is_smooth else 5 if self._quasi_newton_rounds else 1
+        if not seems_done and (rate < FAST or len(progress.decreases) < n_early):
+            return False
+        left = bound if seems_done and not penalty.n_free else likely
+        n_rounds = math.log(max(left / target, 1)) / -math.log(max(rate, 1e-6))
+        ahead = math.ceil(n_rounds) * a_round if n_rounds < 1e9 else math.inf
+        # The forecast may be wrong, so what was spent counts too, as in ski rental.
+        if seems_done:
+            cost = newton.cost(point, to_judge=True)
+            return bool(penalty.n_free) or cost < max(ahead, self._spent / 4)
+        # [speed] Newton's method needs about this many Hessians, and three rounds.
+        cost = (3 if progress.is_bent else 1.5) * newton.cost(point)
+        return cost + 3 * self._prices.sweep < max(ahead, self._spent)
+
+
+class Forced:
+    """In place of a `Policy`: one method for every round, as tests want it."""
+
+    awaits_hessian = False
+
+    def __init__(self, method: "Method") -> None:
+        self._method = method
+
+    def opener(self) -> "Method":
+        return self._method
+
+    def choose(self, *state: object) -> "Method":
+        return self._method
+
+
+# The choice.
+HESSIAN_LIMIT = 4096  # [theory] unknowns: 134 MB, and about a second to factor
+SMALL_HESSIAN = 128  # [speed] up to here a working set saves nothing
+TINY = 4  # [speed] calls that first-order rounds would spend on other things than rows
+FAST = 0.05  # [speed] rounds that leave less of the gap need no better metric
+MOST_QUASI_NEWTON_ROUNDS = 80  # [safety] the probe missed a correlation: take passes
+DUAL_LEAST_COLUMNS = 1000  # [speed] with fewer, a Hessian finishes sooner
+
+
+class Prices:
+    """Rough costs in nanoseconds, summed over all partitions with their waiting.
+
+    [speed] All were fitted to timings of the AVX2 kernels on one core.
+    """
+
+    PYTHON = 100e3  # of one visit to the partitions
+
+    def __init__(self, problem: "Problem") -> None:
+        self.problem = problem
+        summary, n_outputs, data = problem.summary, problem.n_outputs, problem.data
+        per_value = summary.storage.value_cost
+        if n_outputs > 1:  # classes go in whole lanes of four
+            per_value = summary.storage.class_cost * (-(-n_outputs // 4) * 4 + 4)
+        n_unknowns = problem.n_coefficients * n_outputs
+        self.row = 4 * n_outputs + per_value * summary.n_stored / summary.n_counted
+        self.waiting = data.call_cost + 4 * data.number_cost * n_unknowns
+        self.call = self.PYTHON + self.waiting
+        self.sweep = summary.n_counted * self.row + self.call
+        self.step = 40 + (2.5 if n_outputs == 1 else 3.5) * self.row  # an implicit one
+        self.vectors = 40 * n_unknowns * len(data)  # a pass's work on columns
+        self._is_uncorrelated: bool | None = None
+
+    def hessian_row(self, width: int, row_size: float) -> float:
+        storage, n_outputs = self.problem.summary.storage, self.problem.n_outputs
+        is_scalar = n_outputs == 1  # softmax always takes dense products
+        products = storage.gram_cost(
+            width * n_outputs, row_size if is_scalar else math.inf
+        )
+        return 20 + 1.5 * self.row + products
+
+    def factoring(self, n_unknowns: int, is_smooth: bool) -> float:
+        """A lasso is mostly solved by coordinates, and factored only near the end."""
+        per_entry = 8 + self.problem.data.number_cost
+        return n_unknowns**3 / (70 if is_smooth else 200) + per_entry * n_unknowns**2
+
+    @property
+    def is_uncorrelated(self) -> bool:
+        """For standardised rows, E (x·x')² is the sum of all squared correlations."""
+        problem, whole = self.problem, self.problem.data.whole
+        # A few rows would miss most dummies, and remote rows make rounds dear.
+        if (
+            problem.summary.density.mean() < 0.5
+            or not whole
+            or whole.batch.rows.is_mapped
+        ):
+            return False
+        if self._is_uncorrelated is None:
+            columns = np.flatnonzero(problem.to_x(problem.spread)[:-1])
+            rows = probe(whole, columns, PROBE_ROWS / problem.summary.total_weight)
+            z = (rows - problem.centre[:-1]) / np.sqrt(problem.spread[:-1])
+            np.fill_diagonal(products := z @ z.T, 0)
+            expected = len(z) * (len(z) - 1) * z.shape[1]
+            self._is_uncorrelated = np.vdot(products, products) < CORRELATED * expected
+        return bool(self._is_uncorrelated)
+
+
+PROBE_ROWS = 64  # [speed] enough to tell correlations, or a factor of 100 in scale
+CORRELATED = 1.5  # [speed] a column's squared correlations, with itself, add up to this
+
+# The stop; see stopping.py.
+TOL, NON_SMOOTH_TOL, KINKED_TOL = 1e-6, 1e-5, 1e-3  # the documented defaults
+FINE_FLOOR = 1e-12  # [theory] of the null deviance: a signal 1e6 times the noise
+COARSE_FLOOR = 1e-8  # [theory] the same for a linear loss, with room to spare
+CAUTION = 1e3  # [safety] what nothing bounds is taken as this many times its estimate
+NOTHING = 1e-8  # [safety] at a kink, a gain below this share of a typical loss is none
+KINK_REACH = 0.1  # [safety] the squared share of a typical residual; see `Goal.gap`
+WINDOW = 4  # [safety] rounds over which progress is judged
+
+
+def default_tol(loss: "Loss", penalty: "Penalty") -> float:
+    if loss.has_kink:
+        return KINKED_TOL
+    return NON_SMOOTH_TOL if penalty.selects or loss.n_outputs > 1 else TOL
+
+
+def slowest_rate(n_rounds: int, is_bent: bool) -> float:
+    """[speed] The worst forecast. Progress picks up once the curvature settles."""
+    return 0.4 if is_bent and n_rounds < 8 else 0.9 if n_rounds < 16 else 0.98
+
+
+def newton_caution(
+    *, is_sampled: bool, staleness: float, has_kinks: bool, progress: "Progress"
+) -> float:
+    """The factor on the Newton decrement, for all that could make it too small."""
+    # [theory] Along an exponential tail the true gap is twice the model's.
+    caution = 2.5 * staleness
+    recent = progress.decreases[-2:]
+    for applies, factor in (  # [safety]
+        (is_sampled, 2),
+        (has_kinks, 10),  # the support settles later than the objective
+        (len(recent) > 1 and recent[1] > 0.3 * recent[0], 10),  # slow progress
+        (progress.is_bent, 20),  # tails that fall at different rates hide each other
+    ):
+        caution *= factor if applies else 1
+    return caution
+
+
+# The safeguard; see safeguard.py.
+OUTLYING = 200  # [safety] a standard deviation of this many median distances
+BLOCK_UNKNOWNS = 256  # [speed] its own Hessian then costs about a sweep
+OUTLIER_TRIES = 3  # [safety] more are in vain: the outlying rows are misfits
+
+# The line search and the progress of rounds.
+SUFFICIENT_DECREASE = 1e-4  # [custom] Armijo's constant
+FLAT_ENOUGH = 0.7  # [speed] Wolfe's constant, between the usual 0.1 and 0.9
+MOST_TRIALS = 40  # [theory] enough to shrink a step by 1e200
+BENT = 1e-3  # [speed] a round that misfits a parabola by more renews the profile
+OUTDATING = 0.1  # [speed] and by this much, it clears the L-BFGS memory
+LBFGS_DEPTH = 10  # [custom]
+NARROWING = 0.25  # [speed] each smoothed loss is this much narrower than the last
+RESUMABLE = (
+    1 / 64
+)  # [speed] from a narrower one, the next optimum is too many steps away
+
+# Working sets.
+NEWCOMERS = 100  # [speed] zeros that may start to move at once, or as many as do move
+HESSIAN_EAGERNESS = 1 / 0.9  # [speed] a Hessian also covers zeros this close to moving
+
+
+def curvature_floor(mean_curvature: float) -> float:
+    """[safety] Steps also reach rows that are flat now, so each gets this much."""
+    return max(0.05 * mean_curvature, 1e-100)
+
+
+# SVRG.
+PLAIN_FLOOR = 60  # [speed] times that floor: plain steps are noisy in flat rows too
+MOST_AVERAGED = 24  # [speed] iterates in a pass's average
+
+
+def svrg_steps(prices: Prices, n_coefficients: int) -> float:
+    """[speed] With many rows to a column, a sample does a round's work."""
+    problem = prices.problem
+    n_rows = problem.summary.n_counted
+    cheap = min(n_rows / 12, prices.sweep / (2 * prices.step))
+    enough = max(cheap, 35 * n_coefficients * problem.n_outputs, 5000)
+    # Where calls are dear, a pass may as well work for as long as it waits.
+    free = min(prices.waiting / prices.step, max(2 * n_rows, 1000 * len(problem.data)))
+    return max(min(n_rows, enough), 1000, free)
+
+
+def svrg_duration(
+    n_steps: int, n_in_all: float, trace: float, slowest: float, is_reduced: bool
+) -> float:
+    """[speed] The sum of the step sizes: what the slowest direction needs, in limits.
+
+    Longer steps would be unstable, or add more noise than averaging removes.
+    """
+    stable = (0.5 if is_reduced else 2) * n_steps
+    longest = min(stable, 3 * math.sqrt(n_in_all * trace)) / trace
+    return min(max(12 / slowest, longest / 4), longest)
+
+
+def n_averaged(n_steps: int, row_size: int, n_coefficients: int) -> int:
+    """[speed] Few enough that copying them costs a twelfth of the steps."""
+    return min(
+        n_steps // 200, n_steps * row_size // (12 * n_coefficients), MOST_AVERAGED
+    )
+
+
+# Newton's method.
+STALE_AFTER = 0.4  # [speed] of its cost spent on slow rounds, a Hessian is rebuilt
+INNER_TOL = 1e-3  # [safety] the share of the target to solve a lasso's model to
+
+
+def hessian_rows(
+    prices: Prices, n_unknowns: int, per_row: float, n_built: int, to_judge: bool
+) -> float:
+    """[speed] Enough rows for a good step, and more while that costs little."""
+    for_a_sweep = prices.sweep / per_row
+    wanted = 30 * n_unknowns if to_judge else max(500 * n_unknowns, for_a_sweep / 4)
+    n_rows = max(12 * n_unknowns, min(2 * for_a_sweep, max(wanted, 5000)))
+    # [safety] If Hessians keep failing to end the fit, the sample may be the cause.
+    n_rows *= 2.0 ** min(max(n_built - 2, 0), 60)
+    return math.inf if 1.5 * n_rows >= prices.problem.summary.n_counted else n_rows
+
+
+# Dual ascent.
+DUAL_INTERCEPT = 0.05  # [speed] with no ridge, it steps as this share of a row's norm
+DUAL_PATIENCE, KINKED_DUAL_PATIENCE = 80, 600  # [speed] passes
+DUAL_LEAST_READS = 2**18  # [speed] values that a thread reads between two merges
+
+
+def dual_passes(condition: float) -> float:
+    """[theory] Linear in the condition number over the rows; [speed] the factors."""
+    return 6 + 10 * condition
+
+
+def dual_window(n_rows: int, n_columns: int, row_size: int, n_threads: int) -> int:
+    """[speed] Twelve reads for each column that a thread copies; four windows a pass."""
+    reads = max(12 * n_columns, DUAL_LEAST_READS)
+    return min(reads // row_size, n_rows // (4 * n_threads)) + 1

@@ -1,0 +1,1 @@
+"""How the solver reaches its rows: partitions, samples and column statistics."""

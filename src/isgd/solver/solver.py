@@ -1,0 +1,168 @@
+"""Solve a problem under any number of penalties, and say how each fit ended."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from isgd.common.checks import keys_from
+from isgd.common.progress import progress_bar
+from isgd.common.types import Array, Floats
+from isgd.model.losses import Loss
+from isgd.model.penalties import Penalty
+from isgd.solver import policy
+from isgd.solver.fit import Fit
+from isgd.solver.methods.base import Setting
+from isgd.solver.methods.quadratic import Hessian
+from isgd.solver.null_model import NullModel
+from isgd.solver.objective import Objective, Point
+from isgd.solver.problem import Problem
+from isgd.solver.progress import History
+from isgd.solver.rows.partition import Partition, Sweep
+from isgd.solver.safeguard import Outliers
+
+
+class WarmStart(NamedTuple):
+    """A fit's last point and Hessian, for the next penalty on the same problem."""
+
+    point: Point
+    hessian: Hessian | None
+
+
+class Solution(NamedTuple):
+    coef: Floats  # (outputs, columns)
+    intercept: Floats
+    history: Array
+    failure: str | None  # why the gap is not known to be within tol
+    interrupted: bool = False
+    warm: WarmStart | None = None
+
+    @property
+    def start(self) -> "Start":
+        return self.warm or (self.coef, self.intercept)
+
+    @staticmethod
+    def stacked(parts: "list[Solution]") -> "Solution":
+        """Of a loss's independent `parts`."""
+        if len(parts) == 1:
+            return parts[0]
+        coefs, intercepts, histories, failures, *_ = zip(*parts, strict=True)
+        coef, intercept, history = map(np.concatenate, (coefs, intercepts, histories))
+        return Solution(coef, intercept, history, next(filter(None, failures), None))
+
+
+# Or coefficients and intercepts; None is a cold start.
+Start = WarmStart | tuple[Floats, Floats] | None
+
+
+class Solver:
+    """`forced` names the one of `policy.Methods` that is to take every round."""
+
+    def __init__(self, problem: Problem, key: int, forced: str | None = None) -> None:
+        self.problem, self.null, self._forced = problem, NullModel(problem), forced
+        self._prices, self._outliers = policy.Prices(problem), Outliers(problem)
+        self._keys = (k % 2**63 for k in keys_from(key))
+
+    @np.errstate(all="ignore")  # a trial point may overflow; the search then backs off
+    def solve(
+        self,
+        penalty: Penalty,
+        *,
+        tol: float | None = None,
+        max_iter: int = 1000,
+        start: Start = None,
+        progress: bool = False,
+    ) -> Solution:
+        """After Ctrl-C it returns the best point so far, marked `interrupted`."""
+        problem, null = self.problem, self.null
+        tol = policy.default_tol(problem.loss, penalty) if tol is None else tol
+        warm = start if isinstance(start, WarmStart) else None
+        loss = warm.point.objective.loss if warm else null.smooth
+        objective = Objective(problem, loss, penalty)
+        with progress_bar(progress, unit="round") as bar:
+            history = History(bar)
+            if problem.n_coefficients == 1:
+                return self.null_solution(penalty)
+            setting = Setting(objective, null, self._prices, self._keys, tol)
+            fit = Fit(
+                setting, self._outliers, history, warm and warm.hessian, self._forced
+            )
+            try:
+                if isinstance(start, WarmStart):
+                    point = objective.adopt(start.point)
+                else:
+                    point = fit.start(start and problem.from_user(*start))
+                theta = fit.run(point, max_iter)
+            except KeyboardInterrupt:
+                if (best := fit.interrupted()) is None:
+                    raise
+                solution = self._solution(best, penalty, history, "Interrupted.")
+                return solution._replace(interrupted=True)
+        assert fit.point is not None
+        failure = self._failure(fit, fit.point, history, tol)
+        solution = self._solution(theta, penalty, history, failure)
+        if (
+            fit.point.objective.loss.code.width
+            < policy.RESUMABLE * null.smooth.code.width
+        ):
+            return solution
+        return solution._replace(warm=WarmStart(fit.point, fit.methods.newton.hessian))
+
+    def null_solution(self, penalty: Penalty) -> Solution:
+        with progress_bar(False) as bar:
+            (history := History(bar)).judge(self.null.loss, 0.0)
+            return self._solution(self.null.theta, penalty, history, None)
+
+    def _solution(
+        self, theta: Floats, penalty: Penalty, history: History, failure: str | None
+    ) -> Solution:
+        problem = self.problem
+        coef, intercept = problem.to_user(penalty.centred(theta))
+        if problem.n_outputs > 1:
+            intercept -= intercept.mean()
+        records = history.as_array(theta)
+        records["objective"] -= (
+            problem.loss.omits_constant * problem.summary.perfect_loss
+        )
+        return Solution(coef, intercept, records, failure)
+
+    def _failure(
+        self, fit: Fit, point: Point, history: History, tol: float
+    ) -> str | None:
+        loss, gap = (
+            self.problem.loss,
+            f"the gap may be up to {history.gap:.2g}, above tol={tol:g}",
+        )
+        if (
+            point.objective.penalty.is_zero
+            and loss.takes_classes
+            and point.theta[:-1].any()
+            and all(self.problem.data.map(_is_separated, point.sweep, loss))
+        ):
+            return (
+                "The classes are separable, so without a penalty no finite optimum "
+                "exists. These coefficients separate them, but their size is "
+                "arbitrary. Set alpha above 0."
+            )
+        if history.gap <= tol:
+            return None
+        if fit.is_stalled:
+            return (
+                f"No further step lowers the objective in float64, yet {gap}. The "
+                "columns are too nearly collinear for this tol, or hold wild values: "
+                "drop or clip those, or raise alpha or tol."
+            )
+        return (
+            f"After max_iter={len(history)} rounds {gap}. Raise max_iter or tol, or "
+            "add a penalty: nearly collinear columns and nearly separable classes are "
+            "slow."
+        )
+
+
+def _is_separated(part: Partition, sweep: Sweep, loss: Loss) -> bool:
+    """Whether the model itself, offsets aside, puts each row strictly in its class."""
+    for place, (_, y, weight, offset) in part.blocks(read_x=False):
+        margins = part.margins_at(sweep)[place] - (0 if offset is None else offset)
+        counted = slice(None) if weight is None else weight > 0
+        if not loss.separated(y[counted], margins[counted]):
+            return False
+    return True
