@@ -32,8 +32,6 @@ HALVED = {
 NOT_YET_MOVED = {
     "isgd.inference.evidence": {"Evidence", "Ridge"},
     "isgd.inference.sums": {"Sandwich"},
-    "isgd.stream.learner": {"Stream"},
-    "isgd.stream.sequel": {"Past"},
 }
 
 

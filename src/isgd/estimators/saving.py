@@ -12,8 +12,8 @@ from isgd.model.losses import Loss, as_loss, as_option
 from isgd.saving.checks import require_finite, saved_array
 from isgd.saving.models import Saveable
 from isgd.saving.public import public_parameters, publish
-from isgd.stream.learner import Stream
-from isgd.stream.sequel import Past
+from isgd.stream.stream import Stream
+from isgd.stream.warm_start import FitSummary
 
 # What the snapshot covers, and a cache. A pickle keeps any other attribute as it is.
 _PRIVATE = ("_loss", "_past", "_stream", "_evidence", "_last_options")
@@ -26,7 +26,7 @@ class SaveableEstimator(Saveable, BaseEstimator):
     """
 
     _loss: Loss
-    _past: Past
+    _past: FitSummary
     _stream: Stream
     _last_options: tuple[Any, ...]
 
@@ -74,7 +74,7 @@ class SaveableEstimator(Saveable, BaseEstimator):
         if snapshot["loss"] is not None:
             model._loss = as_loss(snapshot["loss"])
         if snapshot["past"] is not None:
-            model._past = Past(**snapshot["past"])
+            model._past = FitSummary(**snapshot["past"])
         if snapshot["stream"] is not None:
             model._stream = Stream.restore(snapshot["stream"])
             model._last_options = ()  # the next chunk checks the options afresh

@@ -16,7 +16,7 @@ from isgd.solver.problem import Problem
 from isgd.solver.rows.partition import Partition
 from isgd.solver.rows.partitions import Partitions
 from isgd.solver.solver import Solution, Solver
-from isgd.stream.sequel import Past
+from isgd.stream.warm_start import FitSummary
 
 
 class Options(NamedTuple):
@@ -43,7 +43,7 @@ class Request(NamedTuple):
 
 class Solved(NamedTuple):
     solution: Solution
-    past: Past
+    past: FitSummary
     evidence: Evidence | str | None
 
 
@@ -101,5 +101,5 @@ def _one_model(data: Partitions, request: Request) -> Solved:
         evidence = after_fit(problem, penalty, solution)
     else:
         solution = penalizer.fit(options.alpha, solve)
-    past = Past.of(problem.summary, solution.history["objective"])
+    past = FitSummary.of(problem.summary, solution.history["objective"])
     return Solved(solution, past, evidence)

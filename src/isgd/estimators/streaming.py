@@ -14,9 +14,9 @@ from isgd.estimators.labels import class_factors, encode_labels, times_class
 from isgd.inference.evidence import after_chunk
 from isgd.model.losses import Loss
 from isgd.solver.progress import HISTORY
-from isgd.stream.learner import Stream
-from isgd.stream.sequel import sequel
 from isgd.stream.state import Rule, State
+from isgd.stream.stream import Stream
+from isgd.stream.warm_start import warm_start
 
 _MODEL = ("coef_", "intercept_")
 
@@ -69,7 +69,7 @@ class StreamingModel(LinearModel):
         if stream is None and goes_on:
             if np.any(self.intercept_):
                 _require_same("fit_intercept", rule.fit_intercept, True)
-            stream = sequel(rule, past, *self._model())
+            stream = warm_start(rule, past, *self._model())
         elif stream is None:
             stream = Stream(rule, State(n_columns, n_outputs))
         _require_same("fit_intercept", rule.fit_intercept, stream.rule.fit_intercept)

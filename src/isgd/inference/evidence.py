@@ -16,8 +16,8 @@ from isgd.saving.checks import require_finite, saved_array
 from isgd.solver.problem import Problem
 from isgd.solver.rows.partition import Partition
 from isgd.solver.solver import Solution
-from isgd.stream.learner import Stream
 from isgd.stream.state import Field
+from isgd.stream.stream import Stream
 
 # At the usual gap, a fit of many rows can be a whole standard error from the optimum.
 TIGHT_TOL = 1e-10

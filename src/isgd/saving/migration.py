@@ -127,9 +127,6 @@ def _estimator(rest: dict[str, Any], parameters: Sequence[str]) -> dict[str, Any
         evidence = _named(_EVIDENCE, evidence)
         evidence["sums"] = _named(_SUMS, evidence["sums"])
         evidence["ridge"] = _named(_RIDGE, evidence["ridge"])
-    stream = rest.pop("_stream", None)
-    if hasattr(stream, "snapshot"):  # for as long as the live Stream has its old path
-        stream = stream.snapshot()
     options = [name for name in rest if name in _ESTIMATOR_OPTIONS & {*parameters}]
     fitted = [name for name in rest if name.endswith("_") and name[0] != "_"]
     return {
@@ -137,7 +134,7 @@ def _estimator(rest: dict[str, Any], parameters: Sequence[str]) -> dict[str, Any
         "fitted": {name: rest.pop(name) for name in fitted},
         "loss": _loss(rest.pop("_loss", None)),
         "past": past and _named(_PAST, past),
-        "stream": stream,
+        "stream": rest.pop("_stream", None),
         "evidence": evidence,
     }
 

@@ -10,11 +10,11 @@ from isgd.common import checks
 from isgd.common.types import Floats
 from isgd.model.losses import LossCode
 from isgd.saving.checks import require_finite, saved_array
-from isgd.stream.learner import Stream
 from isgd.stream.state import Field, Rule, State
+from isgd.stream.stream import Stream
 
 
-class Past(NamedTuple):
+class FitSummary(NamedTuple):
     """What a fit leaves of its rows. All means are weighted."""
 
     n_rows: int
@@ -48,7 +48,7 @@ class Past(NamedTuple):
             raise ValueError("a column's density is negative")
 
 
-def sequel(rule: Rule, past: Past, coef: Floats, intercept: Floats) -> Stream:
+def warm_start(rule: Rule, past: FitSummary, coef: Floats, intercept: Floats) -> Stream:
     """`coef` has shape (outputs, columns)."""
     state, n_rows = State(*coef.shape[::-1]), float(past.n_rows)
     state.totals |= _label_totals(rule.loss, past) | {
@@ -102,7 +102,7 @@ def _level(mean: Floats) -> float:
     return max(float(mean[0]), 1e-100)
 
 
-def _label_totals(loss: LossCode, past: Past) -> dict[str, float]:
+def _label_totals(loss: LossCode, past: FitSummary) -> dict[str, float]:
     """Rough values will do: they set the size of the steps, not where they lead."""
     if loss.family == 0 and math.isfinite(loss.upper):
         spread = max(past.objective, 0.0) / min(-loss.lower, loss.upper)

@@ -19,7 +19,7 @@ from isgd.data.storages import Dense
 from isgd.exceptions import DivergenceError
 from isgd.model.losses import LossCode
 from isgd.saving.checks import require_finite, saved_array
-from isgd.stream.state import Rule, State
+from isgd.stream.state import Field, Rule, State
 
 # Below these limits no sum of squares or products overflows.
 LARGEST_VALUE = 1e100
@@ -109,6 +109,19 @@ class Stream:
     def progressive_loss(self) -> float:
         totals = self.state.totals
         return totals["loss"] / totals["scored"] if totals["scored"] else math.nan
+
+    def ridge(self) -> tuple[Floats, Floats]:
+        """Each column's l2, and its squared scale: variance over share of non-zeros."""
+        rule, totals, table = self.rule, self.state.totals, self.state.table[:, 0]
+        weight, present = totals["weight"], np.maximum(table[:, Field.PRESENT], 1e-300)
+        scatter = table[:, Field.SQUARES] - table[:, Field.TOTAL] ** 2 / weight
+        squared_scale = np.maximum(scatter, 0) / present
+        l2 = np.full(len(table), rule.l2)
+        if rule.fading:
+            l2 = squared_scale / max(weight * totals["weight_unit"], totals["rows"])
+        elif rule.scaled:
+            l2 *= squared_scale
+        return l2 if rule.factors is None else l2 * rule.factors, squared_scale
 
     def adopt(self, rule: Rule, coef: Floats, intercept: Floats) -> None:
         """Go on from this model and rule, as if the rows so far had led here."""

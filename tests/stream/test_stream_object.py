@@ -11,8 +11,8 @@ from scipy import sparse
 
 from isgd.data.validation import as_batch
 from isgd.model.losses import as_loss
-from isgd.stream.learner import Stream
 from isgd.stream.state import Rule, State
+from isgd.stream.stream import Stream
 
 SQUARES = as_loss("squared_error")
 
@@ -26,7 +26,7 @@ def batch_of(X, y, weight=None, offset=None):
 
 
 def test_it_does_not_import_scikit_learn():
-    script = "import sys, isgd.stream.learner; sys.exit('sklearn' in sys.modules)"
+    script = "import sys, isgd.stream.stream; sys.exit('sklearn' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
@@ -62,3 +62,14 @@ def test_threads_take_turns():
     for _ in range(8):
         alone.learn(batch)
     assert np.array_equal(stream.coef(), alone.coef())
+
+
+@pytest.mark.parametrize("kind", ["plain", "scaled", "fading"])
+def test_ridge_is_each_columns_penalty(kind):
+    X, y = sample(rows=50, density=1)
+    factors, variance = np.arange(6.0), X.var(axis=0)
+    flags = {} if kind == "plain" else {kind: True}
+    stream = new_stream(6, l2=0.1, factors=factors, **flags)
+    stream.learn(batch_of(X, y))
+    l2 = {"plain": 0.1, "scaled": 0.1 * variance, "fading": variance / 50}[kind]
+    np.testing.assert_allclose(stream.ridge(), (l2 * factors, variance))
