@@ -52,6 +52,8 @@ class Loss:
     is_quadratic = False
     is_piecewise = False  # its curvature jumps, so it is solved through `smoothed`
     takes_classes = False
+    needs_classes = False  # its margin gives a class, but no mean or probability
+    has_log_link = False
     has_units = False  # its margins are in the units of y
     omits_constant = False  # a sweep's value exceeds ℓ by the label's least
 

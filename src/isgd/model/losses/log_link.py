@@ -14,6 +14,7 @@ from isgd.model.losses.base import Labels, Loss, LossCode, Sums
 class LogLinkLoss(Loss):
     label_range: ClassVar[tuple[float, float]] = (0.0, LARGEST)
     label_rule = "finite and at least 0"
+    has_log_link = True
 
     def predict(self, margin: Floats) -> Floats:
         return np.exp(margin)

@@ -142,7 +142,7 @@ class Hinge(ClippedLoss):
     code = LossCode(family=1, width=0.0)
     label_range = (0.0, 1.0)
     label_rule = "0 or 1"
-    takes_classes, has_units = True, False
+    takes_classes, needs_classes, has_units = True, True, False
     learnable, margin_scale = Loss.learnable, Loss.margin_scale
 
     def predict(self, margin: Floats) -> Floats:
