@@ -5,7 +5,7 @@ column for each output. A penalty's arrays broadcast against it.
 """
 
 import math
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -40,7 +40,7 @@ class Penalty:
 
     @property
     def strength(self) -> Floats:
-        """How firmly each row is held, in the units of l2."""
+        """How firmly each row is held; 0 is not at all."""
         return self.l2
 
     def value(self, theta: Floats) -> float:
@@ -117,13 +117,16 @@ class ElasticNet(Penalty):
 
     @property
     def strength(self) -> Floats:
-        return self.l2 + np.where(self.l1, np.maximum(self.l1**2, 1e-300), 0)
+        return self.l2 + self.l1
 
     def value(self, theta: Floats) -> float:
-        return super().value(theta) + float((self.l1 * np.abs(theta)).sum())
+        return super().value(theta) + self._l1_norm(np.abs(theta))
+
+    def _l1_norm(self, sizes: Floats) -> float:
+        return sum((self.l1[:, 0] @ sizes).tolist())
 
     def kink_change(self, theta: Floats, moved: Floats) -> float:
-        return float((self.l1 * (np.abs(moved) - np.abs(theta))).sum())
+        return self._l1_norm(np.abs(moved) - np.abs(theta))
 
     def subgradient(self, theta: Floats, gradient: Floats) -> Floats:
         at_zero = np.minimum(np.maximum(-gradient, -self.l1), self.l1)
@@ -181,7 +184,7 @@ class ElasticNet(Penalty):
         return type(self)(np.zeros(len(l1)), l1)
 
     def proximal_sweeps(
-        self, matrix: Floats, theta: Floats, gradient: Floats, count: int, enough: float
-    ) -> float:
+        self, matrix: Floats, theta: Floats, gradient: Floats, *stop: Any
+    ) -> tuple[float, bool]:
         """Of `kinks`: coordinate descent on it plus a quadratic, in place."""
-        return coordinates.descend(matrix, self.l1, theta, gradient, count, enough)
+        return coordinates.descend(matrix, self.l1, theta, gradient, *stop)

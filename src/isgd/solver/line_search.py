@@ -15,6 +15,9 @@ def line_search(start: Point, direction: Direction, *, renew: bool) -> Point | N
     """A lower point along the direction, or None. It may `renew` the profile."""
     objective, penalty, box = start.objective, start.objective.penalty, direction.box
     noise = 1e-10 * abs(start.value) + 1e6 * start.rounding  # in the objective's value
+    # Where the loss is flat, huge coefficients are free until their rounding shows.
+    remaining = start.value - objective.problem.summary.perfect_loss
+    most_rounding = policy.MOST_ROUNDING * remaining + 10 * start.rounding
     length, best = 1.0, None
     for attempt in range(policy.MOST_TRIALS):
         theta = start.theta + length * direction.step
@@ -27,6 +30,11 @@ def line_search(start: Point, direction: Direction, *, renew: bool) -> Point | N
             if best or box is None:
                 break
             length *= 0.25  # the projection spoilt the direction
+            continue
+        if (excess := start.rounding_at(theta) / (most_rounding + 1e-300)) > 1:
+            if best:
+                break
+            length *= 0.1 / math.sqrt(min(excess, 1e300))
             continue
         point = objective.at(theta, (best or start).profile, renew=renew)
         last = float(np.vdot(point.gradient, step)) + kink

@@ -128,13 +128,12 @@ class Point:
         moving = self.working_set(policy.NEWCOMERS, policy.HESSIAN_EAGERNESS)
         return None if moving is None else np.flatnonzero(moving[:-1].any(axis=1))
 
-    @cached_property
-    def rounding(self) -> float:
-        return self.rounding_at(self.theta)
+    def __post_init__(self) -> None:
+        self.rounding = self.rounding_at(self.theta)
 
     def rounding_at(self, theta: Floats) -> float:
         """The gap that rounding of the margins and the scores alone accounts for."""
         problem = self.objective.problem
-        margin = float((problem.sizes @ np.abs(theta)).max())
+        margin = max((problem.sizes @ np.abs(theta)).tolist())
         margin += not self.objective.loss.has_units
         return 16 * EPSILON**2 * (self.curvature * margin * margin + abs(self.value))

@@ -243,7 +243,7 @@ FINE_FLOOR = 1e-12  # [theory] of the null deviance: a signal 1e6 times the nois
 COARSE_FLOOR = 1e-8  # [theory] the same for a linear loss, with room to spare
 CAUTION = 1e3  # [safety] what nothing bounds is taken as this many times its estimate
 NOTHING = 1e-8  # [safety] at a kink, a gain below this share of a typical loss is none
-KINK_REACH = 0.1  # [safety] the squared share of a typical residual; see `Goal.gap`
+KINK_REACH = 0.1  # [safety] 2 R² over the square of a typical residual
 WINDOW = 4  # [safety] rounds over which progress is judged
 
 
@@ -284,6 +284,7 @@ OUTLIER_TRIES = 3  # [safety] more are in vain: the outlying rows are misfits
 SUFFICIENT_DECREASE = 1e-4  # [custom] Armijo's constant
 FLAT_ENOUGH = 0.7  # [speed] Wolfe's constant, between the usual 0.1 and 0.9
 MOST_TRIALS = 40  # [theory] enough to shrink a step by 1e200
+MOST_ROUNDING = 1e-3  # [safety] of the remaining loss, that a step may bring
 BENT = 1e-3  # [speed] a round that misfits a parabola by more renews the profile
 OUTDATING = 0.1  # [speed] and by this much, it clears the L-BFGS memory
 LBFGS_DEPTH = 10  # [custom]
@@ -339,6 +340,7 @@ def n_averaged(n_steps: int, row_size: int, n_coefficients: int) -> int:
 
 # Newton's method.
 STALE_AFTER = 0.4  # [speed] of its cost spent on slow rounds, a Hessian is rebuilt
+QUICK_DESCENT = 1e-4  # [speed] of the decrease so far: less ends the sweeps
 INNER_TOL = 1e-3  # [safety] the share of the target to solve a lasso's model to
 
 
@@ -366,6 +368,6 @@ def dual_passes(condition: float) -> float:
 
 
 def dual_window(n_rows: int, n_columns: int, row_size: int, n_threads: int) -> int:
-    """[speed] Twelve reads for each column that a thread copies; four windows a pass."""
+    """[speed] Twelve reads for each column that a thread copies; 4 windows a pass."""
     reads = max(12 * n_columns, DUAL_LEAST_READS)
     return min(reads // row_size, n_rows // (4 * n_threads)) + 1

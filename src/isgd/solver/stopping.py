@@ -25,6 +25,14 @@ from isgd.solver.rows.partition import Partition, Sweep
 from isgd.solver.safeguard import Safeguard
 
 
+def _beyond_kinks(left: float, leverage: float) -> float:
+    """Past a kink the curvature ends, so a gradient may run on for a distance R.
+
+    That is a further fall of √(2 left · curvature) R; `leverage` is 2 curvature R².
+    """
+    return left + math.sqrt(left * leverage) if leverage else left
+
+
 class Goal(NamedTuple):
     """A point's place in the true problem, and how closely to solve the smooth one."""
 
@@ -35,18 +43,13 @@ class Goal(NamedTuple):
     rounding: float  # the part of F − F* that float64 accounts for
     target: float
     slack: float = 0.0  # the duality gap that smoothing leaves
-    leverage: float = 0.0  # see `gap`
+    leverage: float = 0.0  # see `_beyond_kinks`
     is_final: bool = True  # whether the slack is small enough
 
     def gap(self, left: float) -> float:
-        """Given how far the smooth objective can fall.
-
-        Beyond a kink the curvature ends, so a gradient may run on for a part R of a
-        typical residual. That is a further fall of √(2 left · curvature) R.
-        """
-        if self.leverage:
-            left += math.sqrt(left * self.leverage)
-        if (left := left + self.slack - self.rounding) <= 0:
+        """Given how far the smooth objective can fall."""
+        left = _beyond_kinks(left, self.leverage) + self.slack - self.rounding
+        if left <= 0:
             return 0.0
         scale = min(
             left + max(self.explained, 0), max(self.remaining - left, self.floor)
@@ -63,7 +66,7 @@ class Stop:
 
     def goal(self, point: Point, *, of_true_loss: bool = False) -> Goal:
         problem, null, tol = point.objective.problem, self._null, self._tol
-        value, slack, rounding = point.value, 0.0, point.rounding
+        value, slack = point.value, 0.0
         if point.objective.loss is not problem.loss:
             true_loss, slack = problem.data.total(
                 _loss_and_slack, point.sweep, problem.loss
@@ -71,13 +74,20 @@ class Stop:
             value += true_loss - point.loss
         explained, remaining = null.loss - value, value - problem.summary.perfect_loss
         scale = min(max(explained, 0), max(remaining / (1 + tol), null.floor))
+        is_smoothed = problem.loss.is_piecewise and not of_true_loss
+        typical, leverage = min(null.typical_loss, max(remaining, null.floor)), 0.0
+        if is_smoothed:
+            reach = problem.loss.margin_scale(typical)
+            leverage = policy.KINK_REACH * point.curvature * reach * reach
+        rounding = _beyond_kinks(point.rounding, leverage)
         if rounding > (excuse := min(1e-9 * max(explained, 0), 1e-3 * scale)):
             # Huge coefficients that cancel are no excuse for a gap.
-            rounding = min(rounding, excuse + point.rounding_at(null.theta))
+            at_null = _beyond_kinks(point.rounding_at(null.theta), leverage)
+            rounding = min(rounding, excuse + at_null)
         if explained < 1e-14 * abs(value):
             rounding += 1e-15 * abs(value)  # the null model may be optimal to rounding
         place = value, explained, remaining, null.floor
-        if of_true_loss or not problem.loss.is_piecewise:
+        if not is_smoothed:
             return Goal(*place, rounding, tol * scale + rounding)
         # At a kink the null model is often the optimum, and only narrowing shows it.
         nothing = policy.NOTHING * null.typical_loss + 1e-15 * null.loss
@@ -85,11 +95,8 @@ class Stop:
             is_final = slack < (rounding := rounding + nothing) / 2
             target = (rounding if is_final else slack) / 20
             return Goal(*place, rounding, target, slack, 0.0, is_final)
-        typical = min(null.typical_loss, max(remaining, null.floor))
-        reach = problem.loss.margin_scale(typical)
-        leverage = policy.KINK_REACH * point.curvature * reach * reach
-        rounding += 1e-11 * typical + math.sqrt(rounding * leverage)
-        # Each term of `gap` gets half of the room that the slack leaves.
+        rounding += 1e-11 * typical
+        # Each term of `_beyond_kinks` gets half of the room that the slack leaves.
         is_final = (room := tol * scale + rounding - slack) > 0.4 * slack
         target = min(room / 2, room * room / (4 * leverage + 1e-300))
         return Goal(

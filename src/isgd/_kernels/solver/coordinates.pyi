@@ -7,4 +7,5 @@ def descend(
     gradient: Floats,
     n_sweeps: int,
     enough: float,
-) -> float: ...
+    share: float,
+) -> tuple[float, bool]: ...

@@ -5,11 +5,14 @@ kink. It crawls on correlated columns, so it alternates with exact solves for th
 others, as an active set method does.
 """
 
+from functools import partial
+
 import numpy as np
 from scipy.linalg import blas, lapack
 
 from isgd.common.types import Floats
 from isgd.model.penalties import ElasticNet
+from isgd.solver import policy
 
 # Keeps tied columns solvable; the outer rounds remove its bias.
 _DAMPING = 1e-12
@@ -39,64 +42,48 @@ class ProximalSolver:
         self, start: Floats, gradient: Floats, enough: float
     ) -> tuple[Floats, float]:
         """The minimum and its decrease from `start`, to about `enough`."""
-        first = gradient - self._coupling * gradient[-1]
-        point, gradient, n_sweeps = start.copy(), first.copy(), 4 + len(start) // 16
-
-        def descend(count: int, enough: float) -> float:
-            return self._penalty.proximal_sweeps(
-                self._matrix, point, gradient, count, enough
-            )
-
-        def decrease() -> float:
-            return -self._change(self._penalty, start, point, first + gradient)
-
-        descend(1, enough)
-        last, gain = descend(n_sweeps, 1e-4 * decrease()), decrease()
-        # Far from the optimum a quick descent will do. Near it, the gain must be right.
-        is_settled = last <= 1e-4 * gain and gain > 1e3 * enough
+        matrix, penalty, n_sweeps = self._matrix, self._penalty, 5 + len(start) // 16
+        point, gradient = start.copy(), gradient - self._coupling * gradient[-1]
+        descend = partial(penalty.proximal_sweeps, matrix, point, gradient, n_sweeps)
+        total, is_settled = descend(0.0, policy.QUICK_DESCENT)
+        # Far from the optimum that will do. Near it, the decrease must be right.
+        is_settled = is_settled and total * policy.INNER_TOL > enough
         for _ in range(0 if is_settled else len(point) + 10):
-            while not self._solve_off_kinks(point, gradient):
-                pass  # one more unknown is at a kink, so this ends
-            before, gain = gain, decrease()
-            pattern = np.sign(point) * self._penalty.off_kinks(point)
-            descend(n_sweeps, enough)
-            is_same = (np.sign(point) * self._penalty.off_kinks(point) == pattern).all()
-            if gain - before <= 0.01 * gain + enough or is_same:
+            gain, is_stopped = 0.0, True
+            while is_stopped:  # one more unknown is at a kink each time, so this ends
+                decrease, is_stopped = self._solve_off_kinks(point, gradient)
+                gain += decrease
+            pattern = np.sign(point) * penalty.off_kinks(point)
+            gain += descend(enough, 0.0)[0]
+            total += gain
+            is_same = (np.sign(point) * penalty.off_kinks(point) == pattern).all()
+            if is_same or gain <= 0.01 * total + enough:
                 break
-        gain = decrease()
         point[-1] -= self._coupling @ (point - start)
-        return point, gain
+        return point, total
 
-    @staticmethod
-    def _change(
-        penalty: ElasticNet, start: Floats, end: Floats, gradients: Floats
-    ) -> float:
-        """By the trapezoid rule, from the sum of both ends' gradients."""
-        return float(gradients @ (end - start)) / 2 + penalty.kink_change(start, end)
-
-    def _solve_off_kinks(self, point: Floats, gradient: Floats) -> bool:
-        """Move `point` and `gradient` in place. False if a kink stopped an unknown."""
-        if not len(free := np.flatnonzero(self._penalty.off_kinks(point))):
-            return True
-        lines, start = self._matrix[free], point[free]
+    def _solve_off_kinks(self, point: Floats, gradient: Floats) -> tuple[float, bool]:
+        """Move both in place. Returns the decrease, and whether a kink stopped one."""
+        if not len(free := self._penalty.off_kinks(point).nonzero()[0]):
+            return 0.0, False
         slope = self._penalty.subgradient(point, gradient)
-        low, high = (end[free] for end in self._penalty.orthant(point, slope))
-        damped = lines.take(free, axis=1)
+        box = self._penalty.orthant(point, slope)
+        lines, start, slope = self._matrix[free], point[free], slope[free]
+        inner = lines.take(free, axis=1)
+        damped = inner.copy()
         damped.flat[:: len(free) + 1] += _DAMPING
-        _, step, failed = lapack.dposv(damped.T, -slope[free], overwrite_a=True)
+        _, step, failed = lapack.dposv(damped.T, -slope, overwrite_a=True)
         if failed:
-            return True
-        edge = np.where(step < 0, low, high)
+            return 0.0, False
+        edge = np.where(step < 0, box.low[free], box.high[free])
         reach = np.where(step, (edge - start) / step, np.inf)
-        moved, best = start + step, np.inf
         # Try stopping many at their kinks; stopping only the first always gains.
-        for length in (
-            reach.min() ** np.array([0, 0.25, 0.5, 1]) if reach.min() < 1 else ()
-        ):
+        first, best, moved = min(reach.min(), 1), -np.inf, start
+        for length in {first**power for power in (0, 0.25, 0.5, 1)}:
             trial = np.where(reach <= length * (1 + 1e-12), edge, start + length * step)
-            rise = ((trial - start) @ lines)[free]
-            if (change := float((slope[free] + rise / 2) @ (trial - start))) < best:
-                moved, best = trial, change
+            change = trial - start
+            if (decrease := -float((slope + inner @ change / 2) @ change)) > best:
+                moved, best = trial, decrease
         point[free] = moved
         gradient += (moved - start) @ lines
-        return not reach.min() < 1
+        return max(best, 0), first < 1 and best > -np.inf

@@ -48,10 +48,11 @@ def _suspects(
     is_suspect = (mean - deviation < limit) & (limit > 0)
     is_dummy = (deviation < 1e-6 * mean) & (density < 1 - 1e-6)
     if len(common := np.flatnonzero((density > _COMMON) & (limit > 0) & ~is_dummy)):
-        rows = np.vstack(data.map(probe, common, n_probed / summary.total_weight))
-        rows.sort(axis=0)
-        distances = np.abs(rows - rows[len(rows) // 2])
-        n_off, n_far = (distances > 0).sum(0), (distances > limit[common]).sum(0)
+        per_weight = n_probed / summary.total_weight
+        values = np.vstack(data.map(probe, common, per_weight)).T.copy()
+        values.sort()
+        distances = np.abs(values - values[:, values.shape[1] // 2, None])
+        n_off, n_far = (distances > 0).sum(1), (distances > limit[common, None]).sum(1)
         # Five standard errors more than a heavy-tailed column would show.
         is_suspect[common] = n_far <= n_off / 2 + 2.5 * np.sqrt(n_off)
     return np.flatnonzero(is_suspect)
