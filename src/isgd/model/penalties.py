@@ -44,11 +44,11 @@ class Penalty:
         return self.l2
 
     def value(self, theta: Floats) -> float:
-        return 0.0 if self.is_zero else 0.5 * float(np.vdot(self.l2 * theta, theta))
+        return 0.5 * float(np.vdot(self.l2 * theta, theta))
 
-    def gradient(self, theta: Floats) -> Floats | float:
+    def gradient(self, theta: Floats) -> Floats:
         """Of the smooth part."""
-        return 0.0 if self.is_zero else self.l2 * theta
+        return self.l2 * theta
 
     def kink_change(self, theta: Floats, moved: Floats) -> float:
         """The change in the rest."""

@@ -62,8 +62,10 @@ class Objective:
         profile: Profile,
         sweep: Sweep,
     ) -> "Point":
-        gradient += self.penalty.gradient(theta)
-        value = loss + self.penalty.value(theta)
+        value = loss
+        if not self.penalty.is_zero:
+            gradient += self.penalty.gradient(theta)
+            value += self.penalty.value(theta)
         slope = self.penalty.subgradient(theta, gradient)
         return Point(
             self, theta, value, loss, gradient, slope, curvature, profile, sweep
@@ -75,8 +77,9 @@ class Objective:
         problem, metric = self.problem, diagonal
         if not self.loss.is_quadratic:
             metric = diagonal + policy.curvature_floor(curvature) * problem.spread
-        # Softmax's diagonal is the trace over classes, whose Hessian has rank K − 1.
-        metric = metric / max(problem.n_outputs - 1, 1) + self.penalty.l2[:, 0]
+        if problem.n_outputs > 1:  # the diagonal is then a trace, over a rank of K − 1
+            metric = metric / (problem.n_outputs - 1)
+        metric = metric + self.penalty.l2[:, 0]
         if not problem.fit_intercept:
             metric[-1] = math.inf
         return Profile(diagonal, metric, sweep)

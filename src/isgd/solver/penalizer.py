@@ -32,23 +32,24 @@ class Penalizer:
 
     @cached_property
     def _scales(self) -> Floats:
-        return column_scales(self._solver)
+        return self._solver.problem.from_x(column_scales(self._solver), 0)
 
     @np.errstate(all="ignore")
     def at(self, alpha: float | str) -> Penalty:
         problem, l1_ratio, factor = self._solver.problem, *self._options[:2]
+        strength = 1 / problem.summary.n_effective if isinstance(alpha, str) else alpha
         factors = (
             factor if isinstance(factor, np.ndarray) else np.ones(problem.n_columns)
         )
-        strength = 1 / problem.summary.n_effective if isinstance(alpha, str) else alpha
-        l1, l2 = strength * l1_ratio * factors, strength * (1 - l1_ratio) * factors
+        factors = strength * problem.from_x(factors, 0)
+        l1, l2 = l1_ratio * factors, (1 - l1_ratio) * factors
         if isinstance(alpha, str) or (alpha and isinstance(factor, str)):
             l1, l2 = l1 * self._scales, l2 * self._scales**2
         if not math.isfinite(l1.max() + l2.max()):
             raise ValueError(
                 "alpha times a column's penalty factor overflows. Lower it."
             )
-        return self._penalty(problem.from_x(l1, 0), problem.from_x(l2, 0))
+        return self._penalty(l1, l2)
 
     def wall(self) -> Penalty:
         """One that holds every penalised coefficient at 0, like an infinite alpha."""

@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from isgd.common.types import EPSILON, Floats, Integers
+from isgd.common.types import ALL, EPSILON, Floats, Integers
 from isgd.model.losses.base import Loss, Sums
 from isgd.solver.rows.partition import Context, Snapshot, Sweep
 from isgd.solver.rows.partitions import Partitions
@@ -35,10 +35,13 @@ class Problem:
         spread = summary.variance + (summary.mean - centre) ** 2
         self._centre = centre if centred.any() else None
         self._live: Integers | None = None if spread.all() else np.flatnonzero(spread)
+        self._rows_in_x = (
+            ALL if self._live is None else np.append(self._live, len(spread))
+        )
+        self.n_coefficients = int(np.count_nonzero(spread)) + 1  # the rows of θ
         # For each row of θ: the column's centre, and its mean square about that.
         self.centre, self.spread = self.from_x(centre, 0), self.from_x(spread, 1)
         self.sizes = np.sqrt(self.spread) + np.abs(self.centre)
-        self.n_coefficients = len(self.spread)  # of one output, with the intercept
 
     def with_loss(self, loss: Loss) -> "Problem":
         """The same rows under a smoothed version of the loss."""
@@ -48,8 +51,12 @@ class Problem:
 
     def from_x(self, values: Floats, for_intercept: float) -> Floats:
         """From a value for each of X's columns to one for each row of θ."""
-        kept = values if self._live is None else values[self._live]
-        return np.concatenate([kept, [for_intercept]])
+        found = np.empty(self.n_coefficients)
+        found[:-1], found[-1] = (
+            values if self._live is None else values[self._live],
+            for_intercept,
+        )
+        return found
 
     def to_x(self, values: Floats) -> Floats:
         """The reverse, with zeros for the other columns and the intercept last."""
@@ -58,12 +65,6 @@ class Problem:
         full = np.zeros((self.n_columns + 1, *values.shape[1:]))
         full[self._rows_in_x] = values
         return full
-
-    @cached_property
-    def _rows_in_x(self) -> Integers | slice:
-        return (
-            slice(None) if self._live is None else np.append(self._live, self.n_columns)
-        )
 
     def in_x(self, rows: Integers | None) -> Integers | None:
         """The columns of X for these rows of θ. None stands for all, on both sides."""

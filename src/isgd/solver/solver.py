@@ -120,9 +120,8 @@ class Solver:
         if problem.n_outputs > 1:
             intercept -= intercept.mean()
         records = history.as_array(theta)
-        records["objective"] -= (
-            problem.loss.omits_constant * problem.summary.perfect_loss
-        )
+        if problem.loss.omits_constant:
+            records["objective"] -= problem.summary.perfect_loss
         return Solution(coef, intercept, records, failure)
 
     def _failure(

@@ -1,6 +1,8 @@
 """The quadratic model of the objective at a point, and its minimum."""
 
 import math
+import operator
+from functools import reduce
 
 import numpy as np
 
@@ -27,9 +29,11 @@ class Hessian:
         problem = self._problem = point.objective.problem
         self._rows, self.curvature = rows, point.curvature
         self.is_sampled, self.age = n_rows < math.inf, 0  # in rounds
-        last = problem.n_coefficients - 1
-        covered = np.arange(last) if rows is None else rows
-        self.rows = np.append(covered, last) if problem.fit_intercept else covered
+        self.rows = np.arange(problem.n_coefficients - (not problem.fit_intercept))
+        if rows is not None:
+            self.rows = (
+                np.append(rows, self.rows[-1:]) if problem.fit_intercept else rows
+            )
         self._context = problem.context(point.objective.loss)
         floor, size = (
             policy.curvature_floor(point.curvature),
@@ -66,12 +70,13 @@ def _hessian_term(
     columns: Integers | None,
     basis: Floats | None,
 ) -> Floats:
-    return sum(  # type: ignore[return-value]
+    terms = (
         context.loss.hessian(
             batch.rows, state, Chosen(rows, columns, context.centre), shares, basis
         )
         for batch, state, rows, shares in distinct_draws(part, sample)
     )
+    return reduce(operator.iadd, terms)
 
 
 class Quadratic:

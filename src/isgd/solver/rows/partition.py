@@ -60,8 +60,10 @@ class RowState(NamedTuple):
     curvatures: Floats
     norms: Floats  # x' M⁻¹ x for the preconditioner M; 1 if there is no profile
 
-    def between(self, start: int, stop: int) -> "RowState":
-        return RowState(*(field[start:stop] for field in self))
+    def at(self, place: slice) -> "RowState":
+        if place.stop - place.start == len(self.norms):
+            return self
+        return RowState(self.margins[place], self.curvatures[place], self.norms[place])
 
 
 class Partition:
@@ -120,8 +122,9 @@ class Partition:
         for place, batch in self.blocks(read_x=len(theta) > 1):
             if len(theta) == 1:
                 batch = Batch(Dense.of(np.empty((len(batch.y), 0))), *batch[1:])
-            state = self.state.between(place.start, place.stop)
-            sums = context.loss.sweep(batch, context, theta, inverse, state)
+            sums = context.loss.sweep(
+                batch, context, theta, inverse, self.state.at(place)
+            )
             total = sums if total is None else added([total, sums])
         assert total is not None
         self._swept = number

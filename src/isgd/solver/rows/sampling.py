@@ -59,12 +59,14 @@ def runs(
 
     Yields a batch, its first row, the drawn rows in it, and their place among `rows`.
     """
-    batch, first = part.batch, -1 if part.batch.rows.is_mapped else 0
+    batch, first = part.batch, -1
     for done in range(0, len(rows), most):
         some = rows[done : done + most]
+        if not part.batch.rows.is_mapped:
+            yield batch, 0, some, slice(done, done + len(some))
+            continue
         for low, high in pairwise(_block_ends(part, some)):
-            start = int(some[low] - some[low] % part.block_rows)
-            if part.batch.rows.is_mapped and start != first:
+            if first != (start := int(some[low] - some[low] % part.block_rows)):
                 batch, first = part.paged_in(start), start
             yield batch, first, some[low:high] - first, slice(done + low, done + high)
 
@@ -85,7 +87,7 @@ def distinct_draws(
     whole = part.state_at(sample.snapshot)
     per_weight = sample.snapshot.sweep.context.per_weight
     for place, batch in part.blocks():
-        state = whole.between(place.start, place.stop)
+        state = whole.at(place)
         total = sampling.total_importance(batch.weight, per_weight, state, sample.floor)
         rows, shares = _room(sample, total, len(batch.y))
         count = _draw(part, sample, place, rows, shares, repeat=False)
@@ -105,7 +107,7 @@ def _draw(
     return sampling.draw(
         None if weight is None else weight[place],
         sample.snapshot.sweep.context.per_weight,
-        part.state_at(sample.snapshot).between(place.start, place.stop),
+        part.state_at(sample.snapshot).at(place),
         sample.floor,
         sample.size / sample.importance,
         repeat,

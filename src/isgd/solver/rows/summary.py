@@ -63,7 +63,7 @@ def _summarize(
         _refuse_non_finite(part)
         return total, None
     mean, variance, density, sizes = rows.moments(weight, total)
-    sizes = np.append(sizes, max(y.max(), -y.min()))
+    sizes = np.concatenate([sizes, [max(y.max(), -y.min())]])
     if not sizes.max() < LIMIT:
         _refuse_non_finite(part)
         _check_sizes(np.where(sizes < LIMIT, 0, sizes), part.names)
