@@ -1,5 +1,6 @@
 """`converged_` is true only within `tol`, and a warning says why it is not."""
 
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -238,3 +239,10 @@ def test_ctrl_c_keeps_the_progress_of_dual_passes(monkeypatch):
         model.fit(X, y)
     assert not model.converged_
     assert model.score(X, y) > 0.85
+
+
+def test_coefficients_do_not_run_off_where_the_loss_is_flat():
+    X, y = np.c_[[0, 0, 999_999, 0, 0.375]], np.arange(5)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        shares = isgd.ISGDClassifier(alpha=0).fit(X, y).predict_proba(X)
+    np.testing.assert_allclose(shares[y, y], [1 / 3, 1 / 3, 1, 1 / 3, 1], atol=1e-2)

@@ -1,0 +1,77 @@
+"""Each method reaches the optimum alone, and the policy picks the documented one."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hard_problems import LOSSES, labels, raw_problem, word_counts
+from scipy import sparse
+
+from bench.exact import optimum
+from bench.ours import fit_estimator, loss_argument
+from bench.problem import Model, Problem
+from isgd.data.batch import Batch
+from isgd.data.validation import as_rows
+from isgd.model.losses import as_loss
+from isgd.solver import problem as problems
+from isgd.solver.penalizer import Penalizer, PenaltyOptions
+from isgd.solver.rows.partition import Partition
+from isgd.solver.rows.partitions import Partitions
+from isgd.solver.solver import Solver
+
+METRICS = {
+    "svrg": "diagonal",
+    "quasi_newton": "diagonal",
+    "newton": "matrix",
+    "dual": "ridge",
+}
+
+
+def mild_problem(name, shape=(600, 8), **penalty):
+    rng = np.random.default_rng(0)
+    X = (rng.normal(size=shape) + 0.5 * rng.normal(size=(shape[0], 1))).clip(-0.5) + 0.5
+    return Problem(X, labels(name, X, rng), LOSSES[name], **penalty)
+
+
+def solved_by(method, problem, storage):
+    n_classes = int(np.prod(problem.class_shape))
+    loss = as_loss(loss_argument(problem.loss)).for_classes(n_classes)
+    batch = Batch(as_rows(storage(problem.X)), problem.y, None, None)
+    data = Partitions([Partition(batch, loss.n_outputs)])
+    solver = Solver(problems.Problem(data, loss, True), 0, forced=method)
+    penalizer = Penalizer(solver, PenaltyOptions(problem.l1_ratio, None))
+    return solver.solve(
+        penalizer.at(problem.alpha), tol=1e-3 if loss.has_kink else 1e-6
+    )
+
+
+@pytest.mark.parametrize("storage", [np.array, sparse.csr_array])
+@pytest.mark.parametrize(
+    ("method", "name", "l1_ratio"),
+    [
+        (method, name, l1_ratio)
+        for method in METRICS
+        for name in ("squared_error", "log_loss", "poisson", "softmax", "hinge")
+        for l1_ratio in (0, 0.5)
+        if method != "dual" or not (l1_ratio or name == "softmax")
+    ],
+)
+def test_a_forced_method_reaches_the_optimum(method, name, l1_ratio, storage):
+    problem = mild_problem(name, alpha=0.05, l1_ratio=l1_ratio)
+    found = solved_by(method, problem, storage)
+    assert found.failure is None
+    assert set(found.history["metric"]) == {METRICS[method]}
+    model = Model(found.coef.T.squeeze(), found.intercept.squeeze())
+    assert optimum(problem).gap(problem, model) <= (1e-3 if name == "hinge" else 1e-6)
+
+
+def test_the_policy_takes_the_documented_methods():
+    def metrics(problem):
+        return [*dict.fromkeys(fit_estimator(problem).history_["metric"])]
+
+    assert metrics(mild_problem("squared_error")) == ["matrix"]
+    assert metrics(raw_problem("poisson", 20_000)) == ["diagonal", "matrix"]
+    X = word_counts(700, 6000, rng := np.random.default_rng(0))
+    text = Problem(X, labels("log_loss", X, rng), LOSSES["log_loss"], alpha=1e-2)
+    assert metrics(text) == ["ridge"]
+    assert "ridge" not in metrics(replace(text, l1_ratio=0.5))
