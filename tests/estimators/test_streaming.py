@@ -447,7 +447,7 @@ def test_ctrl_c_keeps_the_rows_before_it():
     model = isgd.ISGDRegressor().partial_fit(X[:1], y[:1])
 
     def interrupt_once_learning(number, frame):
-        if model._stream.n_rows > 1:
+        if model._state.stream.n_rows > 1:
             signal.setitimer(signal.ITIMER_REAL, 0)
             raise KeyboardInterrupt
 
@@ -459,7 +459,7 @@ def test_ctrl_c_keeps_the_rows_before_it():
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, handler)
-    done = model._stream.n_rows
+    done = model._state.stream.n_rows
     assert 1 < done < len(y)
     expected = isgd.ISGDRegressor().partial_fit(X[:done], y[:done])
     assert np.array_equal(parameters(model), parameters(expected))

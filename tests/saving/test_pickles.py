@@ -63,6 +63,23 @@ def test_each_copy_goes_on_alone_to_the_same_bits(name, tmp_path):
         assert len(set(found)) == 1
 
 
+@pytest.mark.parametrize("name", [name for name in isgd.__all__ if "ISGD" in name])
+def test_parameters_newer_than_a_stored_model_get_their_defaults(name, tmp_path):
+    kind = getattr(isgd, name)
+    model = kind(max_iter=500).fit(DENSE, COUNTS > 1)
+    expected = model.get_params()
+    for parameter in expected.keys() - {"max_iter", "cv"}:
+        delattr(model, parameter)
+    model.save(tmp_path / "model")
+    old_style = object.__new__(kind)
+    old_style.__setstate__({"max_iter": 500})
+    assert old_style.get_params() == expected
+    for loaded in (isgd.load(tmp_path / "model"), pickled(model)):
+        assert loaded.get_params() == expected
+        assert np.array_equal(loaded.coef_, model.coef_)
+        getattr(loaded, "partial_fit", loaded.fit)(DENSE, COUNTS > 1)
+
+
 def test_everything_public_has_its_public_name():
     for name in isgd.__all__:
         assert names_in(getattr(isgd, name)) == {f"isgd {name}"}

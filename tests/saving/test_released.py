@@ -28,11 +28,6 @@ HALVED = {
     "GradientDescent": {"truncation": isgd.TruncatedGradient(0.005)},
     "momentum_l1": {"alpha": 0.005},
 }
-# Live classes that still have an old name. None may change its fields until it moves.
-NOT_YET_MOVED = {
-    "isgd.inference.evidence": {"Evidence", "Ridge"},
-    "isgd.inference.sums": {"Sandwich"},
-}
 
 
 def loaded(file):
@@ -84,7 +79,7 @@ def test_no_live_name_shadows_an_old_one():
         for name, record in names.items():
             if getattr(module, name) is not (record or getattr(isgd, name)):
                 shadows.setdefault(path, set()).add(name)
-    assert shadows == NOT_YET_MOVED
+    assert not shadows
 
 
 def test_other_names_stay_missing():
@@ -112,7 +107,7 @@ def test_pickles_load_in_a_fresh_process_once_private_names_change(change, tmp_p
             (package / name).rename(package / f"{name}_moved")
         pattern = rf"\bisgd\.({'|'.join(moved)})\b"
     else:
-        names = set().union(*NOT_YET_MOVED.values())
+        names = ["Fitted", "FitSummary", "SandwichStatistics", "SandwichSums", "Stream"]
         pattern = rf'(?<!")\b({"|".join(names)})\b'
     for file in package.rglob("*.py"):
         if file.name != "migration.py":

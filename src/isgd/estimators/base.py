@@ -1,73 +1,48 @@
-"""What the regressor and the classifier share."""
+"""What all four estimators share: parameters, state, prediction and saving."""
 
-import math
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import Tags
 
+import isgd
 from isgd.common import checks
 from isgd.common.types import Data, Floats
 from isgd.data import validation
 from isgd.data.batch import Batch
 from isgd.data.containers import c_ordered_floats, column_names, is_lazy
+from isgd.data.design import Design
 from isgd.data.margins import checked_margins
-from isgd.estimators.columns import note_columns
-from isgd.estimators.saving import SaveableEstimator
-from isgd.estimators.solving import Options, Request, solve, solve_in_memory
-from isgd.model.losses import Loss
+from isgd.estimators.columns import Columns
+from isgd.estimators.file_checks import check_fitted, is_fitted_name
+from isgd.estimators.solving import Options
+from isgd.estimators.state import Fitted, State, Streaming, snapshot_of, state_from
+from isgd.estimators.target import Target
+from isgd.model.losses import Loss, as_loss, as_option
 from isgd.parallel import threads
+from isgd.saving.models import Saveable
+from isgd.saving.public import public_parameters, publish
 from isgd.solver.penalizer import PenaltyOptions
 from isgd.solver.solver import Solution
 
-if TYPE_CHECKING:
-    from isgd.parallel.blocks import Blocks
-
-# A fit's checked rows, its loss, its number of outputs, and attributes to set.
-Prepared: TypeAlias = tuple[Batch, Loss, int, dict[str, Any]]
-# The same for Dask, with a function that checks one block's X, y, weights and offsets.
-Reader: TypeAlias = tuple[Callable[..., Batch], Loss, int, dict[str, Any]]
+MODEL = ("coef_", "intercept_")
 
 
-class LinearModel(SaveableEstimator):
-    """Fits margins u = X w + b + offset, for one output or several."""
+class LinearModel(Saveable, BaseEstimator):
+    """Margins u = X w + b + offset, for one output or several."""
 
     _takes_auto_alpha: ClassVar[bool] = False
-    _note_columns = note_columns
-    n_features_in_: int
+    _state: State = None
 
-    def __init__(
-        self,
-        loss: str | Loss,
-        *,
-        alpha: float | str,
-        l1_ratio: float,
-        penalty_factor: Data,
-        fit_intercept: bool,
-        tol: float | str,
-        max_iter: int,
-        warm_start: bool,
-        inference: bool,
-        n_jobs: int | None,
-        random_state: Any,
-        progress: bool,
-    ) -> None:
-        self.loss = loss
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.penalty_factor = penalty_factor
-        self.fit_intercept = fit_intercept
-        self.tol = tol
-        self.max_iter = max_iter
-        self.warm_start = warm_start
-        self.inference = inference
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.progress = progress
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        if cls.__module__.startswith("isgd.") and cls.__name__ in isgd.__all__:
+            publish(cls)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -75,117 +50,117 @@ class LinearModel(SaveableEstimator):
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "n_features_in_" in vars(self)
+        return self._state is not None
 
-    def _checked_options(self, n_columns: int) -> Options:
-        l1_ratio = checks.number("l1_ratio", self.l1_ratio, 0, 1, "[]")
-        alpha, inference = self.alpha, checks.flag("inference", self.inference)
-        if not (self._takes_auto_alpha and _is_word(alpha, "auto")):
-            alpha = checks.number("alpha", alpha)
-        elif l1_ratio:
-            raise ValueError('l1_ratio above 0 needs a number for alpha, not "auto".')
-        elif inference:
-            alpha = 0.0  # intervals do not allow for shrinkage
-        factor = self.penalty_factor
-        if isinstance(factor, str):
-            checks.choice("penalty_factor", factor, ["scale"])
-        elif factor is not None:
-            factor = validation.as_vector(
-                "penalty_factor",
-                factor,
-                n_columns,
-                (0.0, 1e100),
-                "finite and not negative",
-                entry="column",
-            )
-        checks.flag("warm_start", self.warm_start)
-        threads.checked_n_jobs(self.n_jobs)
-        return Options(
-            alpha,
-            PenaltyOptions(l1_ratio, factor),
-            checks.flag("fit_intercept", self.fit_intercept),
-            None
-            if _is_word(self.tol, "auto")
-            else checks.number("tol", self.tol, 0, 1),
-            checks.whole("max_iter", self.max_iter),
-            checks.flag("progress", self.progress),
-            inference,
-        )
+    # What a regressor and a classifier do differently.
 
-    def _prepared(
-        self,
-        X: Data,
-        y: Data,
-        sample_weight: Data,
-        offset: Data,
-        *,
-        in_blocks: bool = False,
-    ) -> Prepared:
+    def _target_and_batch(
+        self, rows: Design, y: Data, sample_weight: Data, offset: Data
+    ) -> tuple[Target, Batch]:
+        """From all the rows of a fit."""
         raise NotImplementedError
-
-    def _reader(self, blocks: "Blocks", n_columns: int) -> Reader:
-        raise NotImplementedError
-
-    def _fit(self, X: Data, y: Data, sample_weight: Data, offset: Data) -> None:
-        """Solve, and only then change the estimator."""
-        if is_lazy(X):
-            from isgd.parallel.blocks import Blocks, template
-
-            lazy, X = X, template(X)
-            options = self._checked_options(n_columns := X.shape[1])
-            blocks = Blocks(lazy, y=y, sample_weight=sample_weight, offset=offset)
-            read, loss, n_outputs, fitted = self._reader(blocks, n_columns)
-            fitted["offset_in_"] = is_offset(offset)
-            run = partial(solve, blocks.partitions(read, n_outputs))
-            del blocks  # the workers may now drop those that they converted
-        else:
-            given = (X, y, sample_weight, offset)
-            batch, loss, n_outputs, fitted = self._prepared(*given, in_blocks=True)
-            options = self._checked_options(n_columns := batch.rows.n_columns)
-            run = partial(solve_in_memory, batch, column_names(X), n_jobs=self.n_jobs)
-        key = checks.random_key(self.random_state)
-        start = self._warm_start_point(n_columns, n_outputs)
-        solution, fitted["_past"], fitted["_evidence"] = run(
-            Request(loss, n_outputs, options, key, start)
-        )
-        self._keep(X, loss, solution, fitted)
-
-    def _keep(
-        self,
-        X: Data,
-        loss: Loss,
-        solution: Solution,
-        fitted: dict[str, Any],
-        *,
-        stacklevel: int = 4,
-    ) -> None:
-        """`stacklevel` counts the frames from here to the caller of `fit`."""
-        self._note_columns(X, solution.coef.shape[1], column_names(X), reset=True)
-        self.__dict__.update(fitted)
-        self._loss = loss
-        self.__dict__.pop("_stream", None)
-        self.coef_, self.intercept_ = self._public_model(*solution[:2])
-        self.history_ = solution.history
-        self.n_iter_ = len(solution.history)
-        self.converged_ = solution.failure is None
-        if solution.interrupted:
-            raise KeyboardInterrupt
-        if solution.failure is not None:
-            warnings.warn(solution.failure, ConvergenceWarning, stacklevel=stacklevel)
 
     def _public_model(self, coef: Floats, intercept: Floats) -> tuple[Floats, Any]:
         """`coef_` and `intercept_`, from shapes (outputs, columns) and (outputs,)."""
         raise NotImplementedError
 
-    def _require_fitted(self) -> None:
-        if not self.__sklearn_is_fitted__():
+    # Parameters.
+
+    def _set_parameters(self, arguments: dict[str, Any]) -> None:
+        """From a constructor's `locals()`."""
+        for name in public_parameters(type(self)):
+            setattr(self, name, arguments[name])
+
+    def _unchecked_loss(self) -> Loss:
+        """For its traits where nothing may raise. An invalid loss has the defaults."""
+        try:
+            return as_loss(self.loss)
+        except ValueError:
+            return Loss()
+
+    def _checked_penalty(self, n_columns: int) -> PenaltyOptions:
+        name, factor = "penalty_factor", self.penalty_factor
+        if isinstance(factor, str):
+            checks.choice(name, factor, ["scale"])
+        elif factor is not None:
+            limits, rule = (0.0, 1e100), "finite and not negative"
+            factor = validation.as_vector(
+                name, factor, n_columns, limits, rule, "column"
+            )
+        l1_ratio = checks.number("l1_ratio", self.l1_ratio, 0, 1, "[]")
+        return PenaltyOptions(l1_ratio, factor)
+
+    def _checked_options(self, n_columns: int) -> Options:
+        penalty = self._checked_penalty(n_columns)
+        alpha, inference = self.alpha, checks.flag("inference", self.inference)
+        if not (self._takes_auto_alpha and _is_auto(alpha)):
+            alpha = checks.number("alpha", alpha)
+        elif penalty.l1_ratio:
+            raise ValueError('l1_ratio above 0 needs a number for alpha, not "auto".')
+        elif inference:
+            alpha = 0.0  # intervals do not allow for shrinkage
+        checks.flag("warm_start", self.warm_start)
+        threads.checked_n_jobs(self.n_jobs)
+        return Options(
+            alpha,
+            penalty,
+            checks.flag("fit_intercept", self.fit_intercept),
+            None if _is_auto(self.tol) else checks.number("tol", self.tol, 0, 1),
+            checks.whole("max_iter", self.max_iter),
+            checks.flag("progress", self.progress),
+            inference,
+        )
+
+    # What training leaves.
+
+    def _record_inputs(self, columns: Columns, target: Target, offset: Data) -> None:
+        columns.record_in(self)
+        self.offset_in_ = is_offset(offset)
+        if target.classes is not None:
+            self.classes_ = target.classes
+
+    def _record_fit(self, solution: Solution, state: Fitted, stacklevel: int) -> None:
+        """`stacklevel` counts the frames from here to the caller of `fit`."""
+        self.coef_, self.intercept_ = self._public_model(*solution[:2])
+        self.history_, self.n_iter_ = solution.history, len(solution.history)
+        self.converged_ = solution.failure is None
+        self._state = state
+        if solution.interrupted:
+            raise KeyboardInterrupt
+        if solution.failure is not None:
+            warnings.warn(solution.failure, ConvergenceWarning, stacklevel=stacklevel)
+
+    def _trained(self) -> Fitted | Streaming:
+        if (state := self._state) is None:
             raise NotFittedError(
                 f"This {type(self).__name__} is not fitted yet. Call 'fit' first."
             )
+        return state
+
+    def _is_assigned(self) -> bool:
+        """Whether `fit` or the user has set the model since the last chunk."""
+        return not vars(self).keys().isdisjoint(MODEL)
+
+    def _model(self) -> tuple[Floats, Floats]:
+        """The reverse of `_public_model`."""
+        self._trained()
+        coef = np.ascontiguousarray(np.atleast_2d(self.coef_), np.float64)
+        return coef, np.full(len(coef), self.intercept_, np.float64)
+
+    def _terms(self, *, intercepts: bool = True) -> tuple[list[str], Floats]:
+        """The name and value of each intercept and coefficient, class by class."""
+        (coef, intercept), names = self._model(), Columns.of(self).coefficient_names()
+        if intercepts:
+            names, coef = ["intercept", *names], np.column_stack([intercept, coef])
+        if len(coef) > 1:
+            names = [f"{label}: {name}" for label in self.classes_ for name in names]
+        return names, coef.flatten()
+
+    # Prediction.
 
     def _require_offset(self, offset: Data) -> None:
         """A score without the offset of training would be that of another model."""
-        if offset is None and vars(self).get("offset_in_"):
+        if offset is None and getattr(self, "offset_in_", False):
             raise ValueError(
                 "The model was trained with an offset, so score needs "
                 "the offset of these rows; offset=0 asks for none. In cross_val_score "
@@ -193,77 +168,78 @@ class LinearModel(SaveableEstimator):
                 "set_fit_request(offset=True).set_score_request(offset=True)."
             )
 
-    def _note_offset(self, offset: Data) -> None:
-        """After a chunk. One offset in a stream is enough."""
-        self.offset_in_: bool = vars(self).get("offset_in_") or is_offset(offset)
-
-    def _model(self) -> tuple[Floats, Floats]:
-        """The reverse of `_public_model`."""
-        self._require_fitted()
-        coef = np.ascontiguousarray(np.atleast_2d(self.coef_), np.float64)
-        return coef, np.full(len(coef), self.intercept_, np.float64)
-
-    def _terms(self, *, intercepts: bool = True) -> tuple[list[str], Floats]:
-        """The name and value of each intercept and coefficient, class by class."""
-        coef, intercept = self._model()
-        numbered = (f"x{j}" for j in range(coef.shape[1]))
-        names = [*vars(self).get("feature_names_in_", numbered)]
-        if intercepts:
-            names, coef = ["intercept", *names], np.column_stack([intercept, coef])
-        if len(coef) > 1:
-            names = [f"{label}: {name}" for label in self.classes_ for name in names]
-        return names, coef.flatten()
-
-    def _warm_start_point(
-        self, n_columns: int, n_outputs: int
-    ) -> tuple[Floats, Floats] | None:
-        if not (self.warm_start and self.__sklearn_is_fitted__()):
-            return None
-        coef, intercept = self._model()
-        usable = coef.shape == (n_outputs, n_columns) and math.isfinite(coef.sum())
-        return (coef, intercept) if usable else None
-
-    def _margins(self, X: Data, offset: Data) -> Floats:
-        coef, intercept = self._model()
-        rows, names = (
-            validation.as_rows(X, in_blocks=True, to_predict=True),
-            column_names(X),
-        )
-        self._note_columns(X, rows.n_columns, names, reset=False)
-        offsets = validation.as_offsets(offset, rows.n_rows, len(coef), self._loss)
-        return threads.margins(rows, coef, intercept, offsets, names, self.n_jobs)
-
     def _of_margins(
         self, link: Callable[[Floats], Data], X: Data, offset: Data
     ) -> Data:
         """`link` of the margins; for a Dask collection, as a lazy Dask array."""
-        if not is_lazy(X):
-            return link(self._margins(X, offset))
-        from isgd.parallel import blocks
+        state, columns = self._trained(), Columns.of(self)
+        if is_lazy(X):
+            from isgd.parallel import blocks
 
-        # A copy, since the model may change before the result is computed.
-        coef, intercept = (part.copy() for part in self._model())
-        blank = blocks.template(X)
-        self._note_columns(blank, blank.shape[1], column_names(blank), reset=False)
-        of_block = partial(_of_block, link, self._loss, coef, intercept)
-        like = of_block(np.empty((0, coef.shape[1])), None)
-        return blocks.mapped(of_block, X, offset, like)
+            blank = blocks.template(X)
+            columns.require_same(blank, blank.shape[1], column_names(blank))
+            # A copy, since the model may change before the result is computed.
+            model = [part.copy() for part in self._model()]
+            of_block = partial(_of_block, link, columns, state.loss, model)
+            like = of_block(np.empty((0, blank.shape[1])), None)
+            return blocks.mapped(of_block, X, offset, like)
+        if isinstance(state, Streaming) and not self._is_assigned():
+            stream, (rows, names) = state.stream, columns.read(X, to_predict=True)
+            offset = validation.as_offsets(
+                offset, rows.n_rows, stream.n_outputs, state.loss
+            )
+            return link(stream.margins(rows, offset, names))
+        coef, intercept = self._model()
+        rows, names = columns.read(X, in_blocks=True, to_predict=True)
+        offset = validation.as_offsets(offset, rows.n_rows, len(coef), state.loss)
+        return link(threads.margins(rows, coef, intercept, offset, names, self.n_jobs))
+
+    # Saving: the parameters, every attribute named like `coef_`, and the state.
+
+    def _snapshot(self) -> dict[str, Any]:
+        kept, parameters = dict(vars(self)), public_parameters(type(self))
+        return {
+            "options": {name: kept[name] for name in parameters if name in kept},
+            "fitted": {name: kept[name] for name in kept if is_fitted_name(name)},
+            **snapshot_of(kept.get("_state")),
+        }
+
+    def _pickled(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        # A pickle can hold any option as it is, so no subclass converts them.
+        snapshot, kept = LinearModel._snapshot(self), dict(vars(self))
+        snapshot["loss"] = snapshot["loss"] and as_option(snapshot["loss"])
+        own = {"_state", *snapshot["options"], *snapshot["fitted"]}
+        return snapshot, {name: kept[name] for name in kept if name not in own}
+
+    @classmethod
+    def _unpickled(cls, snapshot: dict[str, Any]) -> dict[str, Any]:
+        # Users may assign anything to fitted attributes, so these go unchecked.
+        return super()._unpickled(snapshot | {"fitted": {}}) | snapshot["fitted"]
+
+    @classmethod
+    def _restore(cls, snapshot: dict[str, Any]) -> Self:
+        model, fitted = cls._with_options(snapshot["options"]), snapshot["fitted"]
+        if state := state_from(snapshot):
+            model._state = state
+        if fitted:
+            check_fitted(fitted, state, is_classifier(model))
+            model.__dict__.update(fitted)
+        return model
 
 
 def _of_block(
     link: Callable[[Floats], Data],
+    columns: Columns,
     loss: Loss,
-    coef: Floats,
-    intercept: Floats,
+    model: list[Floats],
     X: Data,
     offset: Data,
 ) -> Data:
-    rows = validation.as_rows(X, allow_empty=True, to_predict=True)
-    names = column_names(X)
-    coef, intercept = c_ordered_floats(coef), c_ordered_floats(intercept)  # realigned
+    rows = columns.convert(X, allow_empty=True, to_predict=True)
+    coef, intercept = map(c_ordered_floats, model)  # a worker's copy may be unaligned
     validation.require_same_columns(rows.n_columns, None, coef.shape[1], None)
     offsets = validation.as_offsets(offset, rows.n_rows, len(coef), loss)
-    return link(checked_margins(rows, coef, intercept, offsets, names))
+    return link(checked_margins(rows, coef, intercept, offsets, column_names(X)))
 
 
 def is_offset(offset: Data) -> bool:
@@ -271,5 +247,5 @@ def is_offset(offset: Data) -> bool:
     return not (offset is None or (np.isscalar(offset) and offset == 0))
 
 
-def _is_word(value: object, word: str) -> bool:
-    return isinstance(value, str) and value == word
+def _is_auto(value: object) -> bool:
+    return isinstance(value, str) and value == "auto"

@@ -9,79 +9,47 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
 from isgd._kernels.common import evaluate
-from isgd.common.checks import given_options
 from isgd.common.types import Array, Data, Floats
 from isgd.data import validation
 from isgd.data.batch import Batch
 from isgd.data.containers import is_lazy
 from isgd.data.design import Design
-from isgd.estimators.base import LinearModel, Prepared, Reader, is_offset
-from isgd.estimators.intervals import InferringModel
-from isgd.estimators.labels import (
-    class_factors,
-    class_totals,
-    encode_labels,
-    merged_classes,
-    outputs_for,
-    times_class,
-    weigh_classes,
-)
-from isgd.estimators.streaming import (
-    StreamingModel,
-    class_indices,
-    declared_classes,
-    streamed_weights,
-)
-from isgd.model.losses import Loss, as_loss
-from isgd.model.losses.logistic import LogLoss
-from isgd.model.losses.piecewise import Hinge
+from isgd.estimators import labels
+from isgd.estimators.base import LinearModel
+from isgd.estimators.single import SingleModel
+from isgd.estimators.target import Target
+from isgd.model.losses import Loss
 
 if TYPE_CHECKING:
     from isgd.parallel.blocks import Blocks
 
 
 def _gives_probabilities(model: LinearModel) -> bool:
-    return not (isinstance(model.loss, Hinge) or str(model.loss) == "hinge")
+    return not model._unchecked_loss().needs_classes
 
 
 class LinearClassifier(ClassifierMixin, LinearModel):
     """What `ISGDClassifier` shares with `ISGDClassifierCV`."""
 
     def _checked_loss(self) -> Loss:
-        if isinstance(self.loss, Hinge | LogLoss) or str(self.loss) in (
-            "log_loss",
-            "hinge",
-        ):
-            return as_loss(self.loss)
+        if (loss := self._unchecked_loss()).takes_classes:
+            return loss
         raise ValueError(f'loss must be "log_loss" or "hinge", got {self.loss!r}.')
 
-    def _prepared(
-        self,
-        X: Data,
-        y: Data,
-        sample_weight: Data,
-        offset: Data,
-        *,
-        in_blocks: bool = False,
-    ) -> Prepared:
-        loss, rows = self._checked_loss(), validation.as_rows(X, in_blocks=in_blocks)
-        classes, indices = encode_labels(y, rows.n_rows)
-        n_outputs = outputs_for(classes, rows.n_columns)
-        weight = validation.as_weights(sample_weight, rows.n_rows)
-        weight = weigh_classes(self.class_weight, classes, indices, weight)
-        batch = _batch(rows, indices, weight, offset, n_outputs)
-        fitted = {"classes_": classes, "offset_in_": is_offset(offset)}
-        return batch, loss, n_outputs, fitted
+    def _target(
+        self, classes: Array, indices: Floats, weight: Floats | None, n_columns: int
+    ) -> Target:
+        loss, n_outputs = self._checked_loss(), labels.outputs_for(classes, n_columns)
+        factors = labels.fit_factors(self.class_weight, classes, indices, weight)
+        return Target(loss, n_outputs, classes, factors)
 
-    def _reader(self, blocks: "Blocks", n_columns: int) -> Reader:
-        loss, factors = self._checked_loss(), None
-        found = blocks.map(_classes_in, with_x=False)
-        classes, totals = merged_classes(found, self.class_weight)
-        if self.class_weight is not None:
-            factors = class_factors(self.class_weight, classes, totals)
-        n_outputs = outputs_for(classes, n_columns)
-        read = partial(_read_block, classes, factors, n_outputs)
-        return read, loss, n_outputs, {"classes_": classes}
+    def _target_and_batch(
+        self, rows: Design, y: Data, sample_weight: Data, offset: Data
+    ) -> tuple[Target, Batch]:
+        classes, indices = labels.encode_labels(y, rows.n_rows)
+        weight = validation.as_weights(sample_weight, rows.n_rows)
+        target = self._target(classes, indices, weight, rows.n_columns)
+        return target, target.batch(rows, indices, weight, offset)
 
     def _public_model(self, coef: Floats, intercept: Floats) -> tuple[Floats, Floats]:
         return coef, intercept
@@ -92,7 +60,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
 
     def predict(self, X: Data, offset: Data = None) -> Data:
         """The class with the highest margin."""
-        self._require_fitted()
+        self._trained()
         return self._of_margins(partial(_best_class, self.classes_), X, offset)
 
     @available_if(_gives_probabilities)
@@ -123,7 +91,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         return float(right / total)
 
 
-class ISGDClassifier(LinearClassifier, StreamingModel, InferringModel):
+class ISGDClassifier(LinearClassifier, SingleModel):
     """A linear classifier, fitted to its exact optimum from raw columns.
 
     With u = x·w + b + offset and row weights s, it minimises
@@ -170,9 +138,19 @@ class ISGDClassifier(LinearClassifier, StreamingModel, InferringModel):
         random_state: Any = 0,
         progress: bool = False,
     ) -> None:
-        options = given_options(locals())
-        self.class_weight = options.pop("class_weight")
-        super().__init__(loss, **options)
+        self._set_parameters(locals())
+
+    def _target_of_blocks(self, blocks: "Blocks", n_columns: int) -> Target:
+        """Each block's classes stand for its rows, with their total weights."""
+        found = blocks.map(_classes_in, with_x=False)
+        y, weight = map(np.concatenate, zip(*found, strict=True))
+        return self._target(*labels.encode_labels(y, len(y)), weight, n_columns)
+
+    def _target_of_chunk(self, n_columns: int, classes: Data) -> Target:
+        loss = self._checked_loss()
+        classes = labels.declared_classes(classes, getattr(self, "classes_", None))
+        factors = labels.class_factors(self.class_weight, classes, None)
+        return Target(loss, labels.outputs_for(classes, n_columns), classes, factors)
 
     def fit(
         self, X: Data, y: Data, sample_weight: Data = None, offset: Data = None
@@ -198,15 +176,7 @@ class ISGDClassifier(LinearClassifier, StreamingModel, InferringModel):
         >>> model.partial_fit([[9e6], [2e6]], ["b", "a"]).predict([[1e7]]).tolist()
         ['b']
         """
-        loss, rows = self._checked_loss(), validation.as_rows(X, allow_empty=True)
-        classes = declared_classes(classes, vars(self).get("classes_"))
-        indices = class_indices(y, rows.n_rows, classes)
-        n_outputs = outputs_for(classes, rows.n_columns)
-        weight = validation.as_weights(sample_weight, rows.n_rows)
-        weight = streamed_weights(self.class_weight, classes, indices, weight)
-        batch = _batch(rows, indices, weight, offset, n_outputs)
-        self._stream_batch(X, batch, loss, n_outputs, classes_=classes)
-        self._note_offset(offset)
+        self._partial_fit(X, y, sample_weight, offset, classes)
         return self
 
 
@@ -214,38 +184,14 @@ def _classes_in(
     n_rows: int, y: Data, sample_weight: Data, _: Data
 ) -> tuple[Array, Floats]:
     """A block's classes, and their weights."""
-    classes, indices = encode_labels(y, n_rows)
+    classes, indices = labels.encode_labels(y, n_rows)
     weight = validation.as_weights(sample_weight, n_rows)
-    return classes, class_totals(indices, weight, len(classes))
-
-
-def _read_block(
-    classes: Array,
-    factors: Floats | None,
-    n_outputs: int,
-    X: Data,
-    y: Data,
-    sample_weight: Data,
-    offset: Data,
-) -> Batch:
-    rows = validation.as_rows(X)
-    indices = class_indices(y, rows.n_rows, classes)
-    weight = validation.as_weights(sample_weight, rows.n_rows)
-    weight = times_class(factors, indices, weight)
-    return _batch(rows, indices, weight, offset, n_outputs)
-
-
-def _batch(
-    rows: Design, y: Floats, weight: Floats | None, offset: Data, n_outputs: int
-) -> Batch:
-    """Hinge has no log link either, so both losses treat offsets alike."""
-    counted = validation.weights_and_offsets(LogLoss(), y, weight, offset, n_outputs)
-    return Batch(rows, y, *counted)
+    return classes, labels.class_totals(indices, weight, len(classes))
 
 
 def _n_right(predicted: Array, y: Data, sample_weight: Data) -> tuple[float, float]:
     """The weight of a block's rows that are classified correctly, and of all."""
-    classes, indices = encode_labels(y, len(predicted))
+    classes, indices = labels.encode_labels(y, len(predicted))
     if isinstance(classes[0], str) != isinstance(predicted[0], str):
         raise ValueError(
             f"y has labels like {classes[0]!r}, but the model's are like "

@@ -1,42 +1,95 @@
-"""The columns that an estimator was trained on, which later calls must repeat."""
+"""From a user's X to a design matrix, and the columns that later calls must repeat."""
 
-from collections.abc import Sequence
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
-from isgd.common.types import Data
-from isgd.data.containers import common_container
-from isgd.data.validation import require_same_columns
+from isgd.common.types import Array, Data
+from isgd.data.containers import column_names, common_container
+from isgd.data.design import Design
+from isgd.data.validation import as_rows, require_same_columns
+
+Names: TypeAlias = list[object] | None
 
 
-def note_columns(
-    model: Any, X: Data, n_columns: int, names: Sequence[object] | None, *, reset: bool
-) -> None:
-    """Record X's width and names, or check them against the record.
+class Columns(NamedTuple):
+    """The fields after `owner` are kept as fitted attributes, which users may assign.
 
-    scikit-learn keeps `feature_names_in_` only if all are strings. Other names, such
-    as integers, are kept in `column_labels_`, as text so that any can be saved.
+    Every X of an estimator passes through here. `how` holds keywords of `as_rows`.
     """
-    kept = vars(model)
-    known = kept.get("feature_names_in_")
-    known = None if known is None else known.tolist()
-    if names != known or (reset and names is not None):
+
+    owner: str  # the estimator's class, for messages
+    n_features_in_: int
+    feature_names_in_: Array | None  # only if all are strings, as in scikit-learn
+    column_labels_: Array | None  # other names, as text so that any can be saved
+
+    @classmethod
+    def learn(cls, model: Any, X: Data, **how: bool) -> tuple[Self, Design, Names]:
+        """From the first rows of training."""
+        rows, names = as_rows(X, **how), column_names(X)
+        return cls.declared(model, X, rows.n_columns, names), rows, names
+
+    @classmethod
+    def declared(cls, model: Any, X: Data, n_columns: int, names: Names) -> Self:
+        """From X's header alone, as for a Dask collection."""
+        columns = cls(type(model).__name__, n_columns, None, None)
+        if names is None:
+            return columns
+        if (strings := columns._validated_names(X, reset=True)) is not None:
+            return columns._replace(feature_names_in_=strings)
+        return columns._replace(column_labels_=np.array([*map(str, names)], object))
+
+    @classmethod
+    def of(cls, model: Any) -> Self:
+        return cls(type(model).__name__, *map(vars(model).get, cls._fields[1:]))
+
+    def record_in(self, model: Any) -> None:
+        for name, value in zip(self._fields[1:], self[1:], strict=True):
+            if value is None:
+                vars(model).pop(name, None)
+            else:
+                setattr(model, name, value)
+
+    def read(self, X: Data, **how: bool) -> tuple[Design, Names]:
+        """Later rows, which must have these columns."""
+        rows, names = self.convert(X, **how), column_names(X)
+        self.require_same(X, rows.n_columns, names)
+        return rows, names
+
+    def convert(self, X: Data, **how: bool) -> Design:
+        """Without that check, for a block of a collection that has passed it."""
+        return as_rows(X, **how)
+
+    def require_same(self, X: Data, n_columns: int, names: Names) -> None:
+        known, labels = self.feature_names_in_, self.column_labels_
+        if names != (None if known is None else known.tolist()):
+            self._validated_names(X, reset=False)
+        if n_columns != self.n_features_in_:
+            raise ValueError(
+                f"X has {n_columns} features, but {self.owner} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        # scikit-learn has warned if the names are now strings.
+        if names and labels is not None and not isinstance(names[0], str):
+            require_same_columns(n_columns, [*map(str, names)], len(labels), [*labels])
+
+    def coefficient_names(self) -> list[str]:
+        if self.feature_names_in_ is None:
+            return [f"x{j}" for j in range(self.n_features_in_)]
+        return [*self.feature_names_in_]
+
+    def _validated_names(self, X: Data, *, reset: bool) -> Array | None:
+        """scikit-learn's rules and messages, without a change to the real estimator."""
+        proxy, X = _estimator_named(self.owner)(), common_container(X)
+        proxy.feature_names_in_ = self.feature_names_in_
         # Names only, as scikit-learn miscounts the columns of some Arrow batches.
-        X = common_container(X)
-        validate_data(model, X, skip_check_array=True, reset=reset, ensure_2d=False)
-    if reset:
-        model.n_features_in_ = n_columns
-        kept.pop("column_labels_", None)
-        if names is not None and "feature_names_in_" not in kept:
-            model.column_labels_ = np.array([*map(str, names)], object)
-    elif n_columns != model.n_features_in_:
-        raise ValueError(
-            f"X has {n_columns} features, but {type(model).__name__} is expecting "
-            f"{model.n_features_in_} features as input."
-        )
-    elif names is not None and "column_labels_" in kept:
-        labels = model.column_labels_.tolist()
-        if not isinstance(names[0], str):  # scikit-learn has warned of those
-            require_same_columns(n_columns, [*map(str, names)], len(labels), labels)
+        validate_data(proxy, X, skip_check_array=True, reset=reset, ensure_2d=False)
+        return getattr(proxy, "feature_names_in_", None)
+
+
+@cache
+def _estimator_named(name: str) -> type:
+    return type(name, (BaseEstimator,), {})

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from isgd.common.checks import given_options
 from isgd.common.types import Data
 from isgd.estimators.classifier import LinearClassifier
 from isgd.estimators.cv_base import CrossValidatedModel
@@ -64,7 +63,7 @@ class ISGDRegressorCV(CrossValidatedModel, LinearRegressor):
         random_state: Any = 0,
         progress: bool = False,
     ) -> None:
-        self.__dict__.update(given_options(locals()), loss=loss)
+        self._set_parameters(locals())
 
 
 class ISGDClassifierCV(CrossValidatedModel, LinearClassifier):
@@ -100,4 +99,4 @@ class ISGDClassifierCV(CrossValidatedModel, LinearClassifier):
         random_state: Any = 0,
         progress: bool = False,
     ) -> None:
-        self.__dict__.update(given_options(locals()), loss=loss)
+        self._set_parameters(locals())

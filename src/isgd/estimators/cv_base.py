@@ -18,11 +18,13 @@ from isgd.common import checks
 from isgd.common.progress import progress_bar
 from isgd.common.types import Data, Floats
 from isgd.data import validation
-from isgd.data.containers import column_names, real_array
+from isgd.data.containers import real_array
 from isgd.data.used_columns import UsedColumns
 from isgd.estimators.base import LinearModel
+from isgd.estimators.columns import Columns
 from isgd.estimators.cv_saving import check_path, restored_splitter, saved_splitter
 from isgd.estimators.cv_scoring import Scoring
+from isgd.estimators.state import Fitted
 from isgd.parallel.blas import single_threaded_blas
 from isgd.selection.folds import Fold, mean_deviances, weight_of
 from isgd.selection.grid import alpha_grid, extended
@@ -52,17 +54,18 @@ class CrossValidatedModel(LinearModel):
 
         Weights and offsets count in training and in scoring. `groups` go to `cv`.
         """
-        batch, loss, n_outputs, fitted = self._prepared(X, y, sample_weight, offset)
-        options = self._checked_options(batch.rows.n_columns)
-        alphas, names = _checked_alphas(self.alphas), column_names(X)
-        _check_path_size(alphas, batch.rows.n_columns * n_outputs)
+        columns, rows, names = Columns.learn(self, X)
+        target, batch = self._target_and_batch(rows, y, sample_weight, offset)
+        options = self._checked_options(rows.n_columns)
+        alphas = _checked_alphas(self.alphas)
+        _check_path_size(alphas, rows.n_columns * target.n_outputs)
         used, factor = UsedColumns(batch, names), options.penalty.factor
         if (chooses_alphas := isinstance(alphas, int)) and factor is None:
             factor = "scale"
         task = Task(
             used.batch,
             used.names,
-            loss.for_classes(n_outputs),
+            target.loss.for_classes(target.n_outputs),
             options.penalty._replace(factor=factor).on_columns(used.narrowed),
             options.fit_intercept,
             options.tol,
@@ -71,16 +74,15 @@ class CrossValidatedModel(LinearModel):
         )
         scoring = None
         if self.scoring is not None:
-            weight = validation.as_weights(sample_weight, batch.rows.n_rows)
-            classes = fitted.get("classes_")
-            scoring = Scoring(self.scoring, X, y, weight, batch.offset, classes)
+            weight = validation.as_weights(sample_weight, rows.n_rows)
+            scoring = Scoring(self.scoring, X, y, weight, batch.offset, target.classes)
             scoring.require_suits(self)
         folds = self._folds(task, X, groups)
         if isinstance(alphas, int):
             alphas = alpha_grid(task, folds, alphas)
         blank = type(self)(**self.get_params(deep=False))
-        blank._note_columns(X, batch.rows.n_columns, names, reset=True)
-        blank.__dict__.update(fitted, _loss=loss)
+        blank._record_inputs(columns, target, offset)
+        blank._state = state = Fitted(target.loss)
 
         shares = [weight_of(task, fold.test) for fold in folds]
         while True:
@@ -109,15 +111,11 @@ class CrossValidatedModel(LinearModel):
             failure,
         )
         one = slice(None) if is_classifier(self) else 0
-        fitted |= {
-            "alpha_": float(alphas[best]),
-            "alphas_": alphas,
-            "coef_path_": coefs[:, one],
-            "intercept_path_": path.intercepts[:, one],
-            "fold_scores_": scores,
-            "mean_scores_": mean_scores,
-        }
-        self._keep(X, loss, solution, fitted, stacklevel=3)
+        self._record_inputs(columns, target, offset)
+        self.alpha_, self.alphas_ = float(alphas[best]), alphas
+        self.coef_path_, self.intercept_path_ = coefs[:, one], path.intercepts[:, one]
+        self.fold_scores_, self.mean_scores_ = scores, mean_scores
+        self._record_fit(solution, state, stacklevel=3)
         return self
 
     def _folds(self, task: Task, X: Data, groups: Data) -> list[Fold]:

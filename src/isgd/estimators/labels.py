@@ -1,6 +1,6 @@
 """Class labels of any type, and their weights."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 from sklearn.utils import column_or_1d
@@ -59,6 +59,46 @@ def encode_labels(y: Data, n_rows: int) -> tuple[Array, Floats]:
     return classes, indices
 
 
+def declared_classes(classes: Data, known: Array | None) -> Array:
+    """The stream's sorted classes. `known` are those of earlier calls, if any."""
+    if classes is None:
+        if known is None:
+            raise ValueError(
+                "The first call to partial_fit needs classes=, with every label that "
+                "the stream may hold."
+            )
+        return known
+    labels = unspelled_array(
+        [*classes] if isinstance(classes, set) else classes
+    ).ravel()
+    try:
+        declared = encode_labels(labels, len(labels))[0] if len(labels) else labels
+    except ValueError as error:
+        raise ValueError(f"classes cannot serve as labels: {error}") from error
+    if len(declared) < 2:
+        raise ValueError(f"classes needs at least two labels, got {declared}.")
+    if known is not None and declared.tolist() != known.tolist():
+        raise ValueError(f"classes is {declared}, but the model has {known}.")
+    return declared if known is None else known
+
+
+def class_indices(y: Data, n_rows: int, classes: Array) -> Floats:
+    """Each row's position among the declared classes."""
+    if n_rows == 0 and np.size(y) == 0:
+        return np.empty(0)
+    present, indices = encode_labels(y, n_rows)
+    position = {label: k for k, label in enumerate(classes.tolist())}
+    found = [position.get(label, -1) for label in present.tolist()]
+    if found == list(range(len(found))):
+        return indices
+    positions = np.array(found, np.float64)[indices.astype(np.intp)]
+    if min(found) < 0:
+        row = int(positions.argmin())
+        label = present.tolist()[int(indices[row])]
+        raise ValueError(f"y has {label!r} at row {row}, which is not in {classes}.")
+    return positions
+
+
 def outputs_for(classes: Array, n_columns: int) -> int:
     """The margins of a row: one for two classes, or else one for each."""
     n_outputs = len(classes) if len(classes) > 2 else 1
@@ -111,27 +151,26 @@ def _any_classes(labels: Array) -> tuple[Array, Floats]:
 
 
 @np.errstate(all="ignore")  # times_class refuses what overflows
-def weigh_classes(
+def fit_factors(
     class_weight: object, classes: Array, indices: Floats, weight: Floats | None
 ) -> Floats | None:
-    """The rows' weights times their classes'.
+    """Each class's factor, given all the rows of a fit.
 
     A class may have no weight, as in a bootstrap draw. It is then never predicted.
     """
+    factors = None
     if class_weight is not None or weight is not None:
         totals = class_totals(indices, weight, len(classes))
         if not totals.any():
             raise ValueError("sample_weight is zero for every row.")
-        if class_weight is not None:
-            factors = class_factors(class_weight, classes, totals)
-            weight = times_class(factors, indices, weight)
-            if not (totals * factors).any():
-                raise ValueError("class_weight is zero for every class that has rows.")
+        factors = class_factors(class_weight, classes, totals)
+        if factors is not None and not (totals * factors).any():
+            raise ValueError("class_weight is zero for every class that has rows.")
     if len(classes) < 2:
         raise ValueError(
             "A classifier needs rows of at least two classes, but y has only one class."
         )
-    return weight
+    return factors
 
 
 def class_totals(indices: Floats, weight: Floats | None, n_classes: int) -> Floats:
@@ -153,19 +192,18 @@ def times_class(
     return by_row
 
 
-def merged_classes(
-    found: Sequence[tuple[Array, Floats]], class_weight: object
-) -> tuple[Array, Floats]:
-    """All classes and their total weights, checked, from those of each block."""
-    labels, weights = map(np.concatenate, zip(*found, strict=True))
-    classes, indices = encode_labels(labels, len(labels))
-    weigh_classes(class_weight, classes, indices, weights)
-    return classes, class_totals(indices, weights, len(classes))
-
-
-def class_factors(class_weight: object, classes: Array, totals: Floats) -> Floats:
-    """Each class's factor, given the total weight of its rows."""
+def class_factors(
+    class_weight: object, classes: Array, totals: Floats | None
+) -> Floats | None:
+    """Each class's factor, given the total weight of its rows. A stream has none."""
+    if class_weight is None:
+        return None
     if isinstance(class_weight, str) and class_weight == "balanced":
+        if totals is None:
+            raise ValueError(
+                'class_weight="balanced" needs all the labels at once, which '
+                "partial_fit never has. Pass a dict of weights instead."
+            )
         even = totals.sum() / np.count_nonzero(totals)
         return np.divide(even, totals, out=np.ones(len(totals)), where=totals > 0)
     if not isinstance(class_weight, Mapping):

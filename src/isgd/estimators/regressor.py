@@ -6,17 +6,16 @@ from typing import TYPE_CHECKING, Any, Self
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags, column_or_1d
 
-from isgd.common.checks import given_options
 from isgd.common.types import Data, Floats
 from isgd.data import validation
+from isgd.data.batch import Batch
 from isgd.data.containers import is_lazy, real_array
-from isgd.estimators.base import LinearModel, Prepared, Reader, is_offset
+from isgd.data.design import Design
+from isgd.estimators.base import LinearModel
 from isgd.estimators.explained import explained_deviance
-from isgd.estimators.intervals import InferringModel
-from isgd.estimators.streaming import StreamingModel
+from isgd.estimators.single import SingleModel
+from isgd.estimators.target import Target
 from isgd.model.losses import Loss, as_loss
-from isgd.model.losses.log_link import LogLinkLoss
-from isgd.model.losses.piecewise import Hinge
 from isgd.solver.rows.partition import Partition
 from isgd.solver.rows.partitions import Partitions
 
@@ -29,41 +28,26 @@ class LinearRegressor(RegressorMixin, LinearModel):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        counts = isinstance(self.loss, str) and self.loss in ("poisson", "gamma")
-        tags.target_tags.positive_only = counts or isinstance(self.loss, LogLinkLoss)
+        tags.target_tags.positive_only = self._unchecked_loss().has_log_link
         return tags
 
-    def _checked_loss(self) -> Loss:
-        if isinstance(loss := as_loss(self.loss), Hinge):
-            raise ValueError('loss="hinge" is for ISGDClassifier.')
-        return loss
+    def _target(self) -> Target:
+        if (loss := as_loss(self.loss)).needs_classes:
+            raise ValueError(f'loss="{loss.name}" is for ISGDClassifier.')
+        return Target(loss)
 
-    def _prepared(
-        self,
-        X: Data,
-        y: Data,
-        sample_weight: Data,
-        offset: Data,
-        *,
-        in_blocks: bool = False,
-    ) -> Prepared:
-        loss = self._checked_loss()
-        batch = validation.as_batch(
-            X, _one_target(y), sample_weight, offset, loss, in_blocks=in_blocks
-        )
-        return batch, loss, 1, {"offset_in_": is_offset(offset)}
-
-    def _reader(self, blocks: "Blocks", n_columns: int) -> Reader:
-        loss = self._checked_loss()
-        return partial(validation.as_batch, loss=loss), loss, 1, {}
+    def _target_and_batch(
+        self, rows: Design, y: Data, sample_weight: Data, offset: Data
+    ) -> tuple[Target, Batch]:
+        target = self._target()
+        return target, target.read(rows, _one_target(y), sample_weight, offset)
 
     def _public_model(self, coef: Floats, intercept: Floats) -> tuple[Floats, float]:
         return coef[0], float(intercept[0])
 
     def predict(self, X: Data, offset: Data = None) -> Floats:
         """The mean of y that the loss implies; for `Quantile`, that quantile."""
-        self._require_fitted()
-        return self._of_margins(self._loss.predict, X, offset)
+        return self._of_margins(self._trained().loss.predict, X, offset)
 
     def score(
         self, X: Data, y: Data, sample_weight: Data = None, offset: Data = None
@@ -74,7 +58,7 @@ class LinearRegressor(RegressorMixin, LinearModel):
         """
         self._require_offset(offset)
         margins = self._of_margins(_as_column, X, offset)
-        read = partial(validation.as_batch, loss=self._loss)
+        read = partial(validation.as_batch, loss=self._trained().loss)
         data: Partitions
         if is_lazy(X):
             from isgd.parallel.blocks import Blocks
@@ -83,10 +67,10 @@ class LinearRegressor(RegressorMixin, LinearModel):
             data = blocks.partitions(read, 1)
         else:
             data = Partitions([Partition(read(margins, y, sample_weight, offset), 1)])
-        return explained_deviance(data, self._loss)
+        return explained_deviance(data, self._trained().loss)
 
 
-class ISGDRegressor(LinearRegressor, StreamingModel, InferringModel):
+class ISGDRegressor(LinearRegressor, SingleModel):
     """A generalized linear model, fitted to its exact optimum from raw columns.
 
     With u = x·w + b + offset and row weights s, it minimises
@@ -109,7 +93,7 @@ class ISGDRegressor(LinearRegressor, StreamingModel, InferringModel):
     warm_start : whether `fit` starts from the present coefficients.
     inference : whether to prepare `standard_errors_`, `conf_int` and `summary`.
     n_jobs : the most threads for `fit` and prediction; -1 for all cores.
-    random_state : seeds the order of visits, which changes the result only within tol.
+    random_state : seeds the sampling of rows, which changes the result only within tol.
     progress : whether to show a progress bar.
 
     Attributes
@@ -143,7 +127,13 @@ class ISGDRegressor(LinearRegressor, StreamingModel, InferringModel):
         random_state: Any = 0,
         progress: bool = False,
     ) -> None:
-        super().__init__(loss, **given_options(locals()))
+        self._set_parameters(locals())
+
+    def _target_of_blocks(self, blocks: "Blocks", n_columns: int) -> Target:
+        return self._target()
+
+    def _target_of_chunk(self, n_columns: int, classes: Data) -> Target:
+        return self._target()
 
     def fit(
         self, X: Data, y: Data, sample_weight: Data = None, offset: Data = None
@@ -168,10 +158,7 @@ class ISGDRegressor(LinearRegressor, StreamingModel, InferringModel):
         >>> model.coef_.round(3), round(model.intercept_, 1)
         (array([2.]), 1.0)
         """
-        loss, y = self._checked_loss(), _one_target(y)
-        batch = validation.as_batch(X, y, sample_weight, offset, loss, allow_empty=True)
-        self._stream_batch(X, batch, loss, 1)
-        self._note_offset(offset)
+        self._partial_fit(X, _one_target(y), sample_weight, offset)
         return self
 
 

@@ -1,6 +1,6 @@
 """The sums over rows from which a sandwich covariance follows.
 
-With z = (x − centre, 1), a row has the pull q = −∂ℓ/∂u, the curvature v = ∂²ℓ/∂u² and
+With z = (x − centre, 1), a row has the score q = −∂ℓ/∂u, the curvature v = ∂²ℓ/∂u² and
 a share c in the estimate: its weight, less if it came early in a stream.
 """
 
@@ -8,20 +8,19 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from isgd._kernels.common import evaluate
 from isgd.common.types import Floats
 from isgd.data.batch import Batch
 from isgd.data.design import Chosen
 from isgd.data.margins import checked_margins
-from isgd.model.losses import LossCode
+from isgd.model.losses import Loss
 from isgd.solver.rows.partition import Partition
 
 
-class Sandwich(NamedTuple):
+class SandwichSums(NamedTuple):
     bread: Floats  # Σ c v z z'
     meat: Floats  # Σ c² q² z z'
-    target: Floats  # Σ c (q + v (u − offset)) z: the score at θ is target − bread θ
-    lean: Floats  # Σ c² q z, with which a penalty's pull enters the meat
+    target: Floats  # Σ c (q + v (u − offset)) z: Σ c q z at θ is target − bread θ
+    cross: Floats  # Σ c² q z, for the meat's cross term with a penalty's gradient
     shares: Floats  # Σ c and Σ c²
 
     @classmethod
@@ -30,41 +29,40 @@ class Sandwich(NamedTuple):
         shapes = [(size, size), (size, size), (size,), (size,), (2,)]
         return cls(*(np.zeros(shape) for shape in shapes))
 
-    def plus(self, other: "Sandwich") -> "Sandwich":
+    def plus(self, other: "SandwichSums") -> "SandwichSums":
         with np.errstate(all="ignore"):
-            return Sandwich(*map(np.add, self, other))
+            return SandwichSums(*map(np.add, self, other))
 
 
 def sums_at_model(
     part: Partition,
-    code: LossCode,
+    loss: Loss,
     coef: Floats,
     intercept: Floats,
     centre: Floats,
     weight_unit: float,
-) -> Sandwich:
+) -> SandwichSums:
     """This partition's term after a fit."""
-    total = Sandwich.zeros(len(centre))
+    total = SandwichSums.zeros(len(centre))
     for _, batch in part.blocks():
         margins = checked_margins(batch.rows, coef, intercept, batch.offset)
         weight = np.ones(len(margins)) if batch.weight is None else batch.weight
-        total = total.plus(sums_of(batch, code, margins, weight / weight_unit, centre))
+        total = total.plus(sums_of(batch, loss, margins, weight / weight_unit, centre))
     return total
 
 
 def sums_of(
-    batch: Batch, code: LossCode, margins: Floats, shares: Floats, centre: Floats
-) -> Sandwich:
+    batch: Batch, loss: Loss, margins: Floats, shares: Floats, centre: Floats
+) -> SandwichSums:
     """What overflows here is left for the covariance to refuse."""
-    pull, curvature = np.empty((2, len(margins)))
-    evaluate.derivatives(code, batch.y, margins, pull, curvature)
-    pull[shares == 0] = curvature[shares == 0] = 0
+    score, curvature = loss.derivatives(batch.y, margins)
+    score[shares == 0] = curvature[shares == 0] = 0
     with np.errstate(all="ignore"):
-        pull *= shares
+        score *= shares
         curvature *= shares
         own = margins if batch.offset is None else margins - batch.offset
-        linear = np.stack([pull + curvature * own, shares * pull])
+        linear = np.stack([score + curvature * own, shares * score])
         chosen = Chosen(np.arange(len(margins)), None, centre)
-        matrices, vectors = batch.rows.gram(chosen, [curvature, pull * pull], linear)
+        matrices, vectors = batch.rows.gram(chosen, [curvature, score * score], linear)
         totals = np.array([shares.sum(), shares @ shares])
-    return Sandwich(*matrices, *vectors, totals)  # type: ignore[call-arg]
+    return SandwichSums(*matrices, *vectors, totals)  # type: ignore[call-arg]

@@ -8,8 +8,10 @@ from scipy.special import ndtr
 
 from isgd.common.types import Floats
 from isgd.inference.errors import Errors
+from isgd.inference.statistics import SandwichStatistics
 
 _WIDTH = 12
+_FEW_ROWS_A_COEFFICIENT = 10
 
 
 class TableText(str):
@@ -26,13 +28,13 @@ def table(
     title: str,
     names: Sequence[str],
     estimates: Floats,
-    intervals: tuple[Errors, Floats, float] | None,
+    errors: Errors | None,
+    level: float,
     notes: Sequence[str],
 ) -> TableText:
-    """`intervals` are the errors, the bounds and their level."""
     header, lines = _cells("coef"), [_cells(f"{value:.5g}") for value in estimates]
-    if intervals is not None:
-        errors, bounds, level = intervals
+    if errors is not None:
+        bounds = errors.intervals(estimates, level)
         ends = (f"{50 * (1 + sign * level):g}%" for sign in (-1, 1))
         header += _cells("std err", "z", "p", *ends)
         with np.errstate(all="ignore"):
@@ -53,6 +55,18 @@ def table(
     body = [name.ljust(room) + line for name, line in zip(names, lines, strict=True)]
     footer = [textwrap.fill(note, 88) for note in notes]
     return TableText("\n".join([title, "", " " * room + header, *body, "", *footer]))
+
+
+def caveats(statistics: SandwichStatistics) -> list[str]:
+    notes = ["Robust (HC0) standard errors, which take the rows to be independent."]
+    if statistics.streamed:
+        notes.append("They include this pass's distance from an exact fit.")
+    if statistics.l2.any():
+        remedy = ' (alpha="auto" is a weak ridge)' * statistics.fading
+        notes.append(f"The intervals are for the penalised coefficients{remedy}.")
+    if statistics.n_rows < _FEW_ROWS_A_COEFFICIENT * (len(statistics.centre) + 1):
+        notes.append("With so few rows for each coefficient they are too narrow.")
+    return notes
 
 
 def _cells(*texts: str) -> str:

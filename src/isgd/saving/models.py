@@ -43,7 +43,10 @@ class Saveable:
 
     @classmethod
     def _with_options(cls, options: dict[str, Any]) -> Self:
-        """Untrained. A subclass's own `__init__` may take anything: it is not run."""
+        """Untrained, with defaults for the options that are newer than a stored model.
+
+        A subclass's own `__init__` may take anything, so it is not run.
+        """
         model = object.__new__(cls)
         for name, value in vars(public_base(cls)(**options)).items():
             if name in options or not hasattr(cls, name):

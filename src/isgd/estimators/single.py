@@ -1,0 +1,216 @@
+"""A model at one alpha: `fit`, `partial_fit` and its standard errors."""
+
+import math
+import warnings
+from functools import partial
+from operator import is_
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from isgd.common import checks
+from isgd.common.types import ALL, Data, Floats
+from isgd.data.batch import Batch
+from isgd.data.containers import column_names, is_lazy
+from isgd.estimators.base import MODEL, LinearModel, is_offset
+from isgd.estimators.columns import Columns
+from isgd.estimators.solving import Request, solve, solve_in_memory
+from isgd.estimators.state import Streaming
+from isgd.estimators.target import Target
+from isgd.exceptions import InferenceError
+from isgd.inference.collect import after_chunk
+from isgd.inference.errors import Errors, standard_errors
+from isgd.inference.statistics import MISSED_ROWS, NO_ROWS, SandwichStatistics
+from isgd.inference.table import TableText, caveats, table
+from isgd.model.losses import Loss
+from isgd.saving.public import public_parameters
+from isgd.solver.progress import HISTORY
+from isgd.stream.state import Rule, State
+from isgd.stream.stream import Stream
+from isgd.stream.warm_start import warm_start
+
+if TYPE_CHECKING:
+    from isgd.parallel.blocks import Blocks
+
+
+class SingleModel(LinearModel):
+    """What `ISGDRegressor` shares with `ISGDClassifier`."""
+
+    def __getattr__(self, name: str) -> Any:
+        """While a stream runs, its attributes are computed when they are read."""
+        if isinstance(state := self._state, Streaming):
+            stream = state.stream
+            if name == "progressive_loss_":
+                return stream.progressive_loss
+            if name in MODEL:
+                columns = ALL if name == "coef_" else np.empty(0, np.int64)
+                model = self._public_model(stream.coef(columns), stream.intercept())
+                return model[MODEL.index(name)]
+        return object.__getattribute__(self, name)
+
+    def _target_of_blocks(self, blocks: "Blocks", n_columns: int) -> Target:
+        raise NotImplementedError
+
+    def _target_of_chunk(self, n_columns: int, classes: Data) -> Target:
+        raise NotImplementedError
+
+    def _fit(self, X: Data, y: Data, sample_weight: Data, offset: Data) -> None:
+        """Solve, and only then change the estimator."""
+        if is_lazy(X):
+            from isgd.parallel.blocks import Blocks, template
+
+            blank = template(X)
+            columns = Columns.declared(self, blank, blank.shape[1], column_names(blank))
+            options = self._checked_options(n_columns := blank.shape[1])
+            blocks = Blocks(X, y=y, sample_weight=sample_weight, offset=offset)
+            target = self._target_of_blocks(blocks, n_columns)
+            read = partial(_read_block, columns, target)
+            run = partial(solve, blocks.partitions(read, target.n_outputs))
+            del blocks  # the workers may now drop those that they converted
+        else:
+            columns, rows, names = Columns.learn(self, X, in_blocks=True)
+            target, batch = self._target_and_batch(rows, y, sample_weight, offset)
+            options = self._checked_options(n_columns := rows.n_columns)
+            run = partial(solve_in_memory, batch, names, n_jobs=self.n_jobs)
+        key = checks.random_key(self.random_state)
+        start = self._warm_start_point(n_columns, target.n_outputs)
+        solution, state = run(Request(target, options, key, start))
+        self._record_inputs(columns, target, offset)
+        self._record_fit(solution, state, stacklevel=4)
+
+    def _warm_start_point(
+        self, n_columns: int, n_outputs: int
+    ) -> tuple[Floats, Floats] | None:
+        if not (self.warm_start and self._state):
+            return None
+        coef, intercept = self._model()
+        usable = coef.shape == (n_outputs, n_columns) and math.isfinite(coef.sum())
+        return (coef, intercept) if usable else None
+
+    def _partial_fit(
+        self, X: Data, y: Data, sample_weight: Data, offset: Data, classes: Data = None
+    ) -> None:
+        """Check everything, and only then change the estimator."""
+        if (before := self._state) is None:
+            columns, rows, names = Columns.learn(self, X, allow_empty=True)
+        else:
+            rows, names = Columns.of(self).read(X, allow_empty=True)
+        target = self._target_of_chunk(rows.n_columns, classes)
+        batch = target.read(rows, y, sample_weight, offset)
+        if before is not None:
+            _require_same("loss", target.loss, before.loss)
+        parameters = [getattr(self, name) for name in public_parameters(type(self))]
+        if isinstance(state := before, Streaming):
+            # Checking an array of penalty factors again would cost O(columns).
+            is_same = state.parameters and all(map(is_, parameters, state.parameters))
+            last = state.stream.rule
+            rule = last if is_same else self._rule(target.loss, rows.n_columns)
+            _require_same("fit_intercept", rule.fit_intercept, last.fit_intercept)
+        else:
+            rule = self._rule(target.loss, rows.n_columns)
+            if state is None or state.past is None:
+                stream = Stream(rule, State(rows.n_columns, target.n_outputs))
+            else:
+                if np.any(self.intercept_):
+                    _require_same("fit_intercept", rule.fit_intercept, True)
+                stream = warm_start(rule, state.past, *self._model())
+            state = Streaming(
+                target.loss, stream, state.inference if state else NO_ROWS
+            )
+        stream = state.stream
+        stream.check(batch, names)
+
+        if before is None:
+            self._record_inputs(columns, target, offset)
+        elif state is before and (self._is_assigned() or not rule.is_same(stream.rule)):
+            stream.adopt(rule, *self._model())
+        self.offset_in_ = getattr(self, "offset_in_", False) or is_offset(offset)
+        self._state, state.parameters = state, parameters
+        for name in MODEL:
+            self.__dict__.pop(name, None)
+        self.n_iter_, self.converged_, self.history_ = 1, False, np.empty(0, HISTORY)
+        margins = stream.learn(batch)
+        if self.inference:
+            state.inference = after_chunk(
+                state.inference, stream, state.loss, batch, margins
+            )
+
+    def _rule(self, loss: Loss, n_columns: int) -> Rule:
+        alpha, penalty, fit_intercept, *_ = self._checked_options(n_columns)
+        strength, factor = 0.0 if isinstance(alpha, str) else alpha, penalty.factor
+        return Rule(
+            loss.code,
+            fit_intercept,
+            l1=strength * penalty.l1_ratio,
+            l2=strength * (1 - penalty.l1_ratio),
+            fading=isinstance(alpha, str),
+            scaled=isinstance(factor, str),
+            factors=factor.copy() if isinstance(factor, np.ndarray) else None,
+        )
+
+    @property
+    def standard_errors_(self) -> Floats:
+        """Robust errors √diag(H⁻¹ M H⁻¹), of the intercept and then of each column.
+
+        H = Σ sᵢ ℓ″ᵢ xᵢ xᵢ' and M = Σ (sᵢ ℓ′ᵢ)² xᵢ xᵢ', which is HC0. Raises
+        `InferenceError` if the model has none. A coefficient that the rows do not
+        determine gets NaN, with a warning that says why.
+        """
+        return self._warned_errors().values
+
+    def conf_int(self, level: float = 0.95) -> Floats:
+        """Lower and upper bounds, of shape (columns + 1, 2), with the intercept first.
+
+        >>> from isgd import ISGDRegressor
+        >>> x = np.arange(100.0)[:, None]
+        >>> model = ISGDRegressor(inference=True).fit(x, 2 * x[:, 0] + np.sin(x[:, 0]))
+        >>> model.conf_int()[1].round(3)
+        array([1.994, 2.004])
+        """
+        level = checks.number("level", level, 0, 1, "()")
+        return self._warned_errors().intervals(self._terms()[1], level)
+
+    def summary(self, level: float = 0.95) -> TableText:
+        """A table of the coefficients, with their intervals or why they have none."""
+        level = checks.number("level", level, 0, 1, "()")
+        names, estimates = self._terms()
+        title = f"{type(self).__name__}, {self._trained().loss.name} loss"
+        shown = slice(0 if self.fit_intercept or estimates[0] else 1, None)
+        try:
+            statistics, errors = self._errors()
+        except InferenceError as error:
+            return table(
+                title, names[shown], estimates[shown], None, level, [str(error)]
+            )
+        title += f", {statistics.n_rows:,} rows" + " in one pass" * statistics.streamed
+        notes = caveats(statistics) + errors.explained(names)
+        errors = Errors(*(part[shown] for part in errors))
+        return table(title, names[shown], estimates[shown], errors, level, notes)
+
+    def _errors(self) -> tuple[SandwichStatistics, Errors]:
+        state, (coef, intercept) = self._trained(), self._model()
+        statistics = state.inference.require()
+        if isinstance(state, Streaming) and state.stream.n_rows != statistics.n_rows:
+            raise InferenceError(MISSED_ROWS.reason)
+        return statistics, standard_errors(
+            statistics, state.loss, coef[0], intercept[0]
+        )
+
+    def _warned_errors(self) -> Errors:
+        errors = self._errors()[1]
+        if causes := errors.explained(self._terms()[0]):
+            message = " ".join(["Some standard errors are NaN.", *causes])
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+        return errors
+
+
+def _read_block(columns: Columns, target: Target, X: Data, *others: Data) -> Batch:
+    return target.read(columns.convert(X), *others)
+
+
+def _require_same(name: str, value: object, learned_with: object) -> None:
+    if value != learned_with:
+        raise ValueError(
+            f"{name} is now {value!r}, but the model was trained with "
+            f"{learned_with!r}. Call fit, or start again with a clone."
+        )

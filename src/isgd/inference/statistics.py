@@ -1,0 +1,79 @@
+"""What a model keeps of its rows for inference, or why it keeps nothing."""
+
+from typing import Any, NamedTuple, NoReturn, Self
+
+from isgd.common import checks
+from isgd.common.types import Floats
+from isgd.exceptions import InferenceError
+from isgd.inference.sums import SandwichSums
+from isgd.saving.checks import require_finite, saved_array
+
+# Keys of the stored format.
+_ENTRY = "evidence"
+_SUMS = ("bread", "meat", "target", "lean", "shares")
+_RIDGE = ("l2", "squared_scale", "fading")
+
+
+class SandwichStatistics(NamedTuple):
+    """`centre`, `l2` and `squared_scale` have a value for each column of X."""
+
+    sums: SandwichSums
+    centre: Floats
+    n_rows: int  # of positive weight
+    fit_intercept: bool
+    streamed: bool
+    largest_label: float
+    l2: Floats
+    squared_scale: Floats  # variance over share of non-zeros
+    # Only in stored models, where `l2` is that of alpha="auto" and so must not hide
+    # collinear or separating columns.
+    fading: bool = False
+
+    def require(self) -> Self:
+        return self
+
+    def snapshot(self) -> dict[str, Any]:
+        saved = self._asdict() | {"sums": dict(zip(_SUMS, self.sums, strict=True))}
+        saved["ridge"] = {name: saved.pop(name) for name in _RIDGE}
+        return {_ENTRY: saved}
+
+    def check(self, n_columns: int) -> None:
+        """Raise if a file's values are not those of such a model."""
+        for array, blank in zip(self.sums, SandwichSums.zeros(n_columns), strict=True):
+            saved_array("a sum for inference", array, blank.shape)
+        for array in (self.centre, self.l2, self.squared_scale):
+            require_finite("a column's term", saved_array("it", array, (n_columns,)))
+        checks.whole("n_rows", self.n_rows, low=0)
+        checks.number("largest_label", self.largest_label)
+
+
+class Unavailable(NamedTuple):
+    reason: str
+
+    def require(self) -> NoReturn:
+        raise InferenceError(self.reason)
+
+    def snapshot(self) -> dict[str, Any]:
+        return {} if self is NO_ROWS else {_ENTRY: self.reason}
+
+    def check(self, n_columns: int) -> None:
+        """Any reason will do."""
+
+
+Inference = SandwichStatistics | Unavailable
+
+NO_ROWS = Unavailable("the model has learned no rows with inference=True")
+MISSED_ROWS = Unavailable(
+    "some rows were learned with inference=False or in an interrupted call. Start "
+    "again with inference=True"
+)
+
+
+def restored(snapshot: dict[str, Any]) -> Inference:
+    if (saved := snapshot.get(_ENTRY)) is None:
+        return NO_ROWS
+    if isinstance(saved, str):
+        return Unavailable(saved)
+    saved = saved | {"sums": SandwichSums(*(saved["sums"][name] for name in _SUMS))}
+    ridge = saved.pop("ridge")
+    return SandwichStatistics(**saved, **ridge)
