@@ -6,6 +6,7 @@ from scipy.special import expit
 from sklearn.metrics import mean_tweedie_deviance
 
 import isgd
+from isgd.model.losses import Loss, LossCode
 
 losses = pytest.mark.parametrize("loss", reference.LOSSES, ids=str)
 
@@ -73,3 +74,12 @@ def test_labels_outside_the_range_are_refused(loss, label):
     with pytest.raises(ValueError, match=r"\by\b"):
         model.learn_one(X[11], y[11])
     assert model.n_updates_ == len(y)
+
+
+@pytest.mark.parametrize("family", [-1, 99])
+def test_an_unknown_family_is_refused(family):
+    class Unknown(Loss):
+        name, code = "unknown", LossCode(family)
+
+    with pytest.raises(ValueError, match=f"no loss of family {family}"):
+        isgd.ImplicitSGD(Unknown(), 0.1).fit(*sample())

@@ -113,7 +113,7 @@ class SingleModel(LinearModel):
             else:
                 if np.any(self.intercept_):
                     _require_same("fit_intercept", rule.fit_intercept, True)
-                stream = warm_start(rule, state.past, *self._model())
+                stream = warm_start(target.loss, rule, state.past, *self._model())
             state = Streaming(
                 target.loss, stream, state.inference if state else NO_ROWS
             )

@@ -17,29 +17,15 @@ import numpy as np
 
 from isgd.common import checks
 from isgd.common.types import Array
-from isgd.model import losses, schedules, truncation
-from isgd.model.losses import log_link, piecewise
+from isgd.model.losses import NAMED
 from isgd.saving.checks import saved_array
+from isgd.saving.public import public_object
 
 _TREE = "model"
 # In a larger array it pays to leave out the zeros.
 _PLAIN_SIZE = 2**16
-# The keys are part of the format, whatever the classes are called.
-_DESCRIPTIONS: dict[str, Any] = {
-    "SquaredError": type(losses.as_loss("squared_error")),
-    "Hinge": type(losses.as_loss("hinge")),
-    "LogLoss": type(losses.as_loss("log_loss")),
-    "Poisson": type(losses.as_loss("poisson")),
-    "Gamma": type(losses.as_loss("gamma")),
-    "Huber": piecewise.Huber,
-    "Quantile": piecewise.Quantile,
-    "Tweedie": log_link.Tweedie,
-    "InversePower": schedules.InversePower,
-    "InverseTime": schedules.InverseTime,
-    "SimpleTruncation": truncation.SimpleTruncation,
-    "TruncatedGradient": truncation.TruncatedGradient,
-}
-_TAGS = {kind: tag for tag, kind in _DESCRIPTIONS.items()}
+# Classes that users reach by a string. Their names are part of the format.
+_NAMED_LOSSES = {type(loss).__name__: type(loss) for loss in NAMED.values()}
 # A datetime is also a date, so it comes first.
 _AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], object]]] = {
     "bytes": (bytes, bytes.hex, bytes.fromhex),
@@ -59,6 +45,12 @@ def decode(arrays: dict[str, Array]) -> Any:
     return _decode(json.loads(arrays.pop(_TREE).tobytes()), arrays)
 
 
+def _description(name: str) -> Any:
+    """The loss, schedule or truncation of this name: any public dataclass. Or None."""
+    kind = _NAMED_LOSSES.get(name) or public_object(name)
+    return kind if dataclasses.is_dataclass(kind) else None
+
+
 def _encode(value: Any, where: str, arrays: dict[str, Array]) -> Any:
     def each(items: Any) -> list[Any]:
         return [_encode(item, f"{where}.{k}", arrays) for k, item in enumerate(items)]
@@ -75,8 +67,8 @@ def _encode(value: Any, where: str, arrays: dict[str, Array]) -> Any:
     if isinstance(value, dict):
         items = [_encode(value[key], f"{where}.{key}", arrays) for key in value]
         return {"dict": list(zip(each(value), items, strict=True))}
-    if type(value) in _TAGS:
-        return {_TAGS[type(value)]: each(dataclasses.astuple(value))}
+    if type(value) is _description(type(value).__name__):
+        return {type(value).__name__: each(dataclasses.astuple(value))}
     if isinstance(value, np.random.Generator | np.random.RandomState):
         # A seed with which the next fit shuffles just as it would have.
         return checks.random_key(copy.deepcopy(value))
@@ -109,8 +101,6 @@ def _decode(value: Any, arrays: dict[str, Array]) -> Any:
         return value
     ((tag, content),) = value.items()
     content = _decode(content, arrays)
-    if tag in _DESCRIPTIONS:
-        return _DESCRIPTIONS[tag](*content)
     if tag in _AS_TEXT:
         return _AS_TEXT[tag][2](content)
     match tag:
@@ -132,4 +122,6 @@ def _decode(value: Any, arrays: dict[str, Array]) -> Any:
             return tuple(content)
         case "dict":
             return dict(content)
+    if description := _description(tag):
+        return description(*content)
     raise ValueError(f"it holds a value of the unknown kind {tag!r}")

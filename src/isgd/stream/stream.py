@@ -15,7 +15,6 @@ from isgd.data import validation
 from isgd.data.batch import Batch
 from isgd.data.design import Design
 from isgd.data.margins import checked_margins
-from isgd.data.storages import Dense
 from isgd.exceptions import DivergenceError
 from isgd.model.losses import LossCode
 from isgd.saving.checks import require_finite, saved_array
@@ -39,15 +38,14 @@ class Stream:
     def check(self, batch: Batch, names: Sequence[object] | None = None) -> None:
         """Refuse what `learn` could not finish, as it keeps no copy to go back to."""
         rows, y, weight, offset = batch
-        for name, part in (("X", rows), ("y", y), ("offset", offset)):
-            if isinstance(part, np.ndarray):
-                part = Dense.of(part if part.ndim == 2 else part[:, None])
-            if part and (found := part.first_outside(LARGEST_VALUE)):
-                validation.refuse_non_finite(rows, names)
-                raise ValueError(
-                    f"{name} has {found[2]:g} at row {found[0]}, too large for "
-                    "partial_fit. Rescale it."
-                )
+        if found := rows.first_outside(LARGEST_VALUE):
+            validation.refuse_non_finite(rows, names)
+            raise _too_large("X", found[2], found[0])
+        for name, part in (("y", y), ("offset", offset)):
+            if part is None:
+                continue
+            if (bad := scan.first_outside(part, -LARGEST_VALUE, LARGEST_VALUE)) >= 0:
+                raise _too_large(name, part.flat[bad], bad // part[0].size)
         if self.n_outputs > 1 and scan.first_outside(y, 0, self.n_outputs - 1) >= 0:
             raise ValueError(f"y must be a class index below {self.n_outputs}.")
         if weight is not None and len(weight):
@@ -131,7 +129,9 @@ class Stream:
 
     def snapshot(self) -> dict[str, Any]:
         """A copy, so that another thread may go on learning."""
-        rule = self.rule._asdict() | {"loss": [float(x) for x in self.rule.loss]}
+        code = self.rule.loss  # a dispersion of 0 is not stored
+        terms = [float(term) for term in (code if code.dispersion else code[:-1])]
+        rule = self.rule._asdict() | {"loss": terms}
         with self._lock:
             return {"rule": rule, **self.state.snapshot()}
 
@@ -153,6 +153,12 @@ class Stream:
             factors,
         )
         return cls(rule, state)
+
+
+def _too_large(name: str, value: float, row: int) -> ValueError:
+    return ValueError(
+        f"{name} has {value:g} at row {row}, too large for partial_fit. Rescale it."
+    )
 
 
 def _refuse_overflow(values: Floats) -> None:

@@ -1,6 +1,5 @@
 """A stream that goes on from a fit, as if the fit's rows had been its first."""
 
-import math
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from isgd._kernels.stream import stream
 from isgd.common import checks
 from isgd.common.types import Floats
-from isgd.model.losses import LossCode
+from isgd.model.losses import Loss
 from isgd.saving.checks import require_finite, saved_array
 from isgd.stream.state import Field, Rule, State
 from isgd.stream.stream import Stream
@@ -48,10 +47,12 @@ class FitSummary(NamedTuple):
             raise ValueError("a column's density is negative")
 
 
-def warm_start(rule: Rule, past: FitSummary, coef: Floats, intercept: Floats) -> Stream:
+def warm_start(
+    loss: Loss, rule: Rule, past: FitSummary, coef: Floats, intercept: Floats
+) -> Stream:
     """`coef` has shape (outputs, columns)."""
     state, n_rows = State(*coef.shape[::-1]), float(past.n_rows)
-    state.totals |= _label_totals(rule.loss, past) | {
+    state.totals |= _label_totals(loss, past) | {
         "rows": n_rows,
         "weight_unit": past.total_weight / n_rows,
         "weight": n_rows,
@@ -64,7 +65,7 @@ def warm_start(rule: Rule, past: FitSummary, coef: Floats, intercept: Floats) ->
     memory = state.totals["memory"]
 
     def precision(information: Floats) -> Floats:
-        """What the kernel's falling share of the curvature adds up to."""
+        """Solves dP/dI = min(1, memory / P), as the kernel's steps do."""
         kept = np.minimum(information, memory)
         return np.sqrt(kept) * np.sqrt(2 * information - kept)
 
@@ -72,7 +73,7 @@ def warm_start(rule: Rule, past: FitSummary, coef: Floats, intercept: Floats) ->
     mean, variance, density = (part[seen, None] for part in past[-3:])
     centre = np.where((density >= 0.2) & rule.fit_intercept, mean, 0.0)
     spread = variance + (mean - centre) ** 2
-    information = n_rows * _curvature(rule.loss, past.label_mean)
+    information = n_rows * loss.information(past.label_mean)
     for field, values in {
         Field.PRECISION: spread / density * precision(information * density),
         Field.PRESENT: n_rows * density,
@@ -89,36 +90,17 @@ def warm_start(rule: Rule, past: FitSummary, coef: Floats, intercept: Floats) ->
     return result
 
 
-def _curvature(loss: LossCode, mean: Floats) -> Floats:
-    """A row's, for each output, judged from the mean label alone."""
-    if loss.family == 0:
-        return np.ones(1)
-    if loss.family in (1, 2):
-        return np.maximum(mean * (1 - mean), 1e-6)
-    return _level(mean) ** (2 - loss.power) * np.ones(1)
-
-
-def _level(mean: Floats) -> float:
-    return max(float(mean[0]), 1e-100)
-
-
-def _label_totals(loss: LossCode, past: FitSummary) -> dict[str, float]:
+def _label_totals(loss: Loss, past: FitSummary) -> dict[str, float]:
     """Rough values will do: they set the size of the steps, not where they lead."""
-    if loss.family == 0 and math.isfinite(loss.upper):
-        spread = max(past.objective, 0.0) / min(-loss.lower, loss.upper)
-        rate = max(loss.width, 3 * spread / (loss.upper - loss.lower))
+    code, mean = loss.code, max(float(past.label_mean[0]), 1e-100)
+    if loss.has_units and loss.is_piecewise:  # see `residual_rate` in moves.pxd
+        spread = max(past.objective, 0.0) / min(-code.lower, code.upper)
+        rate = max(code.width, 3 * spread / (code.upper - code.lower))
         return {"spread": spread, "exposure": past.n_rows * rate}
     totals = {"exposure": float(past.n_rows)}
-    if loss.family >= 3:
-        mean, scale = (
-            _level(past.label_mean),
-            np.exp(np.clip(past.offset_mean, -50, 50)),
-        )
-        # The squared coefficient of variation.
-        variation = 1 / mean if loss.family == 3 else 1.0
-        if loss.family == 5:
-            variation = 2 * past.objective / mean ** (2 - loss.power)
-        weight = past.n_rows * float(scale) ** (2 - loss.power)
-        totals["label_weight"], totals["label_mean"] = weight, mean / float(scale)
-        totals["label_squares"] = weight * max(variation, 1) * totals["label_mean"] ** 2
+    if (variation := loss.relative_variance(mean, past.objective)) is not None:
+        scale = float(np.exp(np.clip(past.offset_mean, -50, 50)))
+        weight = past.n_rows * scale ** (2 - code.power)
+        totals["label_weight"], totals["label_mean"] = weight, mean / scale
+        totals["label_squares"] = weight * max(variation, 1) * (mean / scale) ** 2
     return totals

@@ -1,15 +1,15 @@
-# The losses as functions of the label y and the margin u.
+# The losses as functions of the label y and the margin u. No other file names a family.
 #
-# The pull is q = -dl/du. In the RESIDUAL family (squares, Huber, pinball) and for
-# the hinge it is the residual over `width`, clamped to an interval; the kinked losses
-# have width 0.
+# The score is q = -dl/du. In the RESIDUAL family (squares, Huber, pinball) and for
+# the hinge it is a *ramp*: the residual over `width`, clamped to an interval. The
+# kinked losses have width 0. A family that a function leaves out gives NaN.
 
-from libc.math cimport copysign, fabs, log
+from libc.math cimport INFINITY, NAN, copysign, fabs, log
 
 from .elementary cimport clamp, exp, log1p_unit, log_positive
 
 
-# The order of `Family` in losses.py.
+# `LossCode.family`. Streams store the number, so a new one goes last.
 cdef enum Family:
     RESIDUAL
     HINGE
@@ -17,13 +17,15 @@ cdef enum Family:
     POISSON
     GAMMA
     TWEEDIE
+    UNKNOWN
 
 cdef struct Loss:
     Family family
-    double power  # of the variance, for the log links
+    double power  # a log link's variance is mean^power (1 + dispersion mean)
     double lower
     double upper
     double width
+    double dispersion
     double steepness  # 1 / width, but finite
 
 cdef struct Ramp:
@@ -42,6 +44,7 @@ cdef struct Local:
     # For smooth losses pull = up - down, and the logs of both are nearly linear in u.
     double up
     double down
+    double up_slope  # -d up / du
     # pull and curvature as fractions, for a caller that divides anyway.
     double pull_numerator
     double curvature_numerator
@@ -51,14 +54,55 @@ cdef struct Local:
 cdef inline Loss loss_of(object code) except *:
     """Read a `LossCode`."""
     cdef Loss loss
-    loss.family, loss.power, loss.lower, loss.upper, loss.width = code
+    if not 0 <= code.family < <int>UNKNOWN:
+        raise ValueError(f"The kernels have no loss of family {code.family}.")
+    loss.family, loss.power, loss.lower, loss.upper, loss.width, loss.dispersion = code
     loss.steepness = 1 / max(loss.width, 1e-300)
     return loss
 
 
+# Traits.
+
 cdef inline bint is_ramp(Loss loss) noexcept nogil:
     return loss.family == RESIDUAL or loss.family == HINGE
 
+
+cdef inline bint is_piecewise(Loss loss) noexcept nogil:
+    """Whether it is a ramp with an end, where the curvature jumps to 0."""
+    return loss.upper < INFINITY or loss.family == HINGE
+
+
+cdef inline bint has_identity_link(Loss loss) noexcept nogil:
+    return loss.family == RESIDUAL
+
+
+cdef inline bint has_log_link(Loss loss) noexcept nogil:
+    return loss.family in (POISSON, GAMMA, TWEEDIE)
+
+
+cdef inline bint is_softmax(Loss loss, Py_ssize_t n_outputs) noexcept nogil:
+    """If not, each output is a problem of its own, whose label is `label_for`."""
+    return n_outputs > 1 and loss.family == LOGISTIC
+
+
+cdef inline double label_for(
+    double y, Py_ssize_t output, Py_ssize_t n_outputs
+) noexcept nogil:
+    """With several outputs y is a class, and each stands against the rest."""
+    return y if n_outputs == 1 else output == y
+
+
+cdef inline bint omits_constant(Loss loss) noexcept nogil:
+    """Whether `expand(...).value` exceeds the loss by `least_value`."""
+    return loss.family == TWEEDIE
+
+
+cdef inline bint takes_label(Loss loss, double y) noexcept nogil:
+    """Of the labels within the loss's range."""
+    return loss.family != HINGE or y == 0 or y == 1
+
+
+# Values and derivatives.
 
 cdef inline Ramp ramp_of(Loss loss, double y) noexcept nogil:
     if loss.family == HINGE:
@@ -66,10 +110,35 @@ cdef inline Ramp ramp_of(Loss loss, double y) noexcept nogil:
     return Ramp(y, loss.lower, loss.upper)
 
 
+cdef inline Local binomial(
+    double successes, double failures, double trials, double u
+) noexcept nogil:
+    """trials log(1 + e^u) - successes u. The value is right for one trial only."""
+    cdef Local at
+    # Both probabilities come from the tail, so that neither is 1 minus the other.
+    cdef double tail = exp(-fabs(u)), large = 1 / (1 + tail)
+    # 1 or 0 by arithmetic, since a branch on the sign is often mispredicted.
+    cdef double above = 0.5 + copysign(0.5, u)
+    cdef double for_up = successes * (above * tail + (1 - above))
+    cdef double for_down = failures * ((1 - above) * tail + above)
+    cdef double variance = (tail * large) * large
+    at.value = log1p_unit(tail) + u * (above - successes)
+    at.up, at.down = for_up * large, for_down * large
+    at.up_slope = successes * variance
+    at.pull = (for_up - for_down) * large
+    at.curvature = trials * variance
+    at.third = at.curvature * (copysign(1 - tail, -u) * large)
+    at.fourth = at.curvature * (1 - 6 * variance)
+    at.fifth = at.third * (1 - 12 * variance)
+    at.pull_numerator = (for_up - for_down) * (1 + tail)
+    at.curvature_numerator, at.denominator = trials * tail, (1 + tail) * (1 + tail)
+    return at
+
+
 cdef inline Local expand(Loss loss, double y, double u) noexcept nogil:
-    cdef Local at = Local(0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1)
+    cdef Local at = Local(NAN, NAN, NAN, 0, 0, 0, NAN, NAN, 0, 0, 0, 1)
     cdef Ramp ramp
-    cdef double free, tail, large, above, for_up, for_down, a, b
+    cdef double free, a, b
     if is_ramp(loss):
         ramp = ramp_of(loss, y)
         free = (ramp.target - u) * loss.steepness
@@ -78,23 +147,7 @@ cdef inline Local expand(Loss loss, double y, double u) noexcept nogil:
         at.curvature = loss.steepness if at.pull == free else 0.0
         return at
     if loss.family == LOGISTIC:
-        # Both probabilities come from the tail, so that neither is 1 minus the other.
-        tail = exp(-fabs(u))
-        large = 1 / (1 + tail)
-        # 1 or 0 by arithmetic, since a branch on the sign is often mispredicted.
-        above = 0.5 + copysign(0.5, u)
-        for_up = y * (above * tail + (1 - above))
-        for_down = (1 - y) * ((1 - above) * tail + above)
-        at.value = log1p_unit(tail) + u * (above - y)
-        at.up, at.down = for_up * large, for_down * large
-        at.pull = (for_up - for_down) * large
-        at.curvature = (tail * large) * large
-        at.third = at.curvature * (copysign(1 - tail, -u) * large)
-        at.fourth = at.curvature * (1 - 6 * at.curvature)
-        at.fifth = at.third * (1 - 12 * at.curvature)
-        at.pull_numerator = (for_up - for_down) * (1 + tail)
-        at.curvature_numerator, at.denominator = tail, (1 + tail) * (1 + tail)
-        return at
+        return binomial(y, 1 - y, 1, u)
     if loss.family == POISSON:
         at.up = y
         at.down = at.curvature = at.third = at.fourth = at.fifth = exp(u)
@@ -104,7 +157,7 @@ cdef inline Local expand(Loss loss, double y, double u) noexcept nogil:
         at.down = 1
         at.third = at.fifth = -at.up
         at.value = at.up + u
-    else:
+    elif loss.family == TWEEDIE:
         a = 1 - loss.power
         b = 2 - loss.power
         at.up = y * exp(a * u if y > 0 else 0.0)
@@ -115,13 +168,14 @@ cdef inline Local expand(Loss loss, double y, double u) noexcept nogil:
         at.fourth = b * b * b * at.down - a * a * a * at.up
         at.fifth = b * b * b * b * at.down - a * a * a * a * at.up
     at.pull = at.pull_numerator = at.up - at.down
+    at.up_slope = (loss.power - 1) * at.up
     at.curvature_numerator = at.curvature
     return at
 
 
 cdef inline double least_value(Loss loss, double y) noexcept nogil:
     """The infimum over u of `expand(...).value`."""
-    cdef double least
+    cdef double least = NAN
     if is_ramp(loss) or loss.family == LOGISTIC and not 0 < y < 1:
         return 0
     if loss.family == LOGISTIC:
@@ -130,7 +184,7 @@ cdef inline double least_value(Loss loss, double y) noexcept nogil:
         least = y - y * log_positive(y)
     elif loss.family == GAMMA:
         least = 1 + log_positive(y)
-    else:
+    elif loss.family == TWEEDIE:
         least = exp((2 - loss.power) * log_positive(y))
         least *= 1 / ((2 - loss.power) * (loss.power - 1))
     return least if y > 0 else 0.0
@@ -158,6 +212,8 @@ cdef inline void add_least_values(
         add_least_as(TWEEDIE, loss, size, y, factor, value)
     elif loss.family == LOGISTIC:
         add_least_as(LOGISTIC, loss, size, y, factor, value)
+    elif not is_ramp(loss):
+        add_least_as(loss.family, loss, size, y, factor, value)
 
 
 cdef inline double half_deviance(Loss loss, double y, double u) noexcept nogil:
@@ -166,9 +222,14 @@ cdef inline double half_deviance(Loss loss, double y, double u) noexcept nogil:
 
 cdef inline double loss_value(Loss loss, double y, double u) noexcept nogil:
     """The loss as the docs define it."""
-    if loss.family == TWEEDIE:
+    if omits_constant(loss):
         return half_deviance(loss, y, u)
     return expand(loss, y, u).value
+
+
+cdef inline double least_loss(Loss loss, double y) noexcept nogil:
+    """The infimum over u of `loss_value`."""
+    return 0.0 if omits_constant(loss) else least_value(loss, y)
 
 
 cdef inline void expand_as(
@@ -202,8 +263,10 @@ cdef inline void expand_many(
         expand_as(POISSON, loss, size, y, u, value, pull, curvature)
     elif loss.family == GAMMA:
         expand_as(GAMMA, loss, size, y, u, value, pull, curvature)
-    else:
+    elif loss.family == TWEEDIE:
         expand_as(TWEEDIE, loss, size, y, u, value, pull, curvature)
+    else:
+        expand_as(UNKNOWN, loss, size, y, u, value, pull, curvature)
 
 
 cdef inline void loss_values(
@@ -211,5 +274,56 @@ cdef inline void loss_values(
 ) noexcept nogil:
     """`loss_value` of many rows."""
     expand_many(loss, size, y, u, value, NULL, NULL)
+    if omits_constant(loss):
+        add_least_values(loss, size, y, -1, value)
+
+
+# For the implicit step of a smooth loss, whose margin changes by d = reach * q(u + d).
+# A log link's margin never passes log y. And a change of more than 1 must end where
+# |q| still exceeds 1 / reach.
+
+cdef inline double highest_change(
+    Loss loss, double y, double u, double reach
+) noexcept nogil:
+    """A bound on d where q(u) > 0."""
+    if loss.family == LOGISTIC:
+        return max(1.0, log(reach) - u)
+    return log(y) - u if has_log_link(loss) else NAN
+
+
+cdef inline double lowest_change(
+    Loss loss, double y, double u, double reach
+) noexcept nogil:
+    """A bound on d where q(u) <= 0. For a log link, -q <= mean^(2 - power)."""
+    if loss.family == LOGISTIC:
+        return min(-1.0, -log(reach) - u)
+    if not has_log_link(loss):
+        return NAN
+    if loss.power < 2:
+        return max(log(y) - u, min(-1.0, -log(reach) / (2 - loss.power) - u))
+    return log(y) - u
+
+
+# For streams.
+
+cdef inline double overdispersion(Loss loss, double mean) noexcept nogil:
+    """A log link's variance over mean^power."""
+    return 1 + loss.dispersion * mean
+
+
+cdef inline double information(
+    Loss loss, double y, double weight, double move, double u
+) noexcept nogil:
+    """weight * E[curvature] at the margin u, where move = weight * q(u)."""
+    cdef double mean = weight * y - move  # times the weight, for a canonical link
+    if loss.family == RESIDUAL or loss.family == GAMMA:
+        return weight
+    if loss.family == HINGE:  # it has no curvature, so the score's size stands in
+        return 1.5 * fabs(move)
+    if loss.family == LOGISTIC:
+        return mean * (1 - mean * (1 / weight))
+    if loss.family == POISSON:
+        return mean
     if loss.family == TWEEDIE:
-        add_least_as(TWEEDIE, loss, size, y, -1, value)
+        return weight * exp((2 - loss.power) * u)
+    return NAN

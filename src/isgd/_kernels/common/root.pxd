@@ -7,7 +7,16 @@
 from libc.math cimport fabs, log
 
 from .elementary cimport clamp
-from .losses cimport LOGISTIC, Local, Loss, Ramp, expand, is_ramp, ramp_of
+from .losses cimport (
+    Local,
+    Loss,
+    Ramp,
+    expand,
+    highest_change,
+    is_ramp,
+    lowest_change,
+    ramp_of,
+)
 
 
 cdef struct Bracket:
@@ -31,22 +40,10 @@ cdef inline double ramp_root(
 cdef inline Bracket bracket_root(
     Loss loss, double y, double u, double reach, double pull
 ) noexcept nogil:
-    """The explicit step bounds the root, but it can be huge or overflow.
-
-    So two more bounds apply. A log link's margin never passes log y. And a change
-    of more than 1 must end where the pull still exceeds 1 / reach.
-    """
-    cdef double limit
+    """The explicit step bounds the root, but it can be huge or overflow."""
     if pull > 0:
-        limit = max(1.0, log(reach) - u) if loss.family == LOGISTIC else log(y) - u
-        return Bracket(0, min(reach * pull, limit))
-    if loss.family == LOGISTIC:
-        limit = min(-1.0, -log(reach) - u)
-    else:
-        limit = log(y) - u
-        if loss.power < 2:
-            limit = max(limit, min(-1.0, -log(reach) / (2 - loss.power) - u))
-    return Bracket(max(reach * pull, limit), 0)
+        return Bracket(0, min(reach * pull, highest_change(loss, y, u, reach)))
+    return Bracket(max(reach * pull, lowest_change(loss, y, u, reach)), 0)
 
 
 cdef inline double bisect_root(
@@ -86,18 +83,13 @@ cdef inline Correction correct(Local at, double change, double reach) noexcept n
     )
 
 
-cdef inline double log_newton(
-    Loss loss, double y, Local at, double change, double reach
-) noexcept nogil:
+cdef inline double log_newton(Local at, double change, double reach) noexcept nogil:
     """Newton's step on the log of both sides, which crosses an exponential at once."""
     cdef double lifting = reach * at.up + max(-change, 0.0)
     cdef double sinking = reach * at.down + max(change, 0.0)
-    cdef double up_slope = (
-        y * at.curvature if loss.family == LOGISTIC else (loss.power - 1) * at.up
-    )
     cdef double slope = (
-        (reach * up_slope + (change < 0)) / lifting
-        + (reach * (at.curvature - up_slope) + (change > 0)) / sinking
+        (reach * at.up_slope + (change < 0)) / lifting
+        + (reach * (at.curvature - at.up_slope) + (change > 0)) / sinking
     )
     return log(lifting / sinking) / slope
 
@@ -131,7 +123,7 @@ cdef inline double accelerated_root(
                 return change + step.refined
             move = step.refined
         else:
-            move = log_newton(loss, y, at, change, reach)
+            move = log_newton(at, change, reach)
         if change < reach * at.pull:
             around.low = change
         else:

@@ -7,13 +7,12 @@ from libc.string cimport memcpy
 from ..common.arrays cimport Array, describe, doubles, integers
 from ..common.fetching cimport fetch_of, fetch_rest
 from ..common.losses cimport (
-    HINGE,
-    TWEEDIE,
     expand,
-    least_value,
+    least_loss,
     loss_of,
     loss_value,
     loss_values,
+    takes_label,
 )
 from ..common.rows cimport (
     CACHED_COLUMNS,
@@ -183,8 +182,7 @@ cdef bint looks_blown_up(const Row* kind, const Job* job) noexcept nogil:
         margin = reported_margin(&row, model) + offset
         loss += row_weight * loss_value(model.loss, y, margin)
         null_loss += row_weight * loss_value(model.loss, y, offset)
-        if model.loss.family != TWEEDIE:
-            least += row_weight * least_value(model.loss, y)
+        least += row_weight * least_loss(model.loss, y)
         n_rows += 1
     if n_rows == 0:
         return False
@@ -284,7 +282,7 @@ cdef class Stepper:
             vector.code != b"d" or vector.ndim != 1 or vector.size != model.n_columns
             or model.now.era  # `spare` could not restore the ledger
             or not self.lowest_label <= y <= self.highest_label
-            or model.loss.family == HINGE and y != 0 and y != 1
+            or not takes_label(model.loss, y)
         ):
             return False
         cdef Matrix X = Matrix(DENSE64, vector.data, NULL, NULL, 1, vector.size)

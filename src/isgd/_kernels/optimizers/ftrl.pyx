@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t
 
 from ..common.arrays cimport Array, describe, doubles, integers
 from ..common.elementary cimport soft_threshold
-from ..common.losses cimport HINGE, Loss, expand, loss_of, loss_value
+from ..common.losses cimport Loss, expand, loss_of, loss_value, takes_label
 from ..common.rows cimport (
     DENSE64,
     Batch,
@@ -163,7 +163,7 @@ cdef class Stepper:
         if (
             vector.code != b"d" or vector.ndim != 1 or vector.size != self.n_columns
             or not self.lowest_label <= y <= self.highest_label
-            or job.loss.family == HINGE and y != 0 and y != 1
+            or not takes_label(job.loss, y)
         ):
             return False
         job.batch = Batch(

@@ -280,7 +280,7 @@ include "../common/dispatch.pxi"
 
 def new_table(design, Py_ssize_t size, Py_ssize_t n_classes, bint bounded):
     """Zeros for `size` records, and a view of each field: vectors, then matrices."""
-    cdef bint is_dense = design.columns is None
+    cdef bint is_dense = design.stores_zeros
     width = n_classes if is_dense or n_classes == 1 else padded(n_classes)
     n_vectors = 4 if bounded else 2
     if is_dense:

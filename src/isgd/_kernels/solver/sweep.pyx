@@ -4,12 +4,12 @@ The profile is the diagonal of the Hessian, and each row's squared norm in a giv
 metric. Rows' margins and curvatures are kept for the pass that follows.
 """
 
-from libc.math cimport INFINITY, fabs
+from libc.math cimport fabs
 
 from ..common.arrays cimport doubles
 from ..common.elementary cimport clamp
 from ..common.lanes cimport Lanes, lanes_every, load, prefetch, splat, store, total
-from ..common.losses cimport HINGE, Loss, Ramp, expand_many, loss_of, ramp_of
+from ..common.losses cimport Loss, Ramp, expand_many, is_piecewise, loss_of, ramp_of
 from ..common.rows cimport (
     Batch,
     DenseRow,
@@ -244,7 +244,7 @@ cdef Py_ssize_t run(const Row* kind, Job* shared_job) noexcept nogil:
             margins[i] = intercept + offset_at(&job.batch, start + i)
             margins[i] += value[i] if weight[i] else 0.0
         expand_many(job.loss, size, y, margins, value, pull, curvature)
-        if job.loss.upper < INFINITY or job.loss.family == HINGE:
+        if is_piecewise(job.loss):
             soften_curvature(job.loss, size, y, margins, curvature)
         for i in range(size):
             curvature[i] = curvature[i] if weight[i] else 0.0

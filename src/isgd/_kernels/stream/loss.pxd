@@ -1,6 +1,6 @@
 # The running sum behind the progressive loss.
 
-from ..common.losses cimport HINGE, Loss, loss_value, loss_values
+from ..common.losses cimport Loss, is_softmax, label_for, loss_value, loss_values
 from ..common.softmax cimport softmax, softmax_value
 
 
@@ -14,10 +14,10 @@ cdef inline double class_loss(
 ) noexcept nogil:
     cdef Py_ssize_t k
     cdef double total = 0
-    if loss.family != HINGE:
+    if is_softmax(loss, n_classes):
         return softmax_value(softmax(n_classes, label, margins, room, room + n_classes))
     for k in range(n_classes):
-        total += loss_value(loss, k == label, margins[k])
+        total += loss_value(loss, label_for(label, k, n_classes), margins[k])
     return total
 
 

@@ -3,7 +3,7 @@
 from libc.math cimport fabs, log
 
 from ..common.elementary cimport clamp, exp
-from ..common.losses cimport GAMMA, HINGE, LOGISTIC, POISSON, RESIDUAL, Loss, expand
+from ..common.losses cimport Loss, expand, information, is_softmax, label_for
 from ..common.root cimport anchored_move
 from .sweeps cimport Reading
 
@@ -28,20 +28,9 @@ cdef inline void solve_one(
     cdef double move = anchored_move(
         loss, y, reading.margin, weight * rate, reading.kappa, 0
     )
-    # The expected curvature. The mean follows from move = weight * (y - mean).
-    cdef double curvature, mean = weight * y - move
-    if loss.family == RESIDUAL or loss.family == GAMMA:
-        curvature = weight
-    elif loss.family == HINGE:
-        curvature = 1.5 * fabs(move)
-    elif loss.family == LOGISTIC:
-        curvature = mean * (1 - mean * (1 / weight))
-    elif loss.family == POISSON:
-        curvature = mean
-    else:
-        curvature = weight * exp(
-            (2 - loss.power) * (reading.margin + move * reading.kappa)
-        )
+    cdef double curvature = information(
+        loss, y, weight, move, reading.margin + move * reading.kappa
+    )
     reading.move = move
     reading.curvature = max(curvature, 0.0)
 
@@ -86,7 +75,7 @@ cdef inline double felt_share(
     cdef double absorbed = 0
     for k in range(n_outputs):
         absorbed += readings[k].curvature * readings[k].haste
-    return 1 / (1 + (absorbed / n_outputs if loss.family == HINGE else absorbed))
+    return 1 / (1 + (absorbed if is_softmax(loss, n_outputs) else absorbed / n_outputs))
 
 
 cdef inline double damping_slope(
@@ -96,11 +85,11 @@ cdef inline double damping_slope(
     """The derivative in the damping of the reported model's loss on this row."""
     cdef Py_ssize_t k
     cdef double top = margins[0], slope = 0, odds, all_odds = 0
-    if n_outputs == 1:
-        return expand(loss, y, margins[0]).pull * readings.give
-    if loss.family == HINGE:
+    if not is_softmax(loss, n_outputs):
         for k in range(n_outputs):
-            slope += expand(loss, k == y, margins[k]).pull * readings[k].give
+            slope += readings[k].give * expand(
+                loss, label_for(y, k, n_outputs), margins[k]
+            ).pull
         return slope
     for k in range(n_outputs):
         top = max(top, margins[k])
@@ -117,8 +106,8 @@ cdef inline void solve(
 ) noexcept nogil:
     """With several outputs, y is the index of a class."""
     cdef Py_ssize_t k
-    if n_outputs > 1 and loss.family == LOGISTIC:
+    if is_softmax(loss, n_outputs):
         solve_softmax(loss, <Py_ssize_t>y, weight, readings, n_outputs)
         return
     for k in range(n_outputs):
-        solve_one(loss, y if n_outputs == 1 else k == y, weight, rate, readings + k)
+        solve_one(loss, label_for(y, k, n_outputs), weight, rate, readings + k)

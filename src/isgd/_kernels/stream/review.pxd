@@ -3,7 +3,7 @@
 from libc.math cimport fabs, pow, sqrt
 
 from ..common.elementary cimport clamp, exp
-from ..common.losses cimport POISSON, Loss
+from ..common.losses cimport Loss, has_log_link, overdispersion
 from .panel cimport LANES, Panel, Quad, column_in, quads_of
 from .state cimport (
     Column,
@@ -16,10 +16,6 @@ from .state cimport (
     averaged_precision,
     coordinate,
 )
-
-
-cdef inline bint has_log_link(Loss loss) noexcept nogil:
-    return loss.family >= POISSON
 
 
 cdef inline bint is_young(const Totals* totals) noexcept nogil:
@@ -64,6 +60,7 @@ cdef inline void retune(Totals* totals, Loss loss, Penalty penalty) noexcept nog
         unit *= pow(mean, 2 - loss.power) * (
             totals.label_squares / mean / mean + totals.label_weight / totals.rows
         ) / totals.weight
+        unit /= overdispersion(loss, mean * (totals.label_weight / totals.weight))
         patience = 0.5
     adapt_caution(totals)
     cdef double boost = exp(totals.caution / 2)

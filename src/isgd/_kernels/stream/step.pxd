@@ -1,13 +1,19 @@
 # One row of a stream, from its margins to the averaging weight of its iterate.
 
-from libc.math cimport isfinite, log, pow
+from libc.math cimport log, pow
 
 from ..common.elementary cimport clamp, exp
-from ..common.losses cimport RESIDUAL, Loss
+from ..common.losses cimport (
+    Loss,
+    has_identity_link,
+    has_log_link,
+    is_piecewise,
+    overdispersion,
+)
 from ..common.rows cimport Batch, weight_at
 from .moves cimport damping_slope, felt_share, residual_rate, solve
 from .panel cimport Panel, Quad, count_quads, quads_of
-from .review cimport add_slope, centre_on_row, has_log_link, is_young, retune
+from .review cimport add_slope, centre_on_row, is_young, retune
 from .state cimport (
     LASSO,
     Form,
@@ -75,11 +81,12 @@ cdef inline void begin(
     """Start the intercept at the first label that shows the level of y."""
     cdef Py_ssize_t k
     cdef double precision = 0.1 * weight, origin = 0
-    if job.loss.family == RESIDUAL:
+    if has_identity_link(job.loss):
         origin = y - offset
     elif job.totals.label_mean > 0:
         origin = log(job.totals.label_mean) + (tamed(offset) - offset)
-        precision = max(precision * pow(y, 2 - job.loss.power), 1e-280)
+        precision *= pow(y, 2 - job.loss.power) / overdispersion(job.loss, y)
+        precision = max(precision, 1e-280)
     elif has_log_link(job.loss) and job.has_intercept:
         # Zeros alone say nothing of the units of y, only that it is rare.
         origin, precision = -log(1 + job.totals.rows) - offset, 0
@@ -172,7 +179,7 @@ cdef inline double take_step(
     cdef Reading* readings = job.readings
     cdef Py_ssize_t k
     cdef double rate = 1
-    if job.loss.family == RESIDUAL and isfinite(job.loss.upper):
+    if has_identity_link(job.loss) and is_piecewise(job.loss):
         rate = residual_rate(job.loss, &totals.spread, y - readings.margin, totals.rows)
     solve(job.loss, y, weight, rate, readings, n_outputs)
     if form >= LASSO and widen(job, n_outputs):

@@ -5,9 +5,9 @@ from isgd.model.losses.log_link import Gamma, Poisson
 from isgd.model.losses.logistic import LogLoss
 from isgd.model.losses.piecewise import Hinge, SquaredError
 
-__all__ = ["Loss", "LossCode", "as_loss", "as_option"]
+__all__ = ["NAMED", "Loss", "LossCode", "as_loss", "as_option"]
 
-_NAMED = {
+NAMED = {
     loss.name: loss for loss in (SquaredError(), LogLoss(), Poisson(), Gamma(), Hinge())
 }
 
@@ -15,14 +15,14 @@ _NAMED = {
 def as_loss(loss: object) -> Loss:
     if isinstance(loss, Loss):
         return loss
-    if isinstance(loss, str) and loss in _NAMED:
-        return _NAMED[loss]
+    if isinstance(loss, str) and loss in NAMED:
+        return NAMED[loss]
     raise ValueError(
-        f"loss must be one of {list(_NAMED)}, or a loss with a parameter such as "
+        f"loss must be one of {list(NAMED)}, or a loss with a parameter such as "
         f"isgd.Huber(delta), isgd.Quantile(level) or isgd.Tweedie(power); got {loss!r}."
     )
 
 
 def as_option(loss: Loss) -> Loss | str:
     """The reverse of `as_loss`: what a user passes for this loss."""
-    return loss.name if loss in _NAMED.values() else loss
+    return loss.name if loss in NAMED.values() else loss

@@ -15,10 +15,11 @@ class LossCode(NamedTuple):
     """A loss as the kernels know it; `family` is a member of losses.pxd's `Family`."""
 
     family: int
-    power: float = 0.0
+    power: float = 0.0  # a log link's variance is μ^power (1 + dispersion μ)
     lower: float = -math.inf
     upper: float = math.inf
     width: float = 1.0
+    dispersion: float = 0.0
 
 
 class Sums(NamedTuple):
@@ -123,6 +124,16 @@ class Loss:
     def parts(self) -> list[tuple["Loss", int | None]]:
         """Its independent problems: each one's loss, and its class if one is meant."""
         return [(self, None)]
+
+    # For a stream that goes on from a fit, and knows only its mean label.
+
+    def information(self, mean: Floats) -> Floats:
+        """A row's expected curvature at this mean, for each output."""
+        raise NotImplementedError
+
+    def relative_variance(self, mean: float, mean_loss: float) -> float | None:
+        """Roughly Var(y) / mean², or None if the link is not the log."""
+        return None
 
     # For the solver.
 

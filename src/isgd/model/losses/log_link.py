@@ -25,6 +25,15 @@ class LogLinkLoss(Loss):
     def learnable(self, train: Floats, test: Floats) -> Array:
         return np.full(len(test), train.any())
 
+    def information(self, mean: Floats) -> Floats:
+        """μ² / variance."""
+        level, code = max(float(mean[0]), 1e-100), self.code
+        return np.array([level ** (2 - code.power) / (1 + code.dispersion * level)])
+
+    def relative_variance(self, mean: float, mean_loss: float) -> float:
+        """For a loss that is half a deviance, so about ½ (y − μ)² / variance."""
+        return 2 * mean_loss / float(self.information(np.array([mean]))[0])
+
     def _first_constant(self, labels: Labels) -> Floats:
         if not labels.label_mean[0] > 0:
             raise ValueError(
@@ -50,6 +59,9 @@ class Poisson(PowerVarianceLoss):
     name = "poisson"
     code = LossCode(family=3, power=1.0)
 
+    def relative_variance(self, mean: float, mean_loss: float) -> float:
+        return 1 / mean
+
 
 @dataclass(frozen=True)
 class Gamma(PowerVarianceLoss):
@@ -59,6 +71,9 @@ class Gamma(PowerVarianceLoss):
     code = LossCode(family=4, power=2.0)
     label_range = (sys.float_info.min, LARGEST)
     label_rule = "finite and above 0"
+
+    def relative_variance(self, mean: float, mean_loss: float) -> float:
+        return 1.0
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,9 @@ class LogLoss(Loss):
     def for_classes(self, n_classes: int) -> Loss:
         return Softmax(n_classes) if n_classes > 2 else self
 
+    def information(self, mean: Floats) -> Floats:
+        return np.maximum(mean * (1 - mean), 1e-6)
+
     def _first_constant(self, labels: Labels) -> Floats:
         return self._link(labels.label_mean) - labels.offset_mean
 

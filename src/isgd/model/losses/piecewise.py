@@ -14,7 +14,7 @@ import numpy as np
 from isgd.common import checks
 from isgd.common.types import Array, Floats
 from isgd.model.losses.base import Labels, Loss, LossCode, Sums
-from isgd.model.losses.logistic import ClassIndexLoss
+from isgd.model.losses.logistic import ClassIndexLoss, LogLoss
 
 
 class ResidualLoss(Loss):
@@ -25,6 +25,9 @@ class ResidualLoss(Loss):
 
     def learnable(self, train: Floats, test: Floats) -> Array:
         return np.ones(len(test), bool)
+
+    def information(self, mean: Floats) -> Floats:
+        return np.ones(1)
 
     def margin_scale(self, mean_loss: float) -> float:
         """A typical residual."""
@@ -147,6 +150,9 @@ class Hinge(ClippedLoss):
 
     def predict(self, margin: Floats) -> Floats:
         return (margin > 0).astype(np.float64)
+
+    def information(self, mean: Floats) -> Floats:
+        return LogLoss().information(mean)
 
     def invalid_labels(self, y: Floats) -> Array:
         return (y > 0) & (y < 1)
