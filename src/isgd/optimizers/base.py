@@ -148,7 +148,7 @@ class Optimizer(Saveable, ABC):
         learner = self._learner
         if type(x) is np.ndarray and learner is not None:
             try:
-                if learner.learn_one(x, y):
+                if learner.stepper.learn_one(x, y):
                     return self
             except (TypeError, OverflowError):
                 pass  # the checks below name what is wrong with y

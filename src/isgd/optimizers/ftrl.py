@@ -1,8 +1,7 @@
 """Follow the regularised leader, with a rate for each column."""
 
-import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -12,11 +11,9 @@ from isgd.common.checks import given_options
 from isgd.common.types import ALL, Array, Floats, Integers
 from isgd.data.batch import Batch
 from isgd.data.design import Design
-from isgd.exceptions import DivergenceError
 from isgd.model.losses import Loss
 from isgd.optimizers.base import Optimizer
-from isgd.optimizers.blow_up import BLOW_UP, mean_deviance
-from isgd.optimizers.learner import Learner, copy_at
+from isgd.optimizers.learner import BLOW_UP, Learner, copy_at
 
 SCALARS = (
     "n_updates",
@@ -28,7 +25,6 @@ SCALARS = (
     "null_loss_sum",
     "null_loss_rows",
 )
-_AT = {name: position for position, name in enumerate(SCALARS)}
 _AUDIT_ROWS = 64
 
 
@@ -84,59 +80,38 @@ class FTRL(Optimizer):
 
 
 class FTRLLearner(Learner):
+    at: ClassVar = {name: position for position, name in enumerate(SCALARS)}
+    remedy = "an estimator's partial_fit, which needs neither"
+
     def __init__(
         self, rule: FTRLRule, loss: Loss, n_columns: int, coef_init: Floats | None
     ) -> None:
-        self.rule, self.loss, self.n_columns = rule, loss, n_columns
-        self.scalars = np.zeros(len(SCALARS))
-        self.coef = np.zeros(n_columns)
-        self.sums = np.zeros((n_columns, 2))
+        super().__init__(loss, n_columns, coef_init)
+        self.rule = rule
+        self.coef, self.sums = np.zeros(n_columns), np.zeros((n_columns, 2))
         if coef_init is not None:
             precision = rule.beta / rule.rate + rule.l2
             if not precision:
                 raise ValueError("coef_init needs beta or l2 above 0.")
             self.coef[:] = coef_init
             self.sums[:, 0] = -precision * coef_init - rule.l1 * np.sign(coef_init)
-        self.coef_init = None if coef_init is None else coef_init.copy()
-        self._stepper = ftrl.Stepper(
+        self.stepper = ftrl.Stepper(
             rule, loss.code, loss.label_range, self.scalars, self.coef, self.sums
         )
 
     def arrays(self) -> dict[str, Array]:
         return {"scalars": self.scalars, "coef": self.coef, "sums": self.sums}
 
-    def check_indices(self) -> None:
-        """This rule keeps none."""
-
-    def _get(self, name: str) -> float:
-        return float(self.scalars[_AT[name]])
-
-    def learn(self, batch: Batch, order: Integers | None, start: int, size: int) -> int:
-        return self._stepper.learn(batch, order, start, size)
-
-    def learn_one(self, x: object, y: float) -> bool:
-        return self._stepper.learn_one(x, y)
-
     def finish_pass(self, batch: Batch, *, ends_epoch: bool) -> None:
         last = batch.between(max(batch.rows.n_rows - _AUDIT_ROWS, 0), batch.rows.n_rows)
         if not (len(last.y) and (last.weight is None or last.weight.any())):
             return
-        null = mean_deviance(self.loss, last, None, 0.0)
-        self.scalars[_AT["null_loss_sum"]] += null * len(last.y)
-        self.scalars[_AT["null_loss_rows"]] += len(last.y)
-        usual = self._get("null_loss_sum") / self._get("null_loss_rows")
-        for rows in (last, batch):
-            loss = mean_deviance(self.loss, rows, self.coef, self._get("intercept"))
-            if loss <= BLOW_UP * usual:
-                return
-            for start in (None, self.coef_init):
-                usual = max(usual, mean_deviance(self.loss, rows, start, 0.0))
-        # A start that fits every row exactly gives nothing to compare with.
-        if not (loss <= BLOW_UP * usual if usual else math.isfinite(loss)):
-            raise _divergence(f"the loss rose from {usual:.3g} to {loss:.3g}")
-
-    def overflow_error(self, row: int) -> Exception:
-        return _divergence(f"the step of row {row} overflowed")
+        null = self.mean_deviance(last, None)
+        self.scalars[self.at["null_loss_sum"]] += null * len(last.y)
+        self.scalars[self.at["null_loss_rows"]] += len(last.y)
+        loss = self.mean_deviance(last, self.coef, self.scalar("intercept"))
+        if not loss <= BLOW_UP * max(null, self.null_loss):
+            self.refuse_blow_up(batch)
 
     def checkpoint(self, rows: Design) -> Callable[[], None]:
         changing = rows.touched_columns()
@@ -150,22 +125,8 @@ class FTRLLearner(Learner):
         return undo
 
     def read(self, columns: Integers | slice = ALL) -> tuple[Floats, float]:
-        return copy_at(self.coef, columns), self._get("intercept")
+        return copy_at(self.coef, columns), self.scalar("intercept")
 
     @property
-    def n_updates(self) -> int:
-        return int(self._get("n_updates"))
-
-    def tally(self) -> tuple[float, float] | None:
-        n_rows = self._get("loss_rows")
-        return (self._get("loss_sum") / n_rows, self.rule.rate) if n_rows else None
-
-    def clear_tally(self) -> None:
-        self.scalars[_AT["loss_sum"]] = self.scalars[_AT["loss_rows"]] = 0
-
-
-def _divergence(symptom: str) -> DivergenceError:
-    return DivergenceError(
-        f"The steps diverged: {symptom}. Lower learning_rate, scale the columns, or "
-        "use an estimator's partial_fit, which needs neither."
-    )
+    def rate(self) -> float:
+        return self.rule.rate

@@ -21,7 +21,7 @@ def run_pass(
     advance: Callable[[int], object] | None = None,
 ) -> None:
     rows = batch.rows
-    width = rows.n_columns if learner.sweeps else rows.n_stored // max(rows.n_rows, 1)
+    width = rows.n_columns if learner.sweeps else rows.row_size
     stride = _VALUES_A_CALL // (width + 256) + 1
     visits = None if arrange is None else np.empty(min(stride, rows.n_rows), np.int64)
     for start in range(0, rows.n_rows, stride):
