@@ -43,7 +43,7 @@ def loss_value(loss, y, u):
             return np.maximum(level * r, (level - 1) * r)
 
 
-def pull(loss, y, u):
+def score(loss, y, u):
     """q(u), the slope of the loss with its sign turned."""
     match loss:
         case "squared_error":
@@ -154,10 +154,10 @@ class ImplicitSGD(Reference):
         c = 1 / (1 + rate * self.l2)
         shrink = np.append(np.full(len(z) - 1, c), 1)
         u0, kappa = z @ (shrink * self.theta) + offset, z @ (shrink * z)
-        low, high = sorted([0.0, rate * s * pull(self.loss, y, u0)])
+        low, high = sorted([0.0, rate * s * score(self.loss, y, u0)])
         for _ in range(60):
             xi = (low + high) / 2
-            if xi < rate * s * pull(self.loss, y, u0 + xi * kappa):
+            if xi < rate * s * score(self.loss, y, u0 + xi * kappa):
                 low = xi
             else:
                 high = xi
@@ -174,7 +174,7 @@ class SGD(Reference):
 
     def step(self, Z, y, s, offset, rate):
         w = self.theta[:-1]
-        g = -(s * pull(self.loss, y, Z @ self.theta + offset)) @ Z / len(y)
+        g = -(s * score(self.loss, y, Z @ self.theta + offset)) @ Z / len(y)
         g[:-1] += self.l2 * w + self.subgradient_l1 * np.sign(w)
         self.velocity = self.momentum * self.velocity + rate * g
         self.theta -= (

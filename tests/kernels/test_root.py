@@ -29,7 +29,7 @@ def margin_change(loss, root_finder, y, start, rate, x=1.0):
     return x * model.partial_fit([[x]], [y], offset=[start]).coef_[0]
 
 
-def exact_pull(loss, y, u):
+def exact_score(loss, y, u):
     if loss == "log_loss":
         return y / (1 + mpmath.exp(u)) - (1 - mpmath.mpf(y)) / (1 + mpmath.exp(-u))
     power = mpmath.mpf({"poisson": 1, "gamma": 2}.get(loss) or loss.power)
@@ -46,7 +46,7 @@ def check_root(loss, root_finder, y, start, rate, x=1.0):
     slack = allowed_error(start, start + change)
     with mpmath.workdps(50):
         below, above = (
-            moved - mpmath.mpf(rate) * x * x * exact_pull(loss, y, start + moved)
+            moved - mpmath.mpf(rate) * x * x * exact_score(loss, y, start + moved)
             for moved in (mpmath.mpf(change) - slack, mpmath.mpf(change) + slack)
         )
     assert below <= 0 <= above, f"{y=} {start=} {rate=} {x=} {change=}"
@@ -83,6 +83,6 @@ def test_poisson_against_wright_omega(root_finder):
 @root_finders
 @pytest.mark.parametrize("loss", LABELS, ids=str)
 def test_a_tiny_step_is_the_explicit_one(loss, root_finder):
-    expected = 1e-12 * float(exact_pull(loss, 1, 0.5))
+    expected = 1e-12 * float(exact_score(loss, 1, 0.5))
     change = margin_change(loss, root_finder, 1, 0.5, 1e-12)
     assert change == pytest.approx(expected, rel=1e-8, abs=0)

@@ -23,7 +23,7 @@ def leader(loss, X, y, sample_weight, offset, rate, beta=1.0, l1=0.0, l2=0.0):
     penalised = np.arange(X.shape[1]) < X.shape[1] - 1
     z, n, w = np.zeros((3, X.shape[1]))
     for x, label, s, shift in zip(X, y, sample_weight, offset, strict=True):
-        g = -s * reference.pull(loss, label, x @ w + shift) * x
+        g = -s * reference.score(loss, label, x @ w + shift) * x
         z += g - (np.sqrt(n + g**2) - np.sqrt(n)) / rate * w
         n += g**2
         active = abs(z) > l1 * penalised

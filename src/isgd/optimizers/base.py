@@ -31,7 +31,7 @@ HISTORY = np.dtype([("loss", "f8"), ("rate", "f8"), ("nonzeros", "i8")])
 class Optimizer(Saveable, ABC):
     """Base of the optimizers. Options are fixed when one is made."""
 
-    _visits_in_any_order = False
+    _ignores_order = False
 
     def __init__(self, loss: str | Loss, **options: Any) -> None:
         self._loss = as_loss(loss)
@@ -89,7 +89,7 @@ class Optimizer(Saveable, ABC):
         arrange = order.permute if checks.flag("shuffle", shuffle) else None
         if checks.flag("replace", replace):
             arrange = order.draw
-        if self._visits_in_any_order:
+        if self._ignores_order:
             arrange = None
         batch = validation.as_batch(X, y, sample_weight, offset, self._loss)
         rows, names = batch.rows, column_names(X)

@@ -1,4 +1,4 @@
-"""What the implicit and explicit optimizers share; units.pxi explains the state."""
+"""What the implicit and explicit optimizers share; scaling.pxi explains the state."""
 
 import math
 import sys
@@ -16,9 +16,9 @@ from isgd.model.losses import Loss
 from isgd.optimizers.base import Optimizer
 from isgd.optimizers.layout import (
     AT,
-    ledger_length,
     longest_memory,
-    most_eras,
+    most_renorms,
+    n_past_scalings,
     plane_names,
 )
 from isgd.optimizers.learner import Learner, copy_at
@@ -47,8 +47,8 @@ class DescentLearner(Learner):
         self._names = names = plane_names(rule, loss, n_columns)
         self.scalars[[AT["weight_of_weight"], AT["velocity_of_velocity"]]] = 1
         self.columns = aligned_zeros(len(names), n_columns)
-        n_eras = ledger_length(rule, n_columns) if "era" in names else 0
-        self.ledger = np.zeros((n_eras, 6))
+        n_renorms = n_past_scalings(rule, n_columns) if "stamp" in names else 0
+        self.past_scalings = np.zeros((n_renorms, 6))
         # A batch that overflows this list sweeps all columns.
         self.touched = np.zeros(n_columns // 4 if "gradient" in names else 0, np.int64)
         if coef_init is not None:
@@ -61,24 +61,28 @@ class DescentLearner(Learner):
             self.scalars,
             self.columns,
             self._names,
-            self.ledger,
+            self.past_scalings,
             self.touched,
             np.empty_like(self.columns),  # its pages stay unused but for learn_one
         )
 
     def arrays(self) -> dict[str, Array]:
-        names = ("scalars", "columns", "ledger", "touched")
-        return {name: getattr(self, name) for name in names}
+        arrays = {"scalars": self.scalars, "columns": self.columns}
+        return arrays | {"ledger": self.past_scalings, "touched": self.touched}
 
     def check_indices(self) -> None:
-        require_indices("era", self.scalars[AT["era"]], len(self.ledger) or 1)
+        require_indices(
+            "renorms", self.scalars[AT["renorms"]], len(self.past_scalings) or 1
+        )
         names = self._names
         open_batch = self.scalars[[AT["batch_rows"], AT["n_touched"]]]
         require_indices("the batch", open_batch, 2**53 if "gradient" in names else 1)
         require_indices("touched", self.touched[self.touched != 0], self.n_columns)
-        if "era" in names:
-            eras = self.columns[names.index("era")]
-            require_indices("a column's era", eras[eras != 0], self.scalar("era") + 1)
+        if "stamp" in names:
+            stamps = self.columns[names.index("stamp")]
+            require_indices(
+                "a column's stamp", stamps[stamps != 0], self.scalar("renorms") + 1
+            )
 
     def learn(self, batch: Batch, order: Integers | None, start: int, size: int) -> int:
         if start == 0:
@@ -98,7 +102,7 @@ class DescentLearner(Learner):
 
     def _refuse_overflow(self, rows: Design) -> None:
         """A column's last step of a pass shows in no later margin."""
-        blank = ("era",) if self.scalar("batch_rows") else ("gradient", "era")
+        blank = ("stamp",) if self.scalar("batch_rows") else ("gradient", "stamp")
         changed = self._planes_but(*blank)
         # A scan of all columns is 16 times as quick as a look at each stored value's.
         if 16 * rows.n_stored < self.n_columns and self._stays_lazy(rows):
@@ -123,27 +127,27 @@ class DescentLearner(Learner):
         return self.columns[: sum(name not in last for name in self._names)]
 
     def checkpoint(self, rows: Design) -> Callable[[], None]:
-        n_touched, era = int(self.scalar("n_touched")), int(self.scalar("era"))
+        n_touched, renorms = int(self.scalar("n_touched")), int(self.scalar("renorms"))
         scalars = self.scalars.copy()
-        # Until an era ends, its plane holds zeros that nothing has touched.
-        planes = self.columns if era else self._planes_but("era")
+        # Until a renormalisation, the stamps are zeros that nothing has touched.
+        planes = self.columns if renorms else self._planes_but("stamp")
         touched = self.touched[: n_touched + rows.n_stored].copy()
         changing: slice | Integers = ALL
-        first_era = 0
+        oldest = 0
         if self._stays_lazy(rows):
             changing = rows.touched_columns()
             if n_touched:
                 changing = np.r_[changing, touched[:n_touched]]
-            first_era = int(max(era - longest_memory(self.rule), 0))
+            oldest = int(max(renorms - longest_memory(self.rule), 0))
         columns = copy_at(planes, changing, axis=1)
-        ledger = self.ledger[first_era : era + 1].copy()
+        past_scalings = self.past_scalings[oldest : renorms + 1].copy()
 
         def undo() -> None:
             self.scalars[:] = scalars
             self.columns[len(planes) :, changing] = 0
             planes[:, changing] = columns
-            self.ledger[first_era : era + 1] = ledger
-            self.ledger[era + 1 :] = 0
+            self.past_scalings[oldest : renorms + 1] = past_scalings
+            self.past_scalings[renorms + 1 :] = 0
             self.touched[: len(touched)] = touched
 
         return undo
@@ -153,13 +157,13 @@ class DescentLearner(Learner):
         rule = self.rule
         if rule.eager or not rows.touches_few(int(self.scalar("n_touched"))):
             return False
-        if not len(self.ledger):
+        if not len(self.past_scalings):
             return True
         decay = rule.l2 * rule.rate_scale / (1 + rule.rate_shift) ** rule.rate_power
         if decay >= 1 and not rule.implicit:
             return False
-        return self.scalar("era") + most_eras(rule, decay, rows.n_rows) < len(
-            self.ledger
+        return self.scalar("renorms") + most_renorms(rule, decay, rows.n_rows) < len(
+            self.past_scalings
         )
 
     def read(self, columns: Integers | slice = ALL) -> tuple[Floats, float]:

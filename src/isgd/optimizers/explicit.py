@@ -60,7 +60,7 @@ class GradientDescent(Descent):
     array([2.])
     """
 
-    _visits_in_any_order = True
+    _ignores_order = True
 
     def __init__(
         self,

@@ -20,7 +20,7 @@ SCALARS = (
     ),
     "l1_total",
     "truncation_total",
-    "era",
+    "renorms",
     "batch_rows",
     "n_touched",
     "loss_sum",
@@ -46,31 +46,31 @@ def plane_names(rule: DescentRule, loss: Loss, n_columns: int) -> tuple[str, ...
         "truncation_paid": rule.period,
         "earlier": searches and n_columns <= _NARROW,
         "gradient": rule.batch_size > 1,
-        "era": (rule.l2 or rule.momentum) and not rule.eager,
+        "stamp": (rule.l2 or rule.momentum) and not rule.eager,
     }
     return tuple(name for name, is_needed in needed.items() if is_needed)
 
 
-def ledger_length(rule: DescentRule, n_columns: int) -> int:
-    """A full ledger sweeps all columns, so its length spreads that cost.
+def n_past_scalings(rule: DescentRule, n_columns: int) -> int:
+    """When the list is full all columns are swept, so its length spreads that cost.
 
-    With momentum an era's end also renews every entry, as none ever vanishes.
+    With momentum a renormalisation also updates every entry, as none ever vanishes.
     """
     return 2 + (math.isqrt(n_columns) if rule.momentum else n_columns // 64)
 
 
 def longest_memory(rule: DescentRule) -> float:
-    """The eras after which an entry of the ledger has vanished; see `record_era`."""
+    """The renormalisations after which a past scaling has underflowed to 0."""
     if rule.momentum:
         return math.inf
-    return math.log(1e-250) / math.log(rule.least_volume) + 3
+    return math.log(1e-250) / math.log(rule.least_determinant) + 3
 
 
-def most_eras(rule: DescentRule, decay: float, n_steps: int) -> float:
-    """How many these steps can open, if rate times l2 is at most `decay`."""
+def most_renorms(rule: DescentRule, decay: float, n_steps: int) -> float:
+    """A bound for these steps, if rate times l2 is at most `decay`."""
     kept = 1 / (1 + decay) if rule.implicit else 1 - decay
     if rule.momentum:
-        # Weights that swing can end an era at any step.
+        # Weights that swing can force one at any step.
         kept *= rule.momentum if decay < (1 - rule.momentum) ** 2 / 4 else 0
-    worn = math.log(10 * rule.least_volume)
-    return n_steps * math.log(max(kept, rule.least_volume)) / worn + 2
+    singular = math.log(10 * rule.least_determinant)
+    return n_steps * math.log(max(kept, rule.least_determinant)) / singular + 2

@@ -23,12 +23,12 @@ def run_pass(
     rows = batch.rows
     width = rows.n_columns if learner.sweeps else rows.row_size
     stride = _VALUES_A_CALL // (width + 256) + 1
-    visits = None if arrange is None else np.empty(min(stride, rows.n_rows), np.int64)
+    order = None if arrange is None else np.empty(min(stride, rows.n_rows), np.int64)
     for start in range(0, rows.n_rows, stride):
         size = min(stride, rows.n_rows - start)
-        if arrange is not None and visits is not None:
-            arrange(rows.n_rows, key, start, visits[:size])
-        if (bad_row := learner.learn(batch, visits, start, size)) >= 0:
+        if arrange is not None and order is not None:
+            arrange(rows.n_rows, key, start, order[:size])
+        if (bad_row := learner.learn(batch, order, start, size)) >= 0:
             validation.refuse_non_finite(rows, names)
             raise learner.overflow_error(bad_row)
         if advance is not None:

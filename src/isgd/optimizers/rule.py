@@ -29,7 +29,7 @@ class DescentRule(NamedTuple):
     average: bool
     fit_intercept: bool
     eager: bool
-    least_volume: float
+    least_determinant: float
 
 
 def make_rule(
@@ -63,7 +63,7 @@ def make_rule(
     if implicit:
         checks.choice("root_finder", root_finder, ("auto", "bisection"))
     subgradient_l1 = l1 if method == "subgradient" else 0.0
-    # A column's debt to these would depend on when it crossed zero or the threshold.
+    # These have no lazy form: it matters when a weight crossed 0 or the threshold.
     entangled = period and (l1 or (l2 and math.isfinite(threshold)))
     entangled = entangled or (inertia and (l1 or period))
     # Momentum adds a gradient up to 1 + m + m² + … times its step. L1 and gravity act
@@ -86,8 +86,8 @@ def make_rule(
         average=bool(average),
         fit_intercept=checks.flag("fit_intercept", fit_intercept),
         eager=bool(subgradient_l1 or entangled),
-        # These two read a weight as a difference of terms 1 / volume times its size.
-        least_volume=1e-4 if average or inertia else 1e-100,
+        # These two read a weight as a difference of terms 1 / determinant its size.
+        least_determinant=1e-4 if average or inertia else 1e-100,
     )
 
 

@@ -1,4 +1,4 @@
-"""What a stream is told and what it remembers; stream_state.pxd explains both."""
+"""What a stream is told and what it remembers; the kernel's state.pxd explains both."""
 
 import math
 from enum import IntEnum
@@ -13,6 +13,9 @@ from isgd.common.types import Floats
 from isgd.data.validation import MAX_COLUMNS
 from isgd.model.losses import LossCode
 from isgd.saving.checks import require_finite, require_indices, saved_array
+
+# The totals that format version 1 stores under another name.
+_STORED = {"log_boost": "caution", "averaging_power": "lateness"}
 
 
 class Rule(NamedTuple):
@@ -62,7 +65,7 @@ class State:
             "table": self.table.compress(seen, axis=0),
             "intercepts": self.intercepts.copy(),
             "centred": self.centred[: self.n_centred].copy(),
-            "totals": dict(self.totals),
+            "totals": {_STORED.get(key, key): x for key, x in self.totals.items()},
         }
 
     @classmethod
@@ -89,7 +92,8 @@ class State:
         state.n_centred = len(centred)
         state.centred[: len(centred)] = centred
 
-        state.totals = {name: float(snapshot["totals"][name]) for name in state.totals}
+        kept = snapshot["totals"]
+        state.totals = {key: float(kept[_STORED.get(key, key)]) for key in state.totals}
         require_indices("rows", np.array(state.totals["rows"]), 2**53)
         for name, total in state.totals.items():
             if name != "loss" and not math.isfinite(total):

@@ -31,7 +31,7 @@ class Stream:
     def __init__(self, rule: Rule, state: State) -> None:
         self.rule, self.state = rule, state
         self.n_columns, self.n_outputs = state.table.shape[:2]
-        # The kernel releases the GIL while the table holds its bookmarks.
+        # The kernel releases the GIL while the table is half written.
         self._lock = threading.Lock()
         self._coef: Floats | None = None
 

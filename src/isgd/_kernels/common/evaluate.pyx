@@ -55,12 +55,12 @@ def probabilities(margin, out):
     cdef const double* u = doubles(margin, n_rows * n_outputs)
     cdef double* shares = doubles(out, n_rows * max(n_classes, 2))
     cdef double tail, large
-    pull_room = bytearray(n_classes * sizeof(double))
-    cdef double* pulls = <double*><char*>pull_room
+    score_room = bytearray(n_classes * sizeof(double))
+    cdef double* scores = <double*><char*>score_room
     with nogil:
         if n_outputs > 1:
             for i in range(n_rows):
-                softmax(n_classes, 0, u + i * n_classes, shares + i * n_classes, pulls)
+                softmax(n_classes, 0, u + i * n_classes, shares + i * n_classes, scores)
         else:
             for i in range(n_rows):
                 tail = exp(-fabs(u[i]))
@@ -90,12 +90,12 @@ def losses(code, y, margin, out):
     )
 
 
-def derivatives(code, y, margin, pull, curvature):
+def derivatives(code, y, margin, score, curvature):
     """Each row's -dl/du and second derivative."""
     cdef Py_ssize_t size = len(y)
     expand_many(
         loss_of(code), size, doubles(y, size), doubles(margin, size), NULL,
-        doubles(pull, size), doubles(curvature, size),
+        doubles(score, size), doubles(curvature, size),
     )
 
 

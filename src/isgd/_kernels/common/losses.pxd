@@ -36,17 +36,17 @@ cdef struct Ramp:
 # The loss around one margin. What a caller does not read is compiled away.
 cdef struct Local:
     double value  # for Tweedie, without the term in y alone
-    double pull
+    double score
     double curvature
     double third  # derivatives of the loss
     double fourth
     double fifth
-    # For smooth losses pull = up - down, and the logs of both are nearly linear in u.
+    # For smooth losses score = up - down, and the logs of both are nearly linear in u.
     double up
     double down
     double up_slope  # -d up / du
-    # pull and curvature as fractions, for a caller that divides anyway.
-    double pull_numerator
+    # score and curvature as fractions, for a caller that divides anyway.
+    double score_numerator
     double curvature_numerator
     double denominator
 
@@ -125,12 +125,12 @@ cdef inline Local binomial(
     at.value = log1p_unit(tail) + u * (above - successes)
     at.up, at.down = for_up * large, for_down * large
     at.up_slope = successes * variance
-    at.pull = (for_up - for_down) * large
+    at.score = (for_up - for_down) * large
     at.curvature = trials * variance
     at.third = at.curvature * (copysign(1 - tail, -u) * large)
     at.fourth = at.curvature * (1 - 6 * variance)
     at.fifth = at.third * (1 - 12 * variance)
-    at.pull_numerator = (for_up - for_down) * (1 + tail)
+    at.score_numerator = (for_up - for_down) * (1 + tail)
     at.curvature_numerator, at.denominator = trials * tail, (1 + tail) * (1 + tail)
     return at
 
@@ -142,9 +142,9 @@ cdef inline Local expand(Loss loss, double y, double u) noexcept nogil:
     if is_ramp(loss):
         ramp = ramp_of(loss, y)
         free = (ramp.target - u) * loss.steepness
-        at.pull = clamp(free, ramp.lower, ramp.upper)
-        at.value = at.pull * (ramp.target - u - 0.5 * loss.width * at.pull)
-        at.curvature = loss.steepness if at.pull == free else 0.0
+        at.score = clamp(free, ramp.lower, ramp.upper)
+        at.value = at.score * (ramp.target - u - 0.5 * loss.width * at.score)
+        at.curvature = loss.steepness if at.score == free else 0.0
         return at
     if loss.family == LOGISTIC:
         return binomial(y, 1 - y, 1, u)
@@ -167,7 +167,7 @@ cdef inline Local expand(Loss loss, double y, double u) noexcept nogil:
         at.third = b * b * at.down - a * a * at.up
         at.fourth = b * b * b * at.down - a * a * a * at.up
         at.fifth = b * b * b * b * at.down - a * a * a * a * at.up
-    at.pull = at.pull_numerator = at.up - at.down
+    at.score = at.score_numerator = at.up - at.down
     at.up_slope = (loss.power - 1) * at.up
     at.curvature_numerator = at.curvature
     return at
@@ -234,7 +234,7 @@ cdef inline double least_loss(Loss loss, double y) noexcept nogil:
 
 cdef inline void expand_as(
     Family family, Loss loss, Py_ssize_t size, const double* y, const double* u,
-    double* value, double* pull, double* curvature,
+    double* value, double* score, double* curvature,
 ) noexcept nogil:
     cdef Py_ssize_t i
     cdef Local at
@@ -243,30 +243,30 @@ cdef inline void expand_as(
         at = expand(loss, y[i], u[i])
         if value:
             value[i] = at.value
-        if pull:
-            pull[i] = at.pull
+        if score:
+            score[i] = at.score
             curvature[i] = at.curvature
 
 
 cdef inline void expand_many(
     Loss loss, Py_ssize_t size, const double* y, const double* u,
-    double* value, double* pull, double* curvature,
+    double* value, double* score, double* curvature,
 ) noexcept nogil:
     """Fill the outputs that are not NULL. A constant family lets a loop vectorise."""
     if loss.family == RESIDUAL:
-        expand_as(RESIDUAL, loss, size, y, u, value, pull, curvature)
+        expand_as(RESIDUAL, loss, size, y, u, value, score, curvature)
     elif loss.family == HINGE:
-        expand_as(HINGE, loss, size, y, u, value, pull, curvature)
+        expand_as(HINGE, loss, size, y, u, value, score, curvature)
     elif loss.family == LOGISTIC:
-        expand_as(LOGISTIC, loss, size, y, u, value, pull, curvature)
+        expand_as(LOGISTIC, loss, size, y, u, value, score, curvature)
     elif loss.family == POISSON:
-        expand_as(POISSON, loss, size, y, u, value, pull, curvature)
+        expand_as(POISSON, loss, size, y, u, value, score, curvature)
     elif loss.family == GAMMA:
-        expand_as(GAMMA, loss, size, y, u, value, pull, curvature)
+        expand_as(GAMMA, loss, size, y, u, value, score, curvature)
     elif loss.family == TWEEDIE:
-        expand_as(TWEEDIE, loss, size, y, u, value, pull, curvature)
+        expand_as(TWEEDIE, loss, size, y, u, value, score, curvature)
     else:
-        expand_as(UNKNOWN, loss, size, y, u, value, pull, curvature)
+        expand_as(UNKNOWN, loss, size, y, u, value, score, curvature)
 
 
 cdef inline void loss_values(

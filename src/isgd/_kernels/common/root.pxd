@@ -2,7 +2,7 @@
 #
 #     d = reach * q(u + d),        reach = rate * row weight * kappa
 #
-# kappa is the row's squared norm in whatever metric the caller steps in.
+# kappa = x'P x, for the caller's preconditioner P.
 
 from libc.math cimport fabs, log
 
@@ -38,25 +38,25 @@ cdef inline double ramp_root(
 
 
 cdef inline Bracket bracket_root(
-    Loss loss, double y, double u, double reach, double pull
+    Loss loss, double y, double u, double reach, double score
 ) noexcept nogil:
     """The explicit step bounds the root, but it can be huge or overflow."""
-    if pull > 0:
-        return Bracket(0, min(reach * pull, highest_change(loss, y, u, reach)))
-    return Bracket(max(reach * pull, lowest_change(loss, y, u, reach)), 0)
+    if score > 0:
+        return Bracket(0, min(reach * score, highest_change(loss, y, u, reach)))
+    return Bracket(max(reach * score, lowest_change(loss, y, u, reach)), 0)
 
 
 cdef inline double bisect_root(
     Loss loss, double y, double u, double reach
 ) noexcept nogil:
-    cdef Bracket around = bracket_root(loss, y, u, reach, expand(loss, y, u).pull)
+    cdef Bracket around = bracket_root(loss, y, u, reach, expand(loss, y, u).score)
     cdef double middle = 0
     for _ in range(200):
         middle = 0.5 * (around.low + around.high)
         # Relative below 1, so that tiny rates still take steps of the right size.
         if around.high - around.low <= 1e-10 * min(1.0, fabs(middle)):
             break
-        if middle < reach * expand(loss, y, u + middle).pull:
+        if middle < reach * expand(loss, y, u + middle).score:
             around.low = middle
         else:
             around.high = middle
@@ -71,7 +71,7 @@ cdef inline Correction correct(Local at, double change, double reach) noexcept n
     """
     cdef double damping = 1 / (at.denominator + reach * at.curvature_numerator)
     cdef double gain = (reach * at.denominator) * damping
-    cdef double d = (reach * at.pull_numerator - change * at.denominator) * damping
+    cdef double d = (reach * at.score_numerator - change * at.denominator) * damping
     cdef double d2 = d * d, c2 = gain * (0.5 * at.third)
     cdef double c3 = gain * (at.fourth * (1 / 6.0))
     cdef double c4 = gain * (at.fifth * (1 / 24.0))
@@ -104,15 +104,15 @@ cdef inline double accelerated_root(
     if fabs(step.newton) < 0.5:
         if step.error <= tolerance:
             return change + step.refined
-        # The pull falls, so the root lies between `change` and its explicit step.
-        around = Bracket(min(change, reach * at.pull), max(change, reach * at.pull))
+        # The score falls, so the root lies between `change` and its explicit step.
+        around = Bracket(min(change, reach * at.score), max(change, reach * at.score))
         change = clamp(change + step.refined, around.low, around.high)
     else:
         if change != 0:
             at = expand(loss, y, u)
             step = correct(at, 0, reach)
-        around = bracket_root(loss, y, u, reach, at.pull)
-        change = around.high if at.pull > 0 else around.low
+        around = bracket_root(loss, y, u, reach, at.score)
+        change = around.high if at.score > 0 else around.low
         if around.low < step.newton < around.high and fabs(u) < 4:
             change = step.newton
     for _ in range(200):
@@ -124,7 +124,7 @@ cdef inline double accelerated_root(
             move = step.refined
         else:
             move = log_newton(at, change, reach)
-        if change < reach * at.pull:
+        if change < reach * at.score:
             around.low = change
         else:
             around.high = change
@@ -166,18 +166,18 @@ cdef inline double implicit_move(
     return implicit_move_near(loss, y, u, u, rate, kappa, tolerance)
 
 
-cdef inline double anchored_move(
-    Loss loss, double y, double u, double rate, double kappa, double anchor_pull
+cdef inline double reduced_move(
+    Loss loss, double y, double u, double rate, double kappa, double snapshot_score
 ) noexcept nogil:
-    """The xi that solves xi = rate * (q(u + xi * kappa) - anchor_pull), to about 1%."""
+    """The xi that solves xi = rate * (q(u + xi * kappa) - snapshot_score), to 1%."""
     cdef double reach = rate * kappa
     cdef Local at
     cdef double xi
     if not is_ramp(loss):
         at = expand(loss, y, u)
-        xi = (at.pull_numerator - anchor_pull * at.denominator) * rate
+        xi = (at.score_numerator - snapshot_score * at.denominator) * rate
         xi /= at.denominator + reach * at.curvature_numerator
         if fabs(xi * kappa) * reach * at.curvature < 0.02 and fabs(xi * kappa) < 0.5:
             return xi
-    xi = implicit_move(loss, y, u - reach * anchor_pull, rate, kappa, 1e-3)
-    return xi - rate * anchor_pull
+    xi = implicit_move(loss, y, u - reach * snapshot_score, rate, kappa, 1e-3)
+    return xi - rate * snapshot_score

@@ -27,7 +27,7 @@ cdef inline void add_share(
 
 cdef inline Softmax softmax(
     Py_ssize_t n_classes, Py_ssize_t label, const double* margins, double* shares,
-    double* pulls,
+    double* scores,
 ) noexcept nogil:
     """Fill in the probabilities and -dl/du. Past n_classes, both are left alone."""
     cdef Py_ssize_t k, lane, whole = n_classes & ~3
@@ -55,8 +55,8 @@ cdef inline Softmax softmax(
     share = 1 / (1 + rest)
     for k in range(n_classes):
         shares[k] *= share
-        pulls[k] = -shares[k]
-    pulls[label] = rest * share if is_top else 1 - shares[label]
+        scores[k] = -shares[k]
+    scores[label] = rest * share if is_top else 1 - shares[label]
     return Softmax(
         highest - margins[label],
         rest,

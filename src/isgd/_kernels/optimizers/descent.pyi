@@ -12,7 +12,7 @@ class Stepper:
         scalars: Floats,
         columns: Floats,
         names: tuple[str, ...],
-        ledger: Floats,
+        past_scalings: Floats,
         touched: Integers,
         spare: Floats,
     ) -> None: ...

@@ -36,7 +36,7 @@ from ..common.rows cimport (
 )
 
 include "model.pxi"
-include "units.pxi"
+include "scaling.pxi"
 include "weights.pxi"
 include "explicit.pxi"
 include "implicit.pxi"
@@ -92,8 +92,8 @@ cdef inline void prefetch_coming(
             prefetch_columns(&row, model.truncation_paid, 1)
         if model.gradient:
             prefetch_columns(&row, model.gradient, 1)
-        if model.now.era:
-            prefetch_columns(&row, model.era, 1)
+        if model.now.renorms:
+            prefetch_columns(&row, model.stamp, 1)
 
 
 cdef inline Py_ssize_t row_at(const Job* job, Py_ssize_t step) noexcept nogil:
@@ -145,7 +145,7 @@ cdef Py_ssize_t learn(const Row* kind, const Job* shared_job) noexcept nogil:
         if model.rule.implicit:
             xi, c = solve_implicit(&row, &model, y, row_weight, offset, product, norm)
         else:
-            xi = row_weight * expand(model.loss, y, margin).pull
+            xi = row_weight * expand(model.loss, y, margin).score
         # Here it runs in the shadow of the scalar work above, a long serial chain.
         prefetch_coming(kind, &job, &model, step, ahead)
         if not model.rule.implicit:
@@ -213,10 +213,11 @@ cdef class Stepper:
     cdef list arrays
 
     def __init__(
-        self, rule, code, label_range, scalars, columns, names, ledger, touched, spare
+        self, rule, code, label_range, scalars, columns, names, past_scalings, touched,
+        spare,
     ):
         cdef Model* model = &self.model
-        self.arrays = [scalars, columns, ledger, touched, spare]
+        self.arrays = [scalars, columns, past_scalings, touched, spare]
         model.rule = rule._asdict()
         model.loss = loss_of(code)
         self.lowest_label, self.highest_label = label_range
@@ -230,11 +231,11 @@ cdef class Stepper:
         model.l1_paid = self.plane(names, "l1_paid")
         model.truncation_paid = self.plane(names, "truncation_paid")
         model.earlier = self.plane(names, "earlier")
-        model.era = self.plane(names, "era")
+        model.stamp = self.plane(names, "stamp")
         model.gradient = self.plane(names, "gradient")
         model.velocity = self.plane(names, "velocity")
-        model.max_eras, model.max_touched = len(ledger), len(touched)
-        model.ledger = <Units*>doubles(ledger, 6 * model.max_eras)
+        model.max_renorms, model.max_touched = len(past_scalings), len(touched)
+        model.past_scalings = <Scaling*>doubles(past_scalings, 6 * model.max_renorms)
         model.touched = integers(touched, model.max_touched)
 
     cdef double* plane(self, names, name) except? NULL:
@@ -280,7 +281,7 @@ cdef class Stepper:
         cdef Model model = self.current()
         if (
             vector.code != b"d" or vector.ndim != 1 or vector.size != model.n_columns
-            or model.now.era  # `spare` could not restore the ledger
+            or model.now.renorms  # `spare` holds no past scalings
             or not self.lowest_label <= y <= self.highest_label
             or not takes_label(model.loss, y)
         ):

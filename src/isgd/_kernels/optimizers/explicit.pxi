@@ -30,7 +30,7 @@ cdef inline double accelerate(
 
 
 cdef void coast_all(Model* model) noexcept nogil:
-    """Momentum and the penalties, column by column. The units stay fresh."""
+    """Momentum and the penalties, column by column. The scaling stays the identity."""
     cdef Py_ssize_t j
     cdef Rule rule = model.rule
     cdef double l2 = model.now.rate * rule.l2, l1 = model.now.rate * rule.subgradient_l1
@@ -47,15 +47,15 @@ cdef void coast_all(Model* model) noexcept nogil:
             model.l1_paid[j] *= kept
 
 
-cdef inline double coast(const Row* row, Model* model, double pull) noexcept nogil:
-    """All of an update but the loss's pull on the columns. Returns the rate.
+cdef inline double coast(const Row* row, Model* model, double score) noexcept nogil:
+    """All of an update but the loss's step in the columns. Returns the rate.
 
-    `pull` is that on the intercept.
+    `score` is that of the intercept.
     """
     cdef double rate = start_update(model), l2 = rate * model.rule.l2
-    cdef Triple* a = &model.now.units.of_weight
-    cdef Triple* b = &model.now.units.of_velocity
-    cdef double step = -rate * pull if model.rule.fit_intercept else 0.0
+    cdef Triple* a = &model.now.scaling.of_weight
+    cdef Triple* b = &model.now.scaling.of_velocity
+    cdef double step = -rate * score if model.rule.fit_intercept else 0.0
     if not model.velocity:
         model.now.intercept -= step
         penalize(row, model, 1 - l2)
@@ -66,22 +66,22 @@ cdef inline double coast(const Row* row, Model* model, double pull) noexcept nog
         return rate
     a.weight -= accelerate(&a.velocity, l2 * a.weight, &model.rule)
     b.weight -= accelerate(&b.velocity, l2 * b.weight, &model.rule)
-    if is_worn(model):
-        end_era(row, model)
+    if is_near_singular(model):
+        renormalise(row, model)
     return rate
 
 
 cdef inline void explicit_step(
-    const Row* row, Model* model, double pull
+    const Row* row, Model* model, double score
 ) noexcept nogil:
-    """Learn a row whose weighted pull is known."""
+    """Learn a row whose weighted score is known."""
     cdef Py_ssize_t k, n_touched
     if not model.gradient:
-        move(row, model, pull, coast(row, model, pull))
+        move(row, model, score, coast(row, model, score))
         finish_update(model)
         return
-    axpy_twice(row, -pull, model.gradient, 0, NULL, &model.fetch)
-    model.now.intercept_gradient -= pull
+    axpy_twice(row, -score, model.gradient, 0, NULL, &model.fetch)
+    model.now.intercept_gradient -= score
     n_touched = <Py_ssize_t>model.now.n_touched
     if Row in DenseRow:
         model.now.n_touched = model.max_touched + ALL_SETTLED

@@ -28,7 +28,7 @@ from ..common.rows cimport (
 cdef enum:
     ROWS_AHEAD = 4
 
-# The fields of `Rule` in optimizers/ftrl.py.
+# The fields of `FTRLRule` in optimizers/ftrl.py.
 cdef struct Rule:
     double rate
     double beta
@@ -101,7 +101,7 @@ cdef Py_ssize_t run(const Row* kind, Job* job) noexcept nogil:
         if weight == 0:
             continue
         margin = dot(&row, coef) + (now.intercept + offset_at(&job.batch, i))
-        slope = -weight * expand(job.loss, job.batch.y[i], margin).pull
+        slope = -weight * expand(job.loss, job.batch.y[i], margin).score
         # The limit leaves room for the sums of squares of any number of rows.
         if not (isfinite(margin) and slope * slope * (norm + 1) < 1e280):
             return i

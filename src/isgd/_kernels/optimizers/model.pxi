@@ -1,4 +1,4 @@
-# An optimizer's rule and state. units.pxi and weights.pxi say what the state means.
+# An optimizer's rule and state. scaling.pxi and weights.pxi say what the state means.
 
 from libc.stdint cimport int64_t
 
@@ -6,7 +6,7 @@ from ..common.fetching cimport Fetch
 from ..common.losses cimport Loss
 
 
-# The fields of `Rule` in optimizers/rule.py.
+# The fields of `DescentRule` in optimizers/rule.py.
 cdef struct Rule:
     bint implicit
     double root_tolerance
@@ -26,7 +26,7 @@ cdef struct Rule:
     bint average
     bint fit_intercept
     bint eager  # no lazy form exists, so every step sweeps all columns
-    double least_volume  # see `is_worn`
+    double least_determinant  # see `is_near_singular`
 
 # A column's weight, velocity and sum of iterates, or a change of them.
 cdef struct Triple:
@@ -35,7 +35,7 @@ cdef struct Triple:
     double sum
 
 # What a stored weight of 1 and a stored velocity of 1 now stand for.
-cdef struct Units:
+cdef struct Scaling:
     Triple of_weight
     Triple of_velocity
 
@@ -48,10 +48,10 @@ cdef struct Scalars:
     double intercept_gradient
     double intercept_velocity
     double intercept_earlier
-    Units units
+    Scaling scaling
     double l1_total
     double truncation_total
-    double era
+    double renorms  # renormalisations since all columns were last settled
     double batch_rows
     double n_touched
     double loss_sum
@@ -72,9 +72,9 @@ cdef struct Model:
     double* truncation_paid  # the running total at the last payment
     double* earlier  # the true weight before the last step; see implicit.pxi
     double* gradient
-    double* era
-    Units* ledger  # from the start of each era to the start of this one
-    Py_ssize_t max_eras
+    double* stamp  # `renorms` when the column was last settled
+    Scaling* past_scalings  # from each renormalisation to the latest
+    Py_ssize_t max_renorms
     int64_t* touched  # the columns of the open batch; all of them if it overflows
     Py_ssize_t max_touched
     Fetch fetch

@@ -35,7 +35,7 @@ cdef inline void write_settled(
     const Row* row, Py_ssize_t start, Py_ssize_t size, const Model* model, double* coef
 ) noexcept nogil:
     cdef Py_ssize_t k
-    cdef Triple a = model.now.units.of_weight, b = model.now.units.of_velocity
+    cdef Triple a = model.now.scaling.of_weight, b = model.now.scaling.of_velocity
     cdef bint averaged = is_averaged(model)
     cdef double factor = a.sum if averaged else a.weight, count = model.now.n_updates
     for k in range(size):
@@ -57,7 +57,7 @@ cdef void report(
     cdef int64_t[REPORT_BLOCK] columns, places
     cdef LongCsr64 held = LongCsr64(NULL, &columns[0], 0)
     cdef Py_ssize_t k, n_held = 0
-    if not has_debts(model):
+    if not has_pending(model):
         write_settled(row, start, size, model, coef)
         return
     cdef Model view = model[0]
@@ -79,8 +79,8 @@ cdef void report(
     view.sum = copy_of(&held, model.sum, room[2])
     view.l1_paid = copy_of(&held, model.l1_paid, room[3])
     view.truncation_paid = copy_of(&held, model.truncation_paid, room[4])
-    if model.now.era:
-        view.era = copy_of(&held, model.era, room[5])
+    if model.now.renorms:
+        view.stamp = copy_of(&held, model.stamp, room[5])
     cdef Dense64 block = Dense64(NULL, n_held)
     settle(&block, &view)
     write_settled(&block, 0, n_held, &view, room[6])
@@ -92,7 +92,7 @@ cdef inline double reported_margin(const Row* row, const Model* model) noexcept 
     cdef double[REPORT_BLOCK] coef
     cdef Py_ssize_t k, size, start = 0
     cdef double margin = reported_intercept(model)
-    if not (has_debts(model) or model.velocity or is_averaged(model)):
+    if not (has_pending(model) or model.velocity or is_averaged(model)):
         return scale_of(model) * dot(row, model.weight) + margin
     while start < row.size:
         size = min(row.size - start, REPORT_BLOCK)

@@ -1,7 +1,7 @@
 # An optimizer's weights, with L1 and truncation kept lazy.
 #
-# Both raise a running total, in the units of the stored weights, and a column pays what
-# it owes when a row next needs it.
+# Both raise a running total, scaled like the stored weights. A column is *settled*, by
+# shrinking it by the part not yet applied, when a row next needs it (Tsuruoka 2009).
 
 from libc.math cimport fabs, pow, sqrt
 from libc.stdint cimport int64_t
@@ -31,8 +31,8 @@ cdef inline void finish_update(Model* model) noexcept nogil:
     """Charge L1 and truncation for this update, and count it into the average."""
     cdef Scalars* now = &model.now
     if model.rule.average:
-        now.units.of_weight.sum += now.units.of_weight.weight
-        now.units.of_velocity.sum += now.units.of_velocity.weight
+        now.scaling.of_weight.sum += now.scaling.of_weight.weight
+        now.scaling.of_velocity.sum += now.scaling.of_velocity.weight
         now.intercept_sum += now.intercept
     if model.l1_paid:
         now.l1_total += now.rate * model.rule.cumulative_l1 / scale_of(model)
@@ -55,7 +55,7 @@ cdef void settle(const Row* row, Model* model) noexcept nogil:
     cdef double* paid
     cdef double owed, cut, threshold
     cdef Model local
-    if model.now.era:
+    if model.now.renorms:
         local = model[0]  # which the compiler knows that no store changes
         for k in range(size):
             catch_up(&local, column(row, k))
@@ -84,20 +84,22 @@ cdef void settle_all(Model* model) noexcept nogil:
     cdef Dense64 everything = Dense64(NULL, model.n_columns)
     cdef Py_ssize_t j
     settle(&everything, model)
-    if model.now.era:
-        memset(model.ledger, 0, <size_t>(model.now.era + 1) * sizeof(Units))
-        model.now.era = 0
+    if model.now.renorms:
+        memset(
+            model.past_scalings, 0, <size_t>(model.now.renorms + 1) * sizeof(Scaling)
+        )
+        model.now.renorms = 0
         for j in range(model.n_columns):
-            model.era[j] = 0
+            model.stamp[j] = 0
 
 
-cdef inline bint has_debts(const Model* model) noexcept nogil:
-    return model.now.era or model.l1_paid or model.truncation_paid
+cdef inline bint has_pending(const Model* model) noexcept nogil:
+    return model.now.renorms or model.l1_paid or model.truncation_paid
 
 
 cdef inline void settle_for(const Row* row, Model* model) noexcept nogil:
     """What a row needs before its margin is taken."""
-    if not has_debts(model):
+    if not has_pending(model):
         return
     if Row in DenseRow or model.rule.eager:
         settle_all(model)
@@ -113,31 +115,33 @@ cdef inline (double, double) product_and_norm(
     product, norm = dot_and_norm(row, model.weight, &model.fetch)
     product *= scale_of(model)
     if model.velocity:
-        product += model.now.units.of_velocity.weight * dot(row, model.velocity)
+        product += model.now.scaling.of_velocity.weight * dot(row, model.velocity)
     return product, norm
 
 
-cdef void end_era(const Row* row, Model* model) noexcept nogil:
+cdef void renormalise(const Row* row, Model* model) noexcept nogil:
     """The row's columns were settled, and still are afterwards."""
     cdef Scalars* now = &model.now
     cdef Py_ssize_t j
     cdef Model local
     cdef double scale = scale_of(model)
-    # A change of sign leaves nothing of the accounts, which the ledger cannot say.
-    cdef bint recorded = now.era + 1 < model.max_eras and (scale > 0 or model.velocity)
+    # A scale below 0 resets the L1 totals, which no product of scalings can do.
+    cdef bint recorded = (
+        now.renorms + 1 < model.max_renorms and (scale > 0 or model.velocity)
+    )
     if Row in DenseRow or model.rule.eager:
         recorded = False
     elif not recorded:
         settle_all(model)
     if recorded:
-        record_era(model)
+        record_scaling(model)
     else:
         local = model[0]
         for j in range(model.n_columns):
-            carry(&local, j, local.now.units)
+            carry(&local, j, local.now.scaling)
     now.l1_total *= max(scale, 0.0)
     now.truncation_total *= max(scale, 0.0)
-    now.units = fresh_units()
+    now.scaling = identity()
     if recorded:
         settle(row, model)
 
@@ -152,19 +156,19 @@ cdef inline void penalize(const Row* row, Model* model, double factor) noexcept 
         for j in range(model.n_columns):
             weight[j] = factor * weight[j] - step * sign(weight[j])
     elif model.rule.l2:
-        model.now.units.of_weight.weight *= factor
-        if is_worn(model):
-            end_era(row, model)
+        model.now.scaling.of_weight.weight *= factor
+        if is_near_singular(model):
+            renormalise(row, model)
 
 
 cdef inline void move(
-    const Row* row, Model* model, double pull, double rate
+    const Row* row, Model* model, double score, double rate
 ) noexcept nogil:
     """Step along x."""
     cdef Triple change = stored_change(model, rate)
     axpy_twice(
-        row, pull * change.weight, model.weight, pull * change.sum, model.sum,
+        row, score * change.weight, model.weight, score * change.sum, model.sum,
         &model.fetch,
     )
     if model.velocity:
-        axpy(row, pull * change.velocity, model.velocity)
+        axpy(row, score * change.velocity, model.velocity)

@@ -45,7 +45,7 @@ cdef struct Job:
     double per_weight
     const double* coef
     Selection columns
-    const double* inverse_metric  # NULL: no profile
+    const double* preconditioner  # NULL: no profile
     double* gradient
     double* diagonal
     double* margins
@@ -111,15 +111,15 @@ cdef inline double add_squares(
     """Add a centred row to the diagonal, and return its norm."""
     cdef Py_ssize_t j = 0, p = job.columns.size
     cdef Lanes squares, norms = splat(0)
-    cdef double norm = job.inverse_metric[p]
+    cdef double norm = job.preconditioner[p]
     while j + 4 <= p:
         squares = load(z + j) * load(z + j)
         store(job.diagonal + j, load(job.diagonal + j) + splat(curvature) * squares)
-        norms += load(job.inverse_metric + j) * squares
+        norms += load(job.preconditioner + j) * squares
         j += 4
     for j in range(j, p):
         job.diagonal[j] += curvature * (z[j] * z[j])
-        norm += job.inverse_metric[j] * (z[j] * z[j])
+        norm += job.preconditioner[j] * (z[j] * z[j])
     return norm + total(norms)
 
 
@@ -146,7 +146,7 @@ cdef inline void sweep_dense(const DenseRow* kind, Job* job) noexcept nogil:
         add_tiles(lines, BLOCK, block, n_lines, 1, job.coef, p + 1, width, &fetch)
         for i in range(size):
             curvature = take_slopes(job, start + i, lines + i * width)
-            if job.inverse_metric:
+            if job.preconditioner:
                 job.norms[start + i] = add_squares(block + i * n_lines, curvature, job)
         add_tiles(job.gradient, n_lines, block, 1, n_lines, lines, size, width, &fetch)
         start += size
@@ -168,12 +168,12 @@ cdef inline void sweep_sparse(const SparseRow* kind, Job* job) noexcept nogil:
         add_products(entries, job.coef, width, width, line)
         curvature = take_slopes(job, i, line)
         add_outer(entries, line, job.gradient, width, width)
-        if job.inverse_metric:
-            norm = job.inverse_metric[p]
+        if job.preconditioner:
+            norm = job.preconditioner[p]
             for k in range(entries.size - 1):
                 square = entries.values[k] * entries.values[k]
                 job.diagonal[entries.slots[k]] += curvature * square
-                norm += job.inverse_metric[entries.slots[k]] * square
+                norm += job.preconditioner[entries.slots[k]] * square
             job.norms[i] = norm
 
 
@@ -193,7 +193,7 @@ def padded_tables(Py_ssize_t n_columns, Py_ssize_t n_classes):
     return aligned_zeros(2, n_columns // TILE * TILE + TILE, padded(n_classes))
 
 
-def accumulate(batch, context, coef, inverse_metric, gradient, diagonal, state):
+def accumulate(batch, context, coef, preconditioner, gradient, diagonal, state):
     """Add the rows to `gradient` and `diagonal`; return their loss and curvature."""
     cdef Job job
     job.batch = batch_of(batch)
@@ -205,7 +205,7 @@ def accumulate(batch, context, coef, inverse_metric, gradient, diagonal, state):
     job.columns = selection_of(context.centre, None, p, &job.batch.X)
     job.coef = doubles(coef, job.n_lines * width)
     job.gradient = doubles(gradient, job.n_lines * width)
-    job.inverse_metric = doubles(inverse_metric, p + 1)
+    job.preconditioner = doubles(preconditioner, p + 1)
     job.diagonal = doubles(diagonal, p)
     job.margins = doubles(state.margins, n * job.n_classes)
     job.curvatures = doubles(state.curvatures, n)

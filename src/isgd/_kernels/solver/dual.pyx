@@ -1,7 +1,7 @@
 """Implicit steps that replace each row's earlier step, for wide rows and a ridge.
 
-At the optimum w = sum(s * q * x) / l2. Keep that form with a remembered pull a for each
-row, and let a visit renew it by an implicit step in the ridge's own metric:
+At the optimum w = sum(s * q * x) / l2. Keep that form with a stored score a for each
+row, and renew it by an implicit step with the preconditioner 1 / l2:
 
     xi = s * (q(u + xi * x'x / l2) - a),     w <- w + xi * x / l2,     a <- a + xi / s
 
@@ -38,15 +38,15 @@ cdef struct Column:
     double inverse_l2
 
 cdef struct Memory:
-    double pull
-    double margin  # where the loss has that pull
+    double score
+    double margin  # where the loss has that score
 
 cdef struct Job:
     Batch batch
     Loss loss
     double per_weight
     const double* centre
-    const int64_t* visits
+    const int64_t* sample
     Py_ssize_t size
     Column* columns  # the intercept comes last
     Memory* memory
@@ -94,7 +94,7 @@ cdef inline double solve(
     const Job* job, Py_ssize_t i, double rate, double u, double kappa
 ) noexcept nogil:
     """Renew the row's memory and return xi."""
-    cdef double before = rate * job.memory[i].pull
+    cdef double before = rate * job.memory[i].score
     # Near the optimum the root is where the margin already is.
     cdef double after = implicit_move_near(
         job.loss, job.batch.y[i], u - before * kappa, u, rate, kappa, 1e-8
@@ -108,11 +108,11 @@ cdef inline void prefetch_coming(
 ) noexcept nogil:
     cdef Row row
     if step + 2 * ROWS_AHEAD < job.size:
-        prefetch_extent(kind, &job.batch.X, job.visits[step + 2 * ROWS_AHEAD])
-        prefetch_row(kind, &job.batch, job.visits[step + ROWS_AHEAD])
-        prefetch(job.memory + job.visits[step + ROWS_AHEAD])
+        prefetch_extent(kind, &job.batch.X, job.sample[step + 2 * ROWS_AHEAD])
+        prefetch_row(kind, &job.batch, job.sample[step + ROWS_AHEAD])
+        prefetch(job.memory + job.sample[step + ROWS_AHEAD])
         if job.batch.X.n_columns > CACHED_COLUMNS:
-            read_row(&row, &job.batch.X, job.visits[step + 2])
+            read_row(&row, &job.batch.X, job.sample[step + 2])
             prefetch_columns(&row, <const double*>job.columns, 2)
 
 
@@ -124,13 +124,13 @@ cdef Py_ssize_t run(const Row* kind, Job* shared_job) noexcept nogil:
     cdef Column* cell
     cdef double rate, u, kappa, xi
     for step in range(job.size):
-        i, xi = job.visits[step], 0
+        i, xi = job.sample[step], 0
         rate = weight_at(&job.batch, i) * job.per_weight
         read_row(&row, &job.batch.X, i)
         if rate:
             u, kappa = product_and_norm(&row, job.columns, job.centre)
             u += intercept.weight + offset_at(&job.batch, i)
-            # An empty row without an intercept must still get its pull.
+            # An empty row without an intercept must still get its score.
             kappa += intercept.inverse_l2 + 1e-100
             xi = solve(&job, i, rate, u, kappa)
             job.energy += xi * xi * kappa
@@ -148,13 +148,13 @@ cdef Py_ssize_t run(const Row* kind, Job* shared_job) noexcept nogil:
 include "../common/dispatch.pxi"
 
 
-def step(batch, context, visits, columns, memory):
-    """Visit rows; return the steps' total squared length in the metric."""
+def step(batch, context, sample, columns, memory):
+    """Step on each row of `sample`; return the sum of xi^2 kappa."""
     cdef Batch rows = batch_of(batch)
     cdef Job job = Job(
         rows, loss_of(context.code), context.per_weight,
         doubles(context.centre, rows.X.n_columns),
-        integers(visits, len(visits)), len(visits),
+        integers(sample, len(sample)), len(sample),
         <Column*>doubles(columns, 2 * rows.X.n_columns + 2),
         <Memory*>doubles(memory, 2 * rows.X.n_rows), 0,
     )

@@ -24,7 +24,7 @@ cdef extern from *:
     ctypedef double* Unaliased "double* __restrict__"
 
 cdef enum:
-    GROUP = 4  # dense rows that share one visit to the table
+    GROUP = 4  # dense rows that share one read of the table
     VALUES_AHEAD = 1024
 
 cdef struct Job:

@@ -1,7 +1,7 @@
-"""Which rows a pass or a Hessian visits, and at what share of their weight.
+"""The importance sample of a pass or a Hessian: rows, and shares of their weight.
 
 A row is visited in proportion to weight * (curvature + floor) * norm. Light rows are
-thereby sampled, and heavy ones repeat into several visits.
+thereby sampled, and heavy ones repeat in several draws.
 """
 
 from libc.stdint cimport int64_t, uint64_t
@@ -51,15 +51,15 @@ def total_importance(weight, double per_weight, state, double floor):
 
 def draw(
     weight, double per_weight, state, double floor, double per_importance,
-    bint repeat, uint64_t key, visits, shares,
+    bint repeat, uint64_t key, sample, shares,
 ):
-    """Fill `visits` and `shares` in row order, and return how many there are.
+    """Fill `sample` and `shares` in row order, and return how many there are.
 
-    A row expects visits in proportion to its importance; without `repeat`, one at most.
+    A row expects draws in proportion to its importance; without `repeat`, one at most.
     """
     cdef Importance rows = importance_of(weight, per_weight, state, floor)
-    cdef Py_ssize_t i, k, count, size = 0, room = len(visits) - 1
-    cdef int64_t* chosen = integers(visits, room + 1)
+    cdef Py_ssize_t i, k, count, size = 0, room = len(sample) - 1
+    cdef int64_t* chosen = integers(sample, room + 1)
     cdef double* share = doubles(shares, room + 1)
     cdef double expected, most = room if repeat else 1.0
     with nogil:
@@ -78,10 +78,10 @@ def draw(
     return size
 
 
-def shuffle(visits, shares, uint64_t key):
+def shuffle(sample, shares, uint64_t key):
     """Fisher and Yates's shuffle of both arrays."""
-    cdef Py_ssize_t k, other, size = len(visits)
-    cdef int64_t* chosen = integers(visits, size)
+    cdef Py_ssize_t k, other, size = len(sample)
+    cdef int64_t* chosen = integers(sample, size)
     cdef double* share = doubles(shares, size)
     with nogil:
         for k in range(1, size):

@@ -1,15 +1,15 @@
-"""Implicit steps around an anchor, in a diagonal metric M.
+"""Variance-reduced implicit steps (SVRG), with a diagonal preconditioner 1 / M.
 
-The pass builds a move d from the anchor. With a the row's pull at the anchor, a visit
-first lets the row's columns drift along the anchor's full gradient and then steps:
+The pass builds a direction d from the snapshot. With a the row's score there, a step
+first lets the row's columns drift along the snapshot's full gradient:
 
     d <- keep * d - drift
-    xi = rate * (q(u_anchor + x.d + xi * x'x / M) - a),     d <- d + xi * x / M
+    xi = rate * (q(u_snapshot + x.d + xi * x'x / M) - a),     d <- d + xi * x / M
 
 Near the optimum both parts vanish, so the steps need not shrink. A column drifts only
 when a row holds it, by its share of the whole pass: that keeps sparse rows sparse.
 
-The table has a record for each column in play, and last for the intercept: `keep`,
+The table has a record for each working column, and last for the intercept: `keep`,
 1 / M, then d, drift and, under L1, the bounds on d that preserve signs. For softmax
 each of the latter is a vector, padded to whole lanes. For dense rows the table is
 transposed, and the columns are padded instead.
@@ -35,7 +35,7 @@ from ..common.elementary cimport clamp
 from ..common.fetching cimport Fetch, axpy_twice, fetch_lines, fetch_of
 from ..common.lanes cimport Lanes, Real, load, prefetch, splat, store, total
 from ..common.losses cimport Loss, expand, loss_of
-from ..common.root cimport anchored_move
+from ..common.root cimport reduced_move
 from ..common.rows cimport (
     PREFETCH_BYTES,
     Batch,
@@ -52,7 +52,7 @@ from ..common.softmax cimport padded, softmax
 
 cdef enum:
     KEEP = 0
-    INVERSE_METRIC = 1
+    PRECONDITIONER = 1
     MOVE = 2
     DRIFT = 3  # this and the bounds are counted in class vectors after MOVE
     LOW = 4
@@ -64,11 +64,11 @@ cdef struct Job:
     Loss loss
     Py_ssize_t n_classes
     Selection columns
-    const double* margins  # at the anchor
-    const int64_t* visits
+    const double* margins  # at the snapshot
+    const int64_t* sample
     const double* shares
     Py_ssize_t size
-    double time  # a visit's rate is time * share
+    double time  # a step's rate is time * share
     bint is_reduced  # if not, a = 0: plain implicit steps
     bint bounded
     double* table
@@ -80,15 +80,15 @@ cdef struct Job:
 cdef inline double solve(
     const Job* job, Py_ssize_t step, double change, double kappa
 ) noexcept nogil:
-    cdef Py_ssize_t i = job.visits[step]
+    cdef Py_ssize_t i = job.sample[step]
     cdef double y = job.batch.y[i], u = job.margins[i]
-    return anchored_move(
+    return reduced_move(
         job.loss, y, u + change, job.time * job.shares[step], kappa,
-        expand(job.loss, y, u).pull if job.is_reduced else 0.0,
+        expand(job.loss, y, u).score if job.is_reduced else 0.0,
     )
 
 
-cdef inline void visit_sparse(
+cdef inline void step_sparse(
     Entries entries, const Job* job, Py_ssize_t step
 ) noexcept nogil:
     cdef Py_ssize_t k
@@ -99,7 +99,7 @@ cdef inline void visit_sparse(
         moved = record[KEEP] * record[MOVE] - record[DRIFT]
         record[MOVE] = moved
         change += x * moved
-        entries.values[k] = x * record[INVERSE_METRIC]
+        entries.values[k] = x * record[PRECONDITIONER]
         kappa += x * entries.values[k]
     cdef double xi = solve(job, step, change, kappa)
     for k in range(entries.size):
@@ -114,22 +114,22 @@ cdef inline void solve_classes(
     """One Newton step on the implicit equation, by Sherman and Morrison's formula.
 
     It is damped to change no margin by more than 4, so it is stable at any rate.
-    `margins` come in as changes from the anchor's.
+    `margins` come in as changes from the snapshot's.
     """
-    cdef Py_ssize_t k, i = job.visits[step], n_classes = job.n_classes
+    cdef Py_ssize_t k, i = job.sample[step], n_classes = job.n_classes
     cdef Py_ssize_t label = <Py_ssize_t>job.batch.y[i], width = padded(n_classes)
     cdef double* shares = job.class_room + 2 * width
-    cdef double* anchor_pulls = shares + width
+    cdef double* snapshot_scores = shares + width
     cdef double rate = job.time * job.shares[step], reach = rate * kappa
     cdef double damping, along = 0, mass = 0, largest = 0
     for k in range(n_classes):
         margins[k] += job.margins[i * n_classes + k]
     if job.is_reduced:
-        softmax(n_classes, label, job.margins + i * n_classes, shares, anchor_pulls)
+        softmax(n_classes, label, job.margins + i * n_classes, shares, snapshot_scores)
     softmax(n_classes, label, margins, shares, xi)
     for k in range(n_classes):
         damping = 1 / (1 + reach * shares[k])
-        xi[k] = (xi[k] - anchor_pulls[k]) * damping
+        xi[k] = (xi[k] - snapshot_scores[k]) * damping
         along += shares[k] * xi[k]
         shares[k] *= damping
         mass += shares[k]
@@ -151,7 +151,7 @@ cdef inline double drift_dense(
     Given `kappa`, also add x'x / M to it and leave x / M in the entries.
     """
     cdef const double* keep = job.table + KEEP * job.stride
-    cdef const double* inverse_metric = job.table + INVERSE_METRIC * job.stride
+    cdef const double* preconditioner = job.table + PRECONDITIONER * job.stride
     cdef Lanes z, moved, even = splat(0), odd = even, norm = even, other_norm = even
     cdef Py_ssize_t j
     for j in range(start, stop, 4):
@@ -162,7 +162,7 @@ cdef inline double drift_dense(
         store(move + j, moved)
         even, odd = odd, even + z * moved
         if kappa:
-            moved = z * load(inverse_metric + j)
+            moved = z * load(preconditioner + j)
             store(job.entries.values + j, moved)
             norm, other_norm = other_norm, norm + z * moved
     if kappa:
@@ -170,7 +170,7 @@ cdef inline double drift_dense(
     return total(even + odd)
 
 
-cdef inline void visit_dense(
+cdef inline void step_dense(
     const DenseRow* row, const Job* job, Py_ssize_t step, Py_ssize_t n_classes,
     Fetch fetch,
 ) noexcept nogil:
@@ -204,7 +204,7 @@ cdef inline void visit_dense(
             move[j] = clamp(move[j], move[2 * plane + j], move[3 * plane + j])
 
 
-cdef inline void visit_classes(
+cdef inline void step_classes(
     Entries entries, const Job* job, Py_ssize_t step
 ) noexcept nogil:
     cdef Py_ssize_t k, c, width = padded(job.n_classes), stride = job.stride
@@ -224,7 +224,7 @@ cdef inline void visit_classes(
     add_products(entries, job.table + MOVE, stride, width, margins)
     for k in range(entries.size):
         x = entries.values[k]
-        entries.values[k] = x * job.table[entries.slots[k] * stride + INVERSE_METRIC]
+        entries.values[k] = x * job.table[entries.slots[k] * stride + PRECONDITIONER]
         kappa += x * entries.values[k]
     solve_classes(job, step, margins, kappa, xi)
     add_outer(entries, xi, job.table + MOVE, stride, width)
@@ -239,7 +239,7 @@ cdef inline Fetch rest_of_coming_row(
 ) noexcept nogil:
     """What `prefetch_row` leaves out of a wide row."""
     cdef DenseRow row
-    read_row(&row, &job.batch.X, job.visits[min(step + 2, job.size - 1)])
+    read_row(&row, &job.batch.X, job.sample[min(step + 2, job.size - 1)])
     cdef Py_ssize_t size = row.size * sizeof(row.values[0])
     cdef Py_ssize_t fetched = min(size, PREFETCH_BYTES)
     return fetch_of(<const char*>row.values + fetched, size - fetched)
@@ -256,22 +256,22 @@ cdef Py_ssize_t run(const Row* kind, Job* shared_job) noexcept nogil:
             entries.values[k] = 0
     for step in range(job.size):
         if step + 2 * ROWS_AHEAD < job.size:
-            prefetch_extent(kind, &job.batch.X, job.visits[step + 2 * ROWS_AHEAD])
-            prefetch_row(kind, &job.batch, job.visits[step + ROWS_AHEAD])
-            prefetch(job.margins + job.visits[step + ROWS_AHEAD] * job.n_classes)
-        read_row(&row, &job.batch.X, job.visits[step])
+            prefetch_extent(kind, &job.batch.X, job.sample[step + 2 * ROWS_AHEAD])
+            prefetch_row(kind, &job.batch, job.sample[step + ROWS_AHEAD])
+            prefetch(job.margins + job.sample[step + ROWS_AHEAD] * job.n_classes)
+        read_row(&row, &job.batch.X, job.sample[step])
         if Row in DenseRow:
             fetch = rest_of_coming_row(kind, &job, step)
             if job.n_classes == 1:
-                visit_dense(&row, &job, step, 1, fetch)
+                step_dense(&row, &job, step, 1, fetch)
             else:
-                visit_dense(&row, &job, step, job.n_classes, fetch)
+                step_dense(&row, &job, step, job.n_classes, fetch)
         else:
             gather(&row, job.columns, &entries)
             if job.n_classes == 1:
-                visit_sparse(entries, &job, step)
+                step_sparse(entries, &job, step)
             else:
-                visit_classes(entries, &job, step)
+                step_classes(entries, &job, step)
     return 0
 
 
@@ -290,7 +290,7 @@ def new_table(design, Py_ssize_t size, Py_ssize_t n_classes, bint bounded):
         table = records = aligned_zeros(size, MOVE + n_vectors * width)
     starts = [MOVE + k * width for k in range(n_vectors)]
     vectors = [records[:, start:start + n_classes] for start in starts]
-    return table, [records[:, KEEP], records[:, INVERSE_METRIC], *vectors]
+    return table, [records[:, KEEP], records[:, PRECONDITIONER], *vectors]
 
 
 def step(batch, context, index, margins, rows, shares, time, plan, table):
@@ -304,7 +304,7 @@ def step(batch, context, index, margins, rows, shares, time, plan, table):
     )
     job.margins = doubles(margins, job.batch.X.n_rows * job.n_classes)
     job.size = len(rows)
-    job.visits = integers(rows, job.size)
+    job.sample = integers(rows, job.size)
     job.shares = doubles(shares, job.size)
     job.time = time
     job.is_reduced = plan.is_reduced

@@ -6,7 +6,7 @@ def accumulate(
     batch: Batch,
     context: Context,
     coef: Floats,
-    inverse_metric: Floats | None,
+    preconditioner: Floats | None,
     gradient: Floats,
     diagonal: Floats | None,
     state: RowState,

@@ -1,7 +1,7 @@
 """One read of X for the loss and its gradient, and on request the curvature profile.
 
-The profile is the diagonal of the Hessian, and each row's squared norm in a given
-metric. Rows' margins and curvatures are kept for the pass that follows.
+The profile is the diagonal of the Hessian, and each row's x'P x for a preconditioner
+P. Rows' margins and curvatures are kept for the pass that follows.
 """
 
 from libc.math cimport fabs
@@ -34,7 +34,7 @@ cdef struct Job:
     double per_weight
     const double* coef  # last comes the intercept, at x = 0
     const double* centre  # NULL: all 0
-    const double* inverse_metric  # NULL: no profile
+    const double* preconditioner  # NULL: no profile
     double* gradient
     double* diagonal
     double* margins
@@ -99,7 +99,7 @@ cdef inline void take_products(
 
 
 cdef inline void add_entries(
-    const Row* row, const Job* job, double* gradient, double pull, double curvature,
+    const Row* row, const Job* job, double* gradient, double score, double curvature,
     double* norm,
 ) noexcept nogil:
     """Add one row. No `norm`, no profile."""
@@ -109,26 +109,26 @@ cdef inline void add_entries(
     for k in range(row.size):
         j = column(row, k)
         z = row.values[k] - centre[j] if centre else row.values[k]
-        gradient[j] -= pull * z
+        gradient[j] -= score * z
         if norm:
             job.diagonal[j] += curvature * (z * z)
-            squares += job.inverse_metric[j] * (z * z)
+            squares += job.preconditioner[j] * (z * z)
     if norm:
         norm[0] += squares
 
 
 cdef inline void add_four_rows(
-    const DenseRow* row, const Job* job, double* gradient, const double* pull,
+    const DenseRow* row, const Job* job, double* gradient, const double* score,
     const double* curvature, double* norm, Py_ssize_t ahead,
 ) noexcept nogil:
     """`add_entries` for `row` and the next three, in whole lanes of columns."""
     cdef Py_ssize_t j = 0, p = row.size
     cdef const double* centre = job.centre
-    cdef const double* inverse_metric = job.inverse_metric
+    cdef const double* preconditioner = job.preconditioner
     cdef double* diagonal = job.diagonal
     cdef Lanes a, b, c, d, middle, scale
-    cdef Lanes qa = splat(pull[0]), qb = splat(pull[1])
-    cdef Lanes qc = splat(pull[2]), qd = splat(pull[3])
+    cdef Lanes qa = splat(score[0]), qb = splat(score[1])
+    cdef Lanes qc = splat(score[2]), qd = splat(score[3])
     cdef Lanes na = splat(0), nb = na, nc = na, nd = na
     cdef DenseRow x = row[0]
     while j + 4 <= p:
@@ -138,7 +138,7 @@ cdef inline void add_four_rows(
         c, d = load(x.values + 2 * p + j) - middle, load(x.values + 3 * p + j) - middle
         store(gradient + j, load(gradient + j) - qa * a - qb * b - qc * c - qd * d)
         if norm:
-            scale = load(inverse_metric + j)
+            scale = load(preconditioner + j)
             na, nb = na + scale * a * a, nb + scale * b * b
             nc, nd = nc + scale * c * c, nd + scale * d * d
             # The curvature comes first: it is 0 where a square may overflow.
@@ -152,30 +152,30 @@ cdef inline void add_four_rows(
 
 cdef inline void add_last_columns(
     const DenseRow* first, const Job* job, Py_ssize_t size, double* gradient,
-    const double* pull, const double* curvature, double* norm,
+    const double* score, const double* curvature, double* norm,
 ) noexcept nogil:
     """The columns past the last whole lane, with `size` rows four to a lane."""
     cdef Py_ssize_t i, j, p = first.size
-    cdef Lanes z, middle, pulled, curved
+    cdef Lanes z, middle, scored, curved
     for j in range(p & ~3, p):
         middle = splat(job.centre[j] if job.centre else 0.0)
-        pulled = curved = splat(0)
+        scored = curved = splat(0)
         i = 0
         while i < size:
             z = lanes_every(first.values + i * p + j, p) - middle
-            pulled += load(pull + i) * z
+            scored += load(score + i) * z
             if norm:
                 curved += load(curvature + i) * z * z
-                store(norm + i, load(norm + i) + splat(job.inverse_metric[j]) * z * z)
+                store(norm + i, load(norm + i) + splat(job.preconditioner[j]) * z * z)
             i += 4
-        gradient[j] -= total(pulled)
+        gradient[j] -= total(scored)
         if norm:
             job.diagonal[j] += total(curved)
 
 
 cdef inline void add_block(
     const Row* kind, const Job* job, Py_ssize_t start, Py_ssize_t size,
-    const double* pull, const double* curvature, double* norm, Py_ssize_t ahead,
+    const double* score, const double* curvature, double* norm, Py_ssize_t ahead,
 ) noexcept nogil:
     cdef Row row
     cdef double* gradient = job.gradient
@@ -184,22 +184,22 @@ cdef inline void add_block(
         while p >= 4 and i + 4 <= size:
             read_row(&row, &job.batch.X, start + i)
             add_four_rows(
-                &row, job, gradient, pull + i, curvature + i,
+                &row, job, gradient, score + i, curvature + i,
                 norm + i if norm else NULL, ahead - i * p // 2,
             )
             i += 4
         i = size & ~3
         read_row(&row, &job.batch.X, start)
-        add_last_columns(&row, job, i, gradient, pull, curvature, norm)
+        add_last_columns(&row, job, i, gradient, score, curvature, norm)
     while p and i < size:
-        if pull[i] or curvature[i]:
+        if score[i] or curvature[i]:
             read_row(&row, &job.batch.X, start + i)
             add_entries(
-                &row, job, gradient, pull[i], curvature[i],
+                &row, job, gradient, score[i], curvature[i],
                 norm + i if norm else NULL,
             )
         i += 1
-    gradient[p] -= sum_of(pull, size)
+    gradient[p] -= sum_of(score, size)
 
 
 cdef inline void soften_curvature(
@@ -223,7 +223,7 @@ cdef inline void soften_curvature(
 cdef Py_ssize_t run(const Row* kind, Job* shared_job) noexcept nogil:
     """Each of a dense block's two readings fetches half of the next block."""
     cdef Job job = shared_job[0]
-    cdef double[BLOCK] value, pull, curvature, norm, weight
+    cdef double[BLOCK] value, score, curvature, norm, weight
     cdef Py_ssize_t start = 0, size, i, p = job.batch.X.n_columns, block = BLOCK
     cdef double intercept = job.coef[p]
     cdef double* margins
@@ -243,25 +243,25 @@ cdef Py_ssize_t run(const Row* kind, Job* shared_job) noexcept nogil:
         for i in range(size):
             margins[i] = intercept + offset_at(&job.batch, start + i)
             margins[i] += value[i] if weight[i] else 0.0
-        expand_many(job.loss, size, y, margins, value, pull, curvature)
+        expand_many(job.loss, size, y, margins, value, score, curvature)
         if is_piecewise(job.loss):
             soften_curvature(job.loss, size, y, margins, curvature)
         for i in range(size):
             curvature[i] = curvature[i] if weight[i] else 0.0
             job.curvatures[start + i] = curvature[i]
             value[i] = weight[i] * value[i] if weight[i] else 0.0
-            pull[i] = weight[i] * pull[i] if weight[i] else 0.0
+            score[i] = weight[i] * score[i] if weight[i] else 0.0
             curvature[i] *= weight[i]
             norm[i] = 0
         shared_job.loss_sum += sum_of(value, size)
         shared_job.curvature_sum += sum_of(curvature, size)
-        if job.inverse_metric:
-            add_block(kind, &job, start, size, pull, curvature, norm, second_half)
+        if job.preconditioner:
+            add_block(kind, &job, start, size, score, curvature, norm, second_half)
             for i in range(size):
                 norm[i] = norm[i] if weight[i] else 0.0
-                job.norms[start + i] = norm[i] + job.inverse_metric[p]
+                job.norms[start + i] = norm[i] + job.preconditioner[p]
         else:
-            add_block(kind, &job, start, size, pull, curvature, NULL, second_half)
+            add_block(kind, &job, start, size, score, curvature, NULL, second_half)
         start += size
     return 0
 
@@ -269,13 +269,13 @@ cdef Py_ssize_t run(const Row* kind, Job* shared_job) noexcept nogil:
 include "../common/dispatch.pxi"
 
 
-def accumulate(batch, context, coef, inverse_metric, gradient, diagonal, state):
+def accumulate(batch, context, coef, preconditioner, gradient, diagonal, state):
     """Add the rows to `gradient` and `diagonal`; return their loss and curvature."""
     cdef Batch rows = batch_of(batch)
     cdef Py_ssize_t n = rows.X.n_rows, p = rows.X.n_columns
     cdef Job job = Job(
         rows, loss_of(context.code), context.per_weight, doubles(coef, p + 1),
-        doubles(context.centre, p), doubles(inverse_metric, p + 1),
+        doubles(context.centre, p), doubles(preconditioner, p + 1),
         doubles(gradient, p + 1), doubles(diagonal, p), doubles(state.margins, n),
         doubles(state.curvatures, n), doubles(state.norms, n), 0, 0,
     )

@@ -4,14 +4,14 @@ from libc.math cimport fabs, log
 
 from ..common.elementary cimport clamp, exp
 from ..common.losses cimport Loss, expand, information, is_softmax, label_for
-from ..common.root cimport anchored_move
+from ..common.root cimport reduced_move
 from .sweeps cimport Reading
 
 
 cdef inline double residual_rate(
     Loss loss, double* spread, double residual, double rows
 ) noexcept nogil:
-    """The rate that makes a bounded pull as strong as a typical residual.
+    """The rate that makes a bounded score as strong as a typical residual.
 
     `spread` follows the size of recent residuals. It clips them, so that outliers in
     y do not inflate the steps.
@@ -25,7 +25,7 @@ cdef inline double residual_rate(
 cdef inline void solve_one(
     Loss loss, double y, double weight, double rate, Reading* reading
 ) noexcept nogil:
-    cdef double move = anchored_move(
+    cdef double move = reduced_move(
         loss, y, reading.margin, weight * rate, reading.kappa, 0
     )
     cdef double curvature = information(
@@ -54,7 +54,7 @@ cdef inline void solve_softmax(
     for k in range(n_classes):
         share = readings[k].move = readings[k].move * (1 / odds)
         kappa += share * share * readings[k].kappa
-    cdef double move = anchored_move(
+    cdef double move = reduced_move(
         loss, 1, readings[label].margin - top - log(odds), weight, kappa, 0
     )
     readings[label].move = -1
@@ -64,17 +64,17 @@ cdef inline void solve_softmax(
         readings[k].curvature = weight * mean * (1 - mean)
 
 
-cdef inline double felt_share(
+cdef inline double score_ratio(
     Loss loss, const Reading* readings, Py_ssize_t n_outputs
 ) noexcept nogil:
-    """The share of a row's pull that is left when a long step has absorbed the rest.
+    """q(new margin) / q(old margin) = 1 / (1 + curvature * excess), to first order.
 
     The lasso must shrink by the same share, or it would act as a stronger one.
     """
     cdef Py_ssize_t k
     cdef double absorbed = 0
     for k in range(n_outputs):
-        absorbed += readings[k].curvature * readings[k].haste
+        absorbed += readings[k].curvature * readings[k].excess
     return 1 / (1 + (absorbed if is_softmax(loss, n_outputs) else absorbed / n_outputs))
 
 
@@ -87,17 +87,17 @@ cdef inline double damping_slope(
     cdef double top = margins[0], slope = 0, odds, all_odds = 0
     if not is_softmax(loss, n_outputs):
         for k in range(n_outputs):
-            slope += readings[k].give * expand(
+            slope += readings[k].sensitivity * expand(
                 loss, label_for(y, k, n_outputs), margins[k]
-            ).pull
+            ).score
         return slope
     for k in range(n_outputs):
         top = max(top, margins[k])
     for k in range(n_outputs):
         odds = exp(margins[k] - top)
         all_odds += odds
-        slope += odds * readings[k].give
-    return readings[<Py_ssize_t>y].give - slope / all_odds
+        slope += odds * readings[k].sensitivity
+    return readings[<Py_ssize_t>y].sensitivity - slope / all_odds
 
 
 cdef inline void solve(

@@ -24,7 +24,7 @@ cdef inline bint is_young(const Totals* totals) noexcept nogil:
 
 
 cdef inline void add_slope(Totals* totals, double slope) noexcept nogil:
-    # A row whose margin was wild would drown all the others.
+    # Clipped at 10 standard deviations, so that one outlier cannot rule the sum.
     cdef double limit = 10 * sqrt(totals.squared_slope / totals.rows)
     if fabs(slope) < 1e140:
         slope = clamp(slope, -limit, limit) if limit > 0 else slope
@@ -32,11 +32,11 @@ cdef inline void add_slope(Totals* totals, double slope) noexcept nogil:
         totals.squared_slope += slope * slope
 
 
-cdef inline void adapt_caution(Totals* totals) noexcept nogil:
-    """An AdaGrad step. Many weak columns want far more damping than a few strong."""
+cdef inline void adapt_boost(Totals* totals) noexcept nogil:
+    """AdaGrad on log_boost: many weak columns need more damping than a few strong."""
     cdef double noise = sqrt(totals.squared_slope * (1 + 100 / totals.rows))
     if noise > 0:
-        totals.caution = clamp(totals.caution - 0.3 * totals.slope / noise, 0, 4)
+        totals.log_boost = clamp(totals.log_boost - 0.3 * totals.slope / noise, 0, 4)
     totals.slope = 0
 
 
@@ -49,28 +49,30 @@ cdef inline void retune(Totals* totals, Loss loss, Penalty penalty) noexcept nog
     """
     cdef double width = 1 + totals.entries / totals.rows
     cdef double unit = totals.squared_weight / totals.weight
-    cdef double patience = 0.1
+    cdef double memory_rate = 0.1
     if penalty.l1:
         # At first, what passes the lasso has far to go. Later, the noise of long steps
         # would hold small coefficients at 0.
-        patience = min(0.03 + 0.003 * totals.rows / (1 + totals.columns_seen), 0.5)
+        memory_rate = min(0.03 + 0.003 * totals.rows / (1 + totals.columns_seen), 0.5)
     cdef double mean = totals.label_mean
     if has_log_link(loss) and mean > 0:
-        # The dispersion, which carries the units of y. Skewed noise wants less haste.
+        # Var(y) / V(mean), which carries the units of y. With skewed noise, a longer
+        # memory keeps the steps shorter.
         unit *= pow(mean, 2 - loss.power) * (
             totals.label_squares / mean / mean + totals.label_weight / totals.rows
         ) / totals.weight
         unit /= overdispersion(loss, mean * (totals.label_weight / totals.weight))
-        patience = 0.5
-    adapt_caution(totals)
-    cdef double boost = exp(totals.caution / 2)
+        memory_rate = 0.5
+    adapt_boost(totals)
+    cdef double boost = exp(totals.log_boost / 2)
     cdef double damping = 0.15 * sqrt(width) * unit * boost * boost
     totals.damping_lag += (damping - totals.damping) * totals.averaged
     totals.damping = damping
-    totals.memory = patience * width * unit * boost
-    # Row t is averaged with weight t^lateness. While new columns keep coming, old
-    # iterates know too little to be worth much.
-    totals.lateness = min(16.0, 0.7 + 20 * totals.columns_seen / totals.rows)
+    totals.memory = memory_rate * width * unit * boost
+    # Row t is averaged with weight t^power. While new columns keep coming, old
+    # iterates lack them, so the power is high.
+    cdef double power = 0.7 + 20 * totals.columns_seen / totals.rows
+    totals.averaging_power = min(16.0, power)
     totals.next_review = totals.rows + 1 + min(totals.rows / 8, 255.0)
 
 

@@ -51,16 +51,16 @@ cdef struct Totals:
     double exposure_lag
     double averaged  # the sum of the averaging weights
     double next_review
-    # Slopes of the progressive loss in log(caution): their sum since the last review,
+    # Slopes of the progressive loss in log_boost: their sum since the last review,
     # and the sum of all their squares.
     double slope
     double squared_slope
     # Set at each review:
-    double caution  # its log
-    double damping
+    double log_boost  # damping goes as exp(log_boost), and memory as its root
+    double damping  # the prior precision of a column of scale 1
     double damping_lag
-    double memory
-    double lateness
+    double memory  # d precision = min(1, memory / precision) d information
+    double averaging_power
 
 cdef struct Penalty:
     double l1

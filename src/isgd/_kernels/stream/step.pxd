@@ -11,7 +11,7 @@ from ..common.losses cimport (
     overdispersion,
 )
 from ..common.rows cimport Batch, weight_at
-from .moves cimport damping_slope, felt_share, residual_rate, solve
+from .moves cimport damping_slope, score_ratio, residual_rate, solve
 from .panel cimport Panel, Quad, count_quads, quads_of
 from .review cimport add_slope, centre_on_row, is_young, retune
 from .state cimport (
@@ -52,7 +52,7 @@ cdef inline double relative_weight(const Job* job, Py_ssize_t i) noexcept nogil:
     return max(weight_at(&job.batch, i) / job.totals.weight_unit, 1e-100)
 
 
-cdef inline double tamed(double offset) noexcept nogil:
+cdef inline double clipped(double offset) noexcept nogil:
     """Small enough that moments of y / exp(offset) stay finite."""
     return clamp(offset, -50, 50)
 
@@ -67,8 +67,8 @@ cdef inline void count_row(
     totals.squared_weight += weight * weight
     if has_log_link(job.loss):
         if offset != 0:
-            y *= exp(-tamed(offset))
-            weight *= exp((2 - job.loss.power) * tamed(offset))
+            y *= exp(-clipped(offset))
+            weight *= exp((2 - job.loss.power) * clipped(offset))
         deviation = y - totals.label_mean
         totals.label_weight += weight
         totals.label_mean += deviation * (weight / totals.label_weight)
@@ -84,7 +84,7 @@ cdef inline void begin(
     if has_identity_link(job.loss):
         origin = y - offset
     elif job.totals.label_mean > 0:
-        origin = log(job.totals.label_mean) + (tamed(offset) - offset)
+        origin = log(job.totals.label_mean) + (clipped(offset) - offset)
         precision *= pow(y, 2 - job.loss.power) / overdispersion(job.loss, y)
         precision = max(precision, 1e-280)
     elif has_log_link(job.loss) and job.has_intercept:
@@ -146,7 +146,7 @@ cdef inline bint read_margins(
         step = 1 / intercept.precision if job.has_intercept else 0.0
         reading.margin += intercept.dual * step + (totals.origin + offset)
         reading.kappa += step
-        reading.haste += step * max(1 - memory * step, 0.0)
+        reading.excess += step * max(1 - memory * step, 0.0)
     totals.entries += job.readings.entries
     totals.columns_seen += job.readings.new_columns
     if young:
@@ -208,10 +208,10 @@ cdef inline bint learn_row(
         rate = take_step(job, job.batch.y[i], weight, n_outputs, form)
         exposure *= rate
         if form >= LASSO:
-            exposure *= felt_share(job.loss, job.readings, n_outputs)
+            exposure *= score_ratio(job.loss, job.readings, n_outputs)
     totals.exposure += exposure
     totals.exposure_lag += exposure * totals.averaged
-    cdef double share = totals.averaged * ((1 + totals.lateness) / totals.rows)
+    cdef double share = totals.averaged * ((1 + totals.averaging_power) / totals.rows)
     share = share if totals.rows > 1 else 1.0
     totals.averaged += share
     return reviewing and job.has_intercept

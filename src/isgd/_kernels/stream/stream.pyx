@@ -1,6 +1,6 @@
-"""One untuned pass of implicit steps, in a metric that is learned on the way.
+"""One pass of implicit steps, with a diagonal preconditioner learned on the way.
 
-Start with stream_state.pxd, then stream_step.pxd.
+Start with state.pxd, then step.pxd.
 """
 
 from cpython.exc cimport PyErr_CheckSignals

@@ -18,10 +18,10 @@ from .state cimport (
 # One output's view of the current row.
 cdef struct Reading:
     double reported  # the margin of the averaged model
-    double give  # how far `reported` falls with each unit of damping
+    double sensitivity  # -d reported / d damping
     double margin  # of the iterate
-    double kappa
-    double haste  # with a lasso: the part of kappa beyond a Newton step's
+    double kappa  # sum of x^2 / precision
+    double excess  # with a lasso: kappa less a Newton step's
     double entries
     double new_columns
     double move  # the implicit step's xi
@@ -45,15 +45,16 @@ cdef inline Reading observe(
     The iterate already sees the new scales, so a value far larger than any before it
     shrinks its coefficient instead of blowing up the margin.
     """
-    cdef double[LANES] reported, give, margin, kappa, haste, entries, new_columns
+    cdef double[LANES] reported, sensitivity, margin, kappa, excess
+    cdef double[LANES] entries, new_columns
     cdef Py_ssize_t q, lane
     cdef Quad* quad
     cdef Column column
     cdef Coordinate at
     cdef double x, nonzero, free, shift
     for lane in range(LANES):
-        reported[lane] = margin[lane] = kappa[lane] = haste[lane] = 0
-        give[lane] = entries[lane] = new_columns[lane] = 0
+        reported[lane] = margin[lane] = kappa[lane] = excess[lane] = 0
+        sensitivity[lane] = entries[lane] = new_columns[lane] = 0
     for q in range(n_quads):
         quad = quads + q
         for lane in range(LANES):
@@ -62,7 +63,7 @@ cdef inline Reading observe(
             at = averaged_coordinate(column, quad.factor[lane], &before, form)
             reported[lane] += x * at.coef
             if young:
-                give[lane] += x * at.coef * at.scaled_step
+                sensitivity[lane] += x * at.coef * at.scaled_step
             nonzero = is_nonzero(quad.x[lane])
             new_columns[lane] += nonzero * (1 - is_nonzero(column.present))
             quad.present[lane] = column.present = column.present + weight * nonzero
@@ -80,10 +81,10 @@ cdef inline Reading observe(
             kappa[lane] += free * shift * x
             quad.step[lane], quad.scaled_step[lane] = at.step, at.scaled_step
             if form >= LASSO:
-                haste[lane] += free * shift * x * max(1 - memory * at.scaled_step, 0.0)
+                excess[lane] += free * shift * x * max(1 - memory * at.scaled_step, 0.0)
     return Reading(
-        sum_of_four(reported), sum_of_four(give), sum_of_four(margin),
-        sum_of_four(kappa), sum_of_four(haste), sum_of_four(entries),
+        sum_of_four(reported), sum_of_four(sensitivity), sum_of_four(margin),
+        sum_of_four(kappa), sum_of_four(excess), sum_of_four(entries),
         sum_of_four(new_columns), 0, 0,
     )
 
