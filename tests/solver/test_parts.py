@@ -88,7 +88,7 @@ def test_the_proximal_solver_meets_the_optimality_conditions(seed):
 @np.errstate(all="ignore")
 def test_the_line_search_mends_a_wrong_length(rng, length):
     start = poisson_point(rng)
-    step = -start.slope / start.preconditioner
+    step = -start.subgradient / start.preconditioner
 
     def along(t):
         return start.objective.at(t * step, start.profile, renew=False).value

@@ -246,3 +246,12 @@ def test_coefficients_do_not_run_off_where_the_loss_is_flat():
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         shares = isgd.ISGDClassifier(alpha=0).fit(X, y).predict_proba(X)
     np.testing.assert_allclose(shares[y, y], [1 / 3, 1 / 3, 1, 1 / 3, 1], atol=1e-2)
+
+
+def test_a_tiny_ridge_does_not_hide_a_signal_between_nearly_equal_columns():
+    rng = np.random.default_rng(1)
+    X, hidden = rng.normal(size=(10_000, 1000)), rng.normal(size=10_000)
+    X[:, 1] = X[:, 0] + 1e-7 * hidden
+    y = rng.random(10_000) < 1 / (1 + np.exp(-X[:, 0] - hidden))
+    coef = isgd.ISGDClassifier(alpha=1e-18).fit(X, y).coef_[0]
+    assert 1e-7 * coef[1] == pytest.approx(1, abs=0.3)

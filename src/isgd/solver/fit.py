@@ -40,8 +40,7 @@ class Fit:
             if forced
             else policy.Policy(self.methods, prices, objective.penalty, null.smooth)
         )
-        safeguard = Safeguard(outliers, keys)
-        self._stop = Stop(setting, safeguard, self._policy.awaits_hessian)
+        self._stop = Stop(setting, Safeguard(outliers, keys))
         self._progress = Progress(objective.loss.is_quadratic)
         self._method: Method | None = None
         self._last_optimum: Floats | None = None  # under the smoothed loss before this
@@ -52,36 +51,38 @@ class Fit:
         """The answer. The history says whether its gap is within tol."""
         history, stop, metric = self._history, self._stop, QuasiNewton.metric
         while True:
-            # Stop?
-            goal, bound, progress = (
-                stop.goal(point),
-                penalty_bound(point),
-                self._progress,
-            )
-            method = self._policy.choose(point, progress, bound, goal.target)
-            self.point, self._method = point, method
+            self.point = point
+            # Choose.
+            goal, bound = stop.goal(point), penalty_bound(point)
+            method = self._policy.choose(point, self._progress, bound, goal.target)
+            self._method = method
             if method.is_dual:
                 goal, bound = stop.goal(point, of_true_loss=True), np.inf
-            estimate = stop.estimate(point, goal, bound, method, progress)
-            history.judge(goal.value + min(goal.explained, 0), goal.gap(estimate.left))
+            # Stop?
+            estimate = stop.estimate(point, goal, bound, method, self._progress)
+            history.judge(
+                goal.value + min(goal.explained, 0), goal.gap(estimate.excess)
+            )
             is_done = history.gap <= self._setting.tol
             if is_done or self.is_stalled or len(history) >= max_rounds:
                 if goal.explained < 0:
                     return self._setting.null.theta
-                spare = max(goal.target - estimate.left, 0) if is_done else -1
+                spare = max(goal.target - estimate.excess, 0) if is_done else None
                 return method.finish(point, estimate, spare)
-            # Propose, search and evaluate.
-            if estimate.left <= goal.target and not goal.is_final:
+            # Propose and search, which evaluates the next point.
+            if estimate.excess <= goal.target and not goal.is_final:
                 point = self._narrowed(point)
             else:
-                direction = estimate.direction or method.propose(point, progress)
-                point = self._searched(point, direction, method)
-                metric = method.metric
+                direction = estimate.direction or method.propose(point, self._progress)
+                self._policy.observe(method, point)
+                point, metric = self._searched(point, direction, method), method.metric
+                if estimate.is_safeguards:  # earlier progress no longer applies
+                    self._forget()
             history.add(point.value, point.theta, metric)
 
     def start(self, theta: Floats | None) -> Point:
         """At `theta` or else after an opening, unless the null model is better."""
-        objective, null = self._setting[:2]
+        objective, null = self._setting.objective, self._setting.null
         profile = objective.profile(
             null.curvature * objective.problem.spread, null.curvature
         )
@@ -96,13 +97,13 @@ class Fit:
                 if opener:
                     self._history.add(point.value, theta, opener.metric)
                 if opener and not is_dual:
-                    self._progress.decreases.append(null.loss - point.value)
+                    self._progress.record_opening(null.loss - point.value)
                 return point
         return objective.at(null.theta, profile, renew=True)
 
     def interrupted(self) -> Floats | None:
         """After Ctrl-C: the best θ so far, if it beats the null model."""
-        objective, null = self._setting[:2]
+        objective, null = self._setting.objective, self._setting.null
         points = [self.point] if self.point else []
         if self._method and (theta := self._method.interrupted()) is not None:
             profile = objective.profile(objective.problem.spread, 1.0)
@@ -119,17 +120,15 @@ class Fit:
             )
         # Rows' norms count the working set, so they change with it and the curvature.
         joins = direction.box is not None and direction.step[start.theta == 0].any()
-        renew = self._progress.is_bent or bool(joins) or start.profile.sweep is None
+        renew = self._progress.is_curving or bool(joins) or start.profile.sweep is None
         if (end := line_search(start, direction, renew=renew)) is None:
             self._forget()
-            direction = _within_orthant(start, steepest_step(start, start.slope))
+            direction = _within_orthant(start, steepest_step(start, start.subgradient))
             if (end := line_search(start, direction, renew=True)) is None:
                 self.is_stalled = True
                 return start
         self._progress.record(start, end, direction.decrease)
         method.observe(start, end, self._progress)
-        if self._stop.safeguard.is_busy:
-            self._forget()  # the other columns have yet to answer its round
         return end
 
     def _narrowed(self, point: Point) -> Point:
@@ -155,5 +154,5 @@ class Fit:
 
 def _within_orthant(point: Point, step: Floats) -> Direction:
     return Direction(
-        step, 0.0, point.objective.penalty.orthant(point.theta, point.slope)
+        step, 0.0, point.objective.penalty.orthant(point.theta, point.subgradient)
     )

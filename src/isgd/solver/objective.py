@@ -85,7 +85,7 @@ class Objective:
         return Profile(diagonal, metric, sweep)
 
     def _norm_metric(self, theta: Floats, metric: Floats) -> Floats:
-        """Few coefficients at a kink will move, so together they count as that many."""
+        """Few zeros will move, so their part of a row's norm is scaled down to that."""
         if self.penalty.is_smooth:
             return metric
         resting = ~(theta.any(axis=1) | self.penalty.free)
@@ -103,7 +103,7 @@ class Point:
     value: float
     loss: float  # its part without the penalty
     gradient: Floats  # of the loss and the penalty's smooth part
-    slope: Floats  # the least subgradient of the whole objective
+    subgradient: Floats  # of the whole objective, with the least norm
     curvature: float  # the mean over rows
     profile: Profile
     sweep: Sweep
@@ -124,7 +124,7 @@ class Point:
         return penalty.working_set(self.theta, gradient, scale, least_room)
 
     @cached_property
-    def hessian_rows(self) -> Integers | None:
+    def working_columns(self) -> Integers | None:
         """The rows of θ besides the intercept that a Hessian needs. None is all."""
         if self.theta.size <= policy.SMALL_HESSIAN:
             return None

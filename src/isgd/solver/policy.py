@@ -1,4 +1,7 @@
-"""Which method takes the next round, and every tuned number of the solver.
+"""Which method takes the next round, and the solver's tuned numbers.
+
+(Allowances for the rounding of float64, and the textbook limits inside the line search
+and the forecast, stay beside their formulas.)
 
 None of this changes the optimum. Choices follow from cost formulas and never from
 timings, so the same input always gives the same bits. Each number says its origin:
@@ -51,9 +54,12 @@ class Policy:
         self._is_tiny = methods.newton.cost(None) < TINY * prices.call
         self._spent = 0.0  # on first-order rounds
         self._in_dual = False
-        # With no penalty to bound the gap, only a Hessian is trusted, if one fits.
         n_unknowns = problem.n_coefficients * problem.n_outputs
-        self.awaits_hessian = bool(penalty.n_free) and n_unknowns <= HESSIAN_LIMIT
+        self._may_tie = (
+            problem.loss.is_quadratic
+            and bool(penalty.n_free)
+            and n_unknowns <= HESSIAN_LIMIT
+        )
         self._quasi_newton_rounds: float = 0
         if not methods.svrg.supports(None):
             self._quasi_newton_rounds = math.inf
@@ -83,18 +89,23 @@ class Policy:
         first_order = quasi_newton if self._quasi_newton_rounds else svrg
         if bound <= target:
             # Only a Hessian shows whether other least squares optima tie with this one.
-            has_ties = self.awaits_hessian and self._problem.loss.is_quadratic
-            return newton if has_ties else first_order
-        a_round = first_order.cost(point) + self._prices.sweep
+            return newton if self._may_tie else first_order
+        # Progress alone never ends a fit that a Hessian could check.
+        seems_done = excess_from(progress, self._penalty) <= 4 * target
         if newton.supports(point) and (
             newton.hessian
             or self._is_tiny
-            or self._newton_pays(point, progress, bound, target, a_round)
+            or seems_done
+            or self._newton_pays(point, progress, bound, target, first_order)
         ):
             return newton
-        self._spent += a_round
-        self._quasi_newton_rounds = max(self._quasi_newton_rounds - 1, 0)
         return first_order
+
+    def observe(self, method: "Method", point: "Point") -> None:
+        """`method` takes a round from this point."""
+        if method in (self._methods.quasi_newton, self._methods.svrg):
+            self._spent += method.cost(point) + self._prices.sweep
+            self._quasi_newton_rounds = max(self._quasi_newton_rounds - 1, 0)
 
     def _dual_pays(self) -> bool:
         """On wide rows: under a kink always, and else if sparse and firmly held."""
@@ -131,7 +142,7 @@ class Policy:
         progress: "Progress",
         bound: float,
         target: float,
-        a_round: float,
+        first_order: "Method",
     ) -> bool:
         newton, penalty = self._methods.newton, self._penalty
         likely, rate = progress.forecast(point)
@@ -141,22 +152,21 @@ class Policy:
         n_early = 2 if penalty.is_smooth else 5 if self._quasi_newton_rounds else 1
         if not seems_done and (rate < FAST or len(progress.decreases) < n_early):
             return False
-        left = bound if seems_done and not penalty.n_free else likely
-        n_rounds = math.log(max(left / target, 1)) / -math.log(max(rate, 1e-6))
+        excess = bound if seems_done and not penalty.n_free else likely
+        n_rounds = math.log(max(excess / target, 1)) / -math.log(max(rate, 1e-6))
+        a_round = first_order.cost(point) + self._prices.sweep
         ahead = math.ceil(n_rounds) * a_round if n_rounds < 1e9 else math.inf
         # The forecast may be wrong, so what was spent counts too, as in ski rental.
         if seems_done:
             cost = newton.cost(point, to_judge=True)
             return bool(penalty.n_free) or cost < max(ahead, self._spent / 4)
         # [speed] Newton's method needs about this many Hessians, and three rounds.
-        cost = (3 if progress.is_bent else 1.5) * newton.cost(point)
+        cost = (3 if progress.is_curving else 1.5) * newton.cost(point)
         return cost + 3 * self._prices.sweep < max(ahead, self._spent)
 
 
 class Forced:
     """In place of a `Policy`: one method for every round, as tests want it."""
-
-    awaits_hessian = False
 
     def __init__(self, method: "Method") -> None:
         self._method = method
@@ -166,6 +176,9 @@ class Forced:
 
     def choose(self, *state: object) -> "Method":
         return self._method
+
+    def observe(self, *state: object) -> None:
+        pass
 
 
 # The choice.
@@ -244,6 +257,9 @@ COARSE_FLOOR = 1e-8  # [theory] the same for a linear loss, with room to spare
 CAUTION = 1e3  # [safety] what nothing bounds is taken as this many times its estimate
 NOTHING = 1e-8  # [safety] at a kink, a gain below this share of a typical loss is none
 KINK_REACH = 0.1  # [safety] 2 R² over the square of a typical residual
+LEAST_ROOM = 0.4  # [speed] times the slack must be left of tol, or the loss is narrowed
+NULL_STAGE = 0.05  # [safety] of the slack: how well to solve while the null model leads
+MOST_AGEING = 8  # [safety] a Hessian's caution doubles with each round, up to this
 WINDOW = 4  # [safety] rounds over which progress is judged
 
 
@@ -253,13 +269,18 @@ def default_tol(loss: "Loss", penalty: "Penalty") -> float:
     return NON_SMOOTH_TOL if penalty.selects or loss.n_outputs > 1 else TOL
 
 
-def slowest_rate(n_rounds: int, is_bent: bool) -> float:
+def excess_from(progress: "Progress", penalty: "Penalty") -> float:
+    """F − F* by progress alone. A penalty's bound, if any, is far preferred."""
+    return CAUTION ** (1 if penalty.n_free else 2) * progress.recent_decrease()
+
+
+def slowest_rate(n_rounds: int, is_curving: bool) -> float:
     """[speed] The worst forecast. Progress picks up once the curvature settles."""
-    return 0.4 if is_bent and n_rounds < 8 else 0.9 if n_rounds < 16 else 0.98
+    return 0.4 if is_curving and n_rounds < 8 else 0.9 if n_rounds < 16 else 0.98
 
 
 def newton_caution(
-    *, is_sampled: bool, staleness: float, has_kinks: bool, progress: "Progress"
+    *, is_sampled: bool, staleness: float, is_proximal: bool, progress: "Progress"
 ) -> float:
     """The factor on the Newton decrement, for all that could make it too small."""
     # [theory] Along an exponential tail the true gap is twice the model's.
@@ -267,9 +288,9 @@ def newton_caution(
     recent = progress.decreases[-2:]
     for applies, factor in (  # [safety]
         (is_sampled, 2),
-        (has_kinks, 10),  # the support settles later than the objective
+        (is_proximal, 10),  # the support settles later than the objective
         (len(recent) > 1 and recent[1] > 0.3 * recent[0], 10),  # slow progress
-        (progress.is_bent, 20),  # tails that fall at different rates hide each other
+        (progress.is_curving, 20),  # tails that fall at different rates hide each other
     ):
         caution *= factor if applies else 1
     return caution
@@ -278,6 +299,7 @@ def newton_caution(
 # The safeguard; see safeguard.py.
 OUTLYING = 200  # [safety] a standard deviation of this many median distances
 BLOCK_UNKNOWNS = 256  # [speed] its own Hessian then costs about a sweep
+SPENT = 1e-6  # [safety] of the target: with less to gain, ordinary rounds are spent
 OUTLIER_TRIES = 3  # [safety] more are in vain: the outlying rows are misfits
 
 # The line search and the progress of rounds.
@@ -286,6 +308,7 @@ FLAT_ENOUGH = 0.7  # [speed] Wolfe's constant, between the usual 0.1 and 0.9
 MOST_TRIALS = 40  # [theory] enough to shrink a step by 1e200
 MOST_ROUNDING = 1e-3  # [safety] of the remaining loss, that a step may bring
 BENT = 1e-3  # [speed] a round that misfits a parabola by more renews the profile
+NOT_A_PARABOLA = 1e-2  # [safety] and by this much, its decrease is read from values
 OUTDATING = 0.1  # [speed] and by this much, it clears the L-BFGS memory
 LBFGS_DEPTH = 10  # [custom]
 NARROWING = 0.25  # [speed] each smoothed loss is this much narrower than the last
@@ -295,6 +318,7 @@ RESUMABLE = (
 
 # Working sets.
 NEWCOMERS = 100  # [speed] zeros that may start to move at once, or as many as do move
+LIKELY_NEWCOMERS = 20  # [speed] those that do, for the cost of a round
 HESSIAN_EAGERNESS = 1 / 0.9  # [speed] a Hessian also covers zeros this close to moving
 
 
@@ -305,6 +329,7 @@ def curvature_floor(mean_curvature: float) -> float:
 
 # SVRG.
 PLAIN_FLOOR = 60  # [speed] times that floor: plain steps are noisy in flat rows too
+FIRST_CURVATURE = 2.0  # [speed] the least, over the diagonal, until a round shows it
 MOST_AVERAGED = 24  # [speed] iterates in a pass's average
 
 
@@ -341,10 +366,16 @@ def n_averaged(n_steps: int, row_size: int, n_coefficients: int) -> int:
 # Newton's method.
 STALE_AFTER = 0.4  # [speed] of its cost spent on slow rounds, a Hessian is rebuilt
 QUICK_DESCENT = 1e-4  # [speed] of the decrease so far: less ends the sweeps
+INNER_PROGRESS = 0.01  # [speed] of that decrease: less ends the exact solves
 INNER_TOL = 1e-3  # [safety] the share of the target to solve a lasso's model to
 
 
-def hessian_rows(
+def n_sweeps(n_unknowns: int) -> int:
+    """[speed] Of coordinate descent between exact solves, which cost about as much."""
+    return 5 + n_unknowns // 16
+
+
+def hessian_sample_size(
     prices: Prices, n_unknowns: int, per_row: float, n_built: int, to_judge: bool
 ) -> float:
     """[speed] Enough rows for a good step, and more while that costs little."""
@@ -359,12 +390,18 @@ def hessian_rows(
 # Dual ascent.
 DUAL_INTERCEPT = 0.05  # [speed] with no ridge, it steps as this share of a row's norm
 DUAL_PATIENCE, KINKED_DUAL_PATIENCE = 80, 600  # [speed] passes
+DUAL_TRIAL = 1 / 8  # [speed] of them, before its pace is judged
 DUAL_LEAST_READS = 2**18  # [speed] values that a thread reads between two merges
 
 
 def dual_passes(condition: float) -> float:
     """[theory] Linear in the condition number over the rows; [speed] the factors."""
     return 6 + 10 * condition
+
+
+def dual_look(energy: float, share: float) -> float:
+    """[speed] The energy at which the gap will have fallen to this share of itself."""
+    return 0.8 * energy * max(share, 1e-4)
 
 
 def dual_window(n_rows: int, n_columns: int, row_size: int, n_threads: int) -> int:

@@ -25,9 +25,12 @@ class Progress:
         self.misfit = 0.0 if is_quadratic else math.inf
 
     @property
-    def is_bent(self) -> bool:
+    def is_curving(self) -> bool:
         """Whether the last round changed the curvature."""
         return self.misfit > policy.BENT
+
+    def record_opening(self, decrease: float) -> None:
+        self.decreases.append(decrease)
 
     def record(self, start: Point, end: Point, predicted: float) -> None:
         step = end.theta - start.theta
@@ -41,14 +44,16 @@ class Progress:
         if not self._is_quadratic:
             error = abs(start.value - end.value - decrease) - 1e-12 * abs(end.value)
             self.misfit = error / max(last - first, 1e-300)
-        if self.misfit > 10 * policy.BENT:
+        if self.misfit > policy.NOT_A_PARABOLA:
             decrease = start.value - end.value
         self.decreases.append(max(decrease, 1e-300))
         self.predicted = predicted
 
     def forecast(self, point: Point) -> tuple[float, float]:
         """The likely F − F*, and the share of it that a first-order round leaves."""
-        seen = 0.5 * float(np.vdot(point.slope, point.slope / point.preconditioner))
+        seen = 0.5 * float(
+            np.vdot(point.subgradient, point.subgradient / point.preconditioner)
+        )
         if not (recent := self.decreases[-policy.WINDOW :]):
             return seen, 0.0
         rate = seen / recent[-1]
@@ -56,7 +61,7 @@ class Progress:
             trend = (recent[-1] / recent[0]) ** (1 / (len(recent) - 1))
             rate = max(min(rate, 2 * trend), min(trend, recent[-1] / recent[-2]) / 2)
         rate = min(
-            max(rate, 1e-6), policy.slowest_rate(len(self.decreases), self.is_bent)
+            max(rate, 1e-6), policy.slowest_rate(len(self.decreases), self.is_curving)
         )
         return max(rate * recent[-1] / (1 - rate), min(seen, recent[-1])), rate
 

@@ -40,6 +40,7 @@ class Outliers:
         columns, median, distance = heavy_tails(
             problem.data, summary, limit, policy.PROBE_ROWS
         )
+        # Half the median distance is about the lower quartile, and the safer choice.
         rows, squares = (
             problem.in_theta(columns),
             summary.density[columns] * distance**2,
@@ -51,7 +52,10 @@ class Outliers:
         if self._problem.loss.is_quadratic or not len(self._found[0]):
             return None
         rows, shift, squares = self._found
-        slope = point.slope[rows] + (point.slope[rows] != 0) * shift * point.slope[-1]
+        slope = (
+            point.subgradient[rows]
+            + (point.subgradient[rows] != 0) * shift * point.subgradient[-1]
+        )
         change = -slope / (point.curvature * squares + point.objective.penalty.l2[rows])
         step = np.zeros(point.theta.shape)
         step[rows], step[-1] = (
@@ -66,24 +70,23 @@ class Safeguard:
 
     def __init__(self, outliers: Outliers, keys: Iterator[int]) -> None:
         self._outliers, self._keys, self._tries = outliers, keys, policy.OUTLIER_TRIES
-        self.is_busy = False  # its own Hessian took the last round
 
-    def check(
-        self, point: Point, estimate: Estimate, target: float, *, has_hessian: bool
-    ) -> Estimate:
+    def check(self, point: Point, estimate: Estimate, target: float) -> Estimate:
         """Add what `estimate` overlooks, with the direction to take if that is much."""
-        left, direction = estimate if has_hessian else self._of_block(point, target)
-        if hidden := self._outliers.direction(point):
-            # Newton's steps push an outlier out too, so they go first.
-            if left < 1e-6 * target < 1e-6 * hidden.decrease and self._tries:
-                direction, self._tries = hidden, self._tries - 1
-            left += hidden.decrease
-        if has_hessian:
-            return Estimate(left, direction)
-        # After such rounds, the other columns have yet to answer them.
-        was_busy, self.is_busy = self.is_busy, left > target / 2
-        left = math.inf if was_busy or self.is_busy else estimate.left + left
-        return Estimate(left, direction if self.is_busy else None)
+        if estimate.direction is None:  # it does not come from a Hessian
+            block = self._of_block(point, target)
+            if block.excess > target / 2:
+                return Estimate(math.inf, block.direction, is_safeguards=True)
+            estimate = Estimate(estimate.excess + block.excess)
+        if not (hidden := self._outliers.direction(point)):
+            return estimate
+        excess = estimate.excess + hidden.decrease
+        # Ordinary rounds push an outlier out too, so they must be spent first.
+        is_spent = estimate.excess < policy.SPENT * target
+        if is_spent and hidden.decrease > target and self._tries:
+            self._tries -= 1
+            return Estimate(excess, hidden, is_safeguards=True)
+        return estimate._replace(excess=excess)
 
     def _of_block(self, point: Point, target: float) -> Estimate:
         problem, penalty = point.objective.problem, point.objective.penalty

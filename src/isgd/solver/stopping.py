@@ -25,12 +25,12 @@ from isgd.solver.rows.partition import Partition, Sweep
 from isgd.solver.safeguard import Safeguard
 
 
-def _beyond_kinks(left: float, leverage: float) -> float:
+def _beyond_kinks(excess: float, overrun: float) -> float:
     """Past a kink the curvature ends, so a gradient may run on for a distance R.
 
-    That is a further fall of √(2 left · curvature) R; `leverage` is 2 curvature R².
+    That is a further fall of √(2 excess · curvature) R; `overrun` is 2 curvature R².
     """
-    return left + math.sqrt(left * leverage) if leverage else left
+    return excess + math.sqrt(excess * overrun) if overrun else excess
 
 
 class Goal(NamedTuple):
@@ -40,94 +40,92 @@ class Goal(NamedTuple):
     explained: float  # F₀ − F
     remaining: float  # F − F_perfect
     floor: float  # on the remaining loss
-    rounding: float  # the part of F − F* that float64 accounts for
-    target: float
+    rounding: float = 0.0  # the part of F − F* that float64 accounts for
+    target: float = 0.0  # for the smooth objective's F − F*
     slack: float = 0.0  # the duality gap that smoothing leaves
-    leverage: float = 0.0  # see `_beyond_kinks`
+    overrun: float = 0.0  # see `_beyond_kinks`
     is_final: bool = True  # whether the slack is small enough
 
-    def gap(self, left: float) -> float:
+    def allowed(self, tol: float) -> float:
+        """The F − F* that would be a gap of `tol`."""
+        remaining = max(self.remaining / (1 + tol), self.floor)
+        return tol * min(max(self.explained, 0), remaining)
+
+    def gap(self, excess: float) -> float:
         """Given how far the smooth objective can fall."""
-        left = _beyond_kinks(left, self.leverage) + self.slack - self.rounding
-        if left <= 0:
+        excess = _beyond_kinks(excess, self.overrun) + self.slack - self.rounding
+        if excess <= 0:
             return 0.0
         scale = min(
-            left + max(self.explained, 0), max(self.remaining - left, self.floor)
+            excess + max(self.explained, 0), max(self.remaining - excess, self.floor)
         )
-        return left / scale if left < scale else 1.0
+        return excess / scale if excess < scale else 1.0
 
 
 class Stop:
-    def __init__(
-        self, setting: Setting, safeguard: Safeguard, awaits_hessian: bool
-    ) -> None:
-        self._null, self._tol = setting.null, setting.tol
-        self.safeguard, self._awaits_hessian = safeguard, awaits_hessian
+    def __init__(self, setting: Setting, safeguard: Safeguard) -> None:
+        self._null, self._tol, self._safeguard = setting.null, setting.tol, safeguard
 
     def goal(self, point: Point, *, of_true_loss: bool = False) -> Goal:
-        problem, null, tol = point.objective.problem, self._null, self._tol
+        problem, null = point.objective.problem, self._null
         value, slack = point.value, 0.0
         if point.objective.loss is not problem.loss:
             true_loss, slack = problem.data.total(
                 _loss_and_slack, point.sweep, problem.loss
             )
             value += true_loss - point.loss
-        explained, remaining = null.loss - value, value - problem.summary.perfect_loss
-        scale = min(max(explained, 0), max(remaining / (1 + tol), null.floor))
-        is_smoothed = problem.loss.is_piecewise and not of_true_loss
-        typical, leverage = min(null.typical_loss, max(remaining, null.floor)), 0.0
-        if is_smoothed:
-            reach = problem.loss.margin_scale(typical)
-            leverage = policy.KINK_REACH * point.curvature * reach * reach
-        rounding = _beyond_kinks(point.rounding, leverage)
-        if rounding > (excuse := min(1e-9 * max(explained, 0), 1e-3 * scale)):
-            # Huge coefficients that cancel are no excuse for a gap.
-            at_null = _beyond_kinks(point.rounding_at(null.theta), leverage)
+        goal = Goal(
+            value, null.loss - value, value - problem.summary.perfect_loss, null.floor
+        )
+        if problem.loss.is_piecewise and not of_true_loss:
+            return self._smoothed_goal(point, goal._replace(slack=slack))
+        rounding = self._rounding(point, goal)
+        return goal._replace(
+            rounding=rounding, target=goal.allowed(self._tol) + rounding
+        )
+
+    def _rounding(self, point: Point, goal: Goal) -> float:
+        rounding = _beyond_kinks(point.rounding, goal.overrun)
+        # Huge coefficients that cancel are no excuse for a gap.
+        excuse = min(1e-9 * max(goal.explained, 0), goal.allowed(policy.MOST_ROUNDING))
+        if rounding > excuse:
+            at_null = _beyond_kinks(point.rounding_at(self._null.theta), goal.overrun)
             rounding = min(rounding, excuse + at_null)
-        if explained < 1e-14 * abs(value):
-            rounding += 1e-15 * abs(value)  # the null model may be optimal to rounding
-        place = value, explained, remaining, null.floor
-        if not is_smoothed:
-            return Goal(*place, rounding, tol * scale + rounding)
+        is_null = goal.explained < 1e-14 * abs(goal.value)  # it may be optimal
+        return rounding + is_null * 1e-15 * abs(goal.value)
+
+    def _smoothed_goal(self, point: Point, goal: Goal) -> Goal:
+        null, slack = self._null, goal.slack
         # At a kink the null model is often the optimum, and only narrowing shows it.
         nothing = policy.NOTHING * null.typical_loss + 1e-15 * null.loss
-        if explained <= nothing:
-            is_final = slack < (rounding := rounding + nothing) / 2
-            target = (rounding if is_final else slack) / 20
-            return Goal(*place, rounding, target, slack, 0.0, is_final)
-        rounding += 1e-11 * typical
-        # Each term of `_beyond_kinks` gets half of the room that the slack leaves.
-        is_final = (room := tol * scale + rounding - slack) > 0.4 * slack
-        target = min(room / 2, room * room / (4 * leverage + 1e-300))
-        return Goal(
-            *place,
-            rounding,
-            target if is_final else slack / 2,
-            slack,
-            leverage,
-            is_final,
+        if goal.explained <= nothing:
+            rounding = self._rounding(point, goal) + nothing
+            is_final = slack < rounding / 2
+            target = policy.NULL_STAGE * (rounding if is_final else slack)
+            return goal._replace(rounding=rounding, target=target, is_final=is_final)
+        typical = min(null.typical_loss, max(goal.remaining, null.floor))
+        reach = point.objective.problem.loss.margin_scale(typical)
+        goal = goal._replace(
+            overrun=policy.KINK_REACH * point.curvature * reach * reach
         )
+        rounding = self._rounding(point, goal) + 1e-11 * typical
+        room = goal.allowed(self._tol) + rounding - slack
+        if room <= policy.LEAST_ROOM * slack:
+            return goal._replace(rounding=rounding, target=slack / 2, is_final=False)
+        # Each term of `_beyond_kinks` gets half of the room.
+        target = min(room / 2, room * room / (4 * goal.overrun + 1e-300))
+        return goal._replace(rounding=rounding, target=target)
 
     def estimate(
         self, point: Point, goal: Goal, bound: float, method: Method, progress: Progress
     ) -> Estimate:
         """Of F − F* for the smooth objective. `bound` is the penalty's."""
-        own = method.estimate(point, progress, goal.target)
-        found = own or Estimate(self._from_progress(point, progress))
-        seems_done = found.left <= goal.target or goal.gap(found.left) <= self._tol
-        is_unproven = bound > goal.target and not method.is_dual
-        if is_unproven and (seems_done or (not own and self.safeguard.is_busy)):
-            found = self.safeguard.check(
-                point, found, goal.target, has_hessian=bool(own)
-            )
-        return found._replace(left=min(found.left, bound))
-
-    def _from_progress(self, point: Point, progress: Progress) -> float:
-        """A penalty's bound is trusted over this, unless it is hopelessly loose."""
-        if self._awaits_hessian:
-            return math.inf
-        n_cautions = 1 if point.objective.penalty.n_free else 2
-        return policy.CAUTION**n_cautions * progress.recent_decrease()
+        own = method.assess(point, progress, goal.target)
+        found = own or Estimate(policy.excess_from(progress, point.objective.penalty))
+        seems_done = found.excess <= goal.target or goal.gap(found.excess) <= self._tol
+        if seems_done and bound > goal.target and not method.is_dual:
+            found = self._safeguard.check(point, found, goal.target)
+        return found._replace(excess=min(found.excess, bound))
 
 
 def penalty_bound(point: Point) -> float:
@@ -138,10 +136,10 @@ def penalty_bound(point: Point) -> float:
     if penalty.n_free:
         return most
     # The intercept is free, so its part is an estimate.
-    by_intercept = float(point.slope[-1] @ point.slope[-1]) / (
+    by_intercept = float(point.subgradient[-1] @ point.subgradient[-1]) / (
         2 * point.preconditioner[-1, 0]
     )
-    by_penalty = penalty.decrease_bound(point.theta, point.slope, most)
+    by_penalty = penalty.decrease_bound(point.theta, point.subgradient, most)
     return min(most, by_penalty + policy.CAUTION * by_intercept)
 
 

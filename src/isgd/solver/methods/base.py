@@ -22,8 +22,9 @@ class Setting(NamedTuple):
 
 
 class Estimate(NamedTuple):
-    left: float  # how far the objective can still fall, at most or cautiously
+    excess: float  # F − F*, at most or cautiously
     direction: Direction | None = None  # one that was found on the way
+    is_safeguards: bool = False  # whether the safeguard found it, and not the method
 
 
 class Method(ABC):
@@ -54,10 +55,10 @@ class Method(ABC):
         """A better start than the null model, if it finds one without a gradient."""
         return None
 
-    def estimate(
+    def assess(
         self, point: Point, progress: Progress, target: float
     ) -> Estimate | None:
-        """Its own measure of F − F*, if it has one."""
+        """Work out its own measure of F − F*, if it has one."""
         return None
 
     def observe(self, start: Point, end: Point, progress: Progress) -> None:  # noqa: B027
@@ -70,6 +71,6 @@ class Method(ABC):
         """After Ctrl-C: the θ that it had reached within the round, if any."""
         return None
 
-    def finish(self, point: Point, estimate: Estimate, spare: float) -> Floats:
-        """The answer from the last point, which may be worse by `spare`."""
+    def finish(self, point: Point, estimate: Estimate, spare: float | None) -> Floats:
+        """The answer. If the fit has converged, it may be worse by `spare`."""
         return point.theta

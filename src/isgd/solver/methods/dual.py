@@ -56,7 +56,10 @@ class DualAscent(Method):
         )
 
     def opening(self) -> Floats:
-        """Run passes until the gap is worth measuring."""
+        return self._run_passes()
+
+    def _run_passes(self) -> Floats:
+        """Until the gap is worth measuring, or the pace is too slow."""
         energies, patience = self._energies, policy.DUAL_PATIENCE
         if self.problem.loss.has_kink:
             patience = policy.KINKED_DUAL_PATIENCE
@@ -67,32 +70,34 @@ class DualAscent(Method):
             # At the pace of the last half of the passes, where will patience end?
             pace = min(energy / max(energies[n_passes // 2 - 1], 1e-300), 1)
             at_end = energy * pace ** max(2 * patience / n_passes - 2, 0)
-            is_behind = n_passes >= patience / 8 and at_end > self._look_at
+            is_behind = (
+                n_passes >= policy.DUAL_TRIAL * patience and at_end > self._look_at
+            )
             self._is_slow = is_behind or n_passes >= patience or not energy > 0
             if self._is_slow or (n_passes > 1 and energy <= self._look_at):
                 return self._passes.theta()
 
     def propose(self, point: Point, progress: Progress) -> Direction:
         if not self._is_slow:
-            return Direction(self.opening() - point.theta, 0.0)
+            return Direction(self._run_passes() - point.theta, 0.0)
+        # Give up, and hand on the better of this point and the null model.
         self._gave_up, null = True, self.setting.null
-        return Direction(
-            (null.theta - point.theta) * (not point.value < null.loss), 0.0
-        )
+        better = point.theta if point.value < null.loss else null.theta
+        return Direction(better - point.theta, 0.0)
 
-    def estimate(self, point: Point, progress: Progress, target: float) -> Estimate:
+    def assess(self, point: Point, progress: Progress, target: float) -> Estimate:
         """The duality gap, which is a bound at any θ."""
         passes, null = self._passes, self.setting.null
-        left = self.problem.data.total(passes.fenchel_gap, point.sweep)
-        left += self.penalty.value(point.theta - passes.theta())
+        excess = self.problem.data.total(passes.fenchel_gap, point.sweep)
+        excess += self.penalty.value(point.theta - passes.theta())
         if self.problem.fit_intercept:
             # The scores' sum is not quite 0, and counts times the intercept's error.
             travelled = abs(point.theta[-1, 0] - null.theta[-1, 0])
             reach = self.problem.loss.margin_scale(null.typical_loss)
-            left += abs(passes.mean_score()) * (travelled + reach)
-        left = max(left, 1e-15 * abs(point.value))
-        self._look_at = 0.8 * self._energies[-1] * max(target / (left + 1e-300), 1e-4)
-        return Estimate(left)
+            excess += abs(passes.mean_score()) * (travelled + reach)
+        excess = max(excess, 1e-15 * abs(point.value))
+        self._look_at = policy.dual_look(self._energies[-1], target / (excess + 1e-300))
+        return Estimate(excess)
 
     def interrupted(self) -> Floats | None:
         return self._passes.theta() if self._energies else None
@@ -145,7 +150,7 @@ class _Passes:
 
     def run(self, key: int) -> float:
         """One pass. Returns the sum of its steps' squared lengths."""
-        # The intercept is held only to where it was: let go of that.
+        # A proximal point step: centre the intercept's stand-in ridge where it is now.
         self._weights[-1] += self._intercept_step * self.mean_score()
         self._tables[:, -1, 0] = self._weights[-1]
         data, energy = self._problem.data, 0.0

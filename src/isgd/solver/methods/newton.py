@@ -43,32 +43,34 @@ class Newton(Method):
         return self._sample_size(None, to_judge=False)[0] == math.inf
 
     def _width(self, point: Point | None) -> int:
-        rows = point.hessian_rows if point else None
+        rows = point.working_columns if point else None
         return self.problem.n_coefficients if rows is None else len(rows) + 1
 
     def _sample_size(self, point: Point | None, to_judge: bool) -> tuple[float, float]:
         """The rows, and the cost of each."""
         width, prices = self._width(point), self.prices
-        row_size = self.problem.row_size(point.hessian_rows if point else None)
+        row_size = self.problem.row_size(point.working_columns if point else None)
         per_row, n_unknowns = (
             prices.hessian_row(width, row_size),
             width * self.problem.n_outputs,
         )
-        n_rows = policy.hessian_rows(
+        n_rows = policy.hessian_sample_size(
             prices, n_unknowns, per_row, self._n_built, to_judge
         )
         return n_rows, per_row
 
     def propose(self, point: Point, progress: Progress) -> Direction:
-        direction = self.estimate(point, progress, 0.0).direction
+        direction = self.assess(point, progress, 0.0).direction
         assert direction is not None
         return direction
 
-    def estimate(self, point: Point, progress: Progress, target: float) -> Estimate:
+    def assess(self, point: Point, progress: Progress, target: float) -> Estimate:
         hessian = self.hessian
         if hessian and not self._is_outdated and hessian.covers(point):
             estimate = self._solve(hessian, point, progress, target)
-            if estimate.left <= target or not self._is_stale(point, estimate, progress):
+            if estimate.excess <= target or not self._is_stale(
+                point, estimate, progress
+            ):
                 return estimate
         to_judge = (
             not hessian
@@ -76,13 +78,13 @@ class Newton(Method):
             and progress.forecast(point)[0] <= target
         )
         n_rows, key = self._sample_size(point, to_judge)[0], next(self.setting.keys)
-        self.hessian = hessian = Hessian(point, point.hessian_rows, n_rows, key)
+        self.hessian = hessian = Hessian(point, point.working_columns, n_rows, key)
         self._n_built += 1
         self._model, self._is_outdated = None, False
         self._memory.clear()
         estimate = self._solve(hessian, point, progress, target)
         # A working set admits only so many newcomers; the others' gain is unknown.
-        return estimate if hessian.covers(point) else estimate._replace(left=math.inf)
+        return estimate if hessian.covers(point) else estimate._replace(excess=math.inf)
 
     def _solve(
         self, hessian: Hessian, point: Point, progress: Progress, target: float
@@ -92,11 +94,11 @@ class Newton(Method):
         staleness = 1.0
         if not self.problem.loss.is_quadratic:
             flattening = hessian.curvature / max(point.curvature, 1e-300)
-            staleness = max(2 ** min(hessian.age, 3), flattening)
+            staleness = max(min(2**hessian.age, policy.MOST_AGEING), flattening)
         caution = policy.newton_caution(
             is_sampled=hessian.is_sampled,
             staleness=staleness,
-            has_kinks=not self.penalty.is_smooth,
+            is_proximal=not self.penalty.is_smooth,
             progress=progress,
         )
         return Estimate(caution * max(direction.decrease, 0), direction)
@@ -120,22 +122,21 @@ class Newton(Method):
         )
 
     def observe(self, start: Point, end: Point, progress: Progress) -> None:
-        assert self.hessian
-        self.hessian.age += 1
+        self.hessian = self.hessian and self.hessian.aged()
         if self.penalty.is_smooth:
             self._memory.observe(start, end, progress)
 
     def forget(self) -> None:
         self._is_outdated = True
 
-    def finish(self, point: Point, estimate: Estimate, spare: float) -> Floats:
+    def finish(self, point: Point, estimate: Estimate, spare: float | None) -> Floats:
         """Take an exact model's last step unchecked, and break ties."""
         theta = point.theta
-        if self._is_exact and estimate.direction and spare >= 0:
+        if self._is_exact and estimate.direction and spare is not None:
             theta = theta + estimate.direction.step
         if not self._model or (least := self._model.least_norm(theta)) is theta:
             return theta
         # Rows far out on a flat part of the loss can pass for a tie.
-        noise = 1e-13 * abs(point.value) + 1e3 * point.rounding + max(spare, 0)
+        noise = 1e-13 * abs(point.value) + 1e3 * point.rounding + (spare or 0)
         value = point.objective.at(least, point.profile, renew=False).value
         return least if value <= point.value + noise else theta

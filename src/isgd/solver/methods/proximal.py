@@ -42,7 +42,11 @@ class ProximalSolver:
         self, start: Floats, gradient: Floats, enough: float
     ) -> tuple[Floats, float]:
         """The minimum and its decrease from `start`, to about `enough`."""
-        matrix, penalty, n_sweeps = self._matrix, self._penalty, 5 + len(start) // 16
+        matrix, penalty, n_sweeps = (
+            self._matrix,
+            self._penalty,
+            policy.n_sweeps(len(start)),
+        )
         point, gradient = start.copy(), gradient - self._coupling * gradient[-1]
         descend = partial(penalty.proximal_sweeps, matrix, point, gradient, n_sweeps)
         total, is_settled = descend(0.0, policy.QUICK_DESCENT)
@@ -57,7 +61,7 @@ class ProximalSolver:
             gain += descend(enough, 0.0)[0]
             total += gain
             is_same = (np.sign(point) * penalty.off_kinks(point) == pattern).all()
-            if is_same or gain <= 0.01 * total + enough:
+            if is_same or gain <= policy.INNER_PROGRESS * total + enough:
                 break
         point[-1] -= self._coupling @ (point - start)
         return point, total

@@ -1,5 +1,6 @@
 """The quadratic model of the objective at a point, and its minimum."""
 
+import copy
 import math
 import operator
 from functools import reduce
@@ -42,6 +43,11 @@ class Hessian:
         self._sample = problem.sample(point.snapshot, floor, n_rows, key)
         self.matrix = self._total(self._sample, None)[:size, :size]
 
+    def aged(self) -> "Hessian":
+        older = copy.copy(self)
+        older.age += 1
+        return older
+
     def along(self, basis: Floats) -> Floats:
         """basis' H basis from all rows, as accurate as X basis is."""
         n_missing = 0 if self._problem.fit_intercept else self._problem.n_outputs
@@ -58,7 +64,7 @@ class Hessian:
         """Whether every coefficient that is, or should become, non-zero is in it."""
         if self._rows is None:
             return True
-        outside = np.logical_or(point.slope, point.theta)
+        outside = np.logical_or(point.subgradient, point.theta)
         outside[self._rows] = False
         return not outside[:-1].any()
 
@@ -137,11 +143,11 @@ class Quadratic:
         def newton_step(gradient: Floats) -> Floats:
             return in_theta(-scale * solver.solve(gradient[rows].ravel() * scale))
 
-        step = newton_step(point.slope)
-        decrease = -0.5 * float(np.vdot(point.slope, step))
+        step = newton_step(point.subgradient)
+        decrease = -0.5 * float(np.vdot(point.subgradient, step))
         if memory:
-            step = memory.step(point.slope, newton_step)
-            decrease = max(decrease, -0.5 * float(np.vdot(point.slope, step)))
+            step = memory.step(point.subgradient, newton_step)
+            decrease = max(decrease, -0.5 * float(np.vdot(point.subgradient, step)))
         return Direction(step, decrease)
 
     def least_norm(self, theta: Floats) -> Floats:

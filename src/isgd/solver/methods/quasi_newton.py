@@ -32,14 +32,14 @@ class QuasiNewton(Method):
         return 0.0
 
     def propose(self, point: Point, progress: Progress) -> Direction:
-        box = self.penalty.orthant(point.theta, point.slope)
+        box = self.penalty.orthant(point.theta, point.subgradient)
         moving = point.working_set(self.newcomers)
         step = self._memory.step(
-            point.slope,
+            point.subgradient,
             lambda gradient: self._first_step(point, gradient, moving, box),
             None if moving is None else np.flatnonzero(moving),
         )
-        return Direction(step, -0.5 * float(np.vdot(point.slope, step)), box)
+        return Direction(step, -0.5 * float(np.vdot(point.subgradient, step)), box)
 
     def _first_step(
         self, point: Point, gradient: Floats, moving: Array | None, box: Box | None

@@ -33,7 +33,7 @@ class Svrg(QuasiNewton):
 
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
-        self._slowest = 2.0  # the curvature along the last round's step, over M's
+        self._slowest = policy.FIRST_CURVATURE  # along the last step, over M's
 
     def supports(self, point: Point | None) -> bool:
         """Not least squares with ties that no Hessian can break afterwards.
@@ -50,12 +50,14 @@ class Svrg(QuasiNewton):
     def cost(self, point: Point | None) -> float:
         prices, n_moving = self.prices, self.problem.n_coefficients
         if point is not None and self.penalty.selects:
-            n_moving = min(int(np.count_nonzero(point.theta)) + 20, n_moving)
+            n_moving = min(
+                int(np.count_nonzero(point.theta)) + policy.LIKELY_NEWCOMERS, n_moving
+            )
         steps = policy.svrg_steps(prices, n_moving) * prices.step
         return steps + prices.vectors + prices.PYTHON + prices.call
 
     def opening(self) -> Floats | None:
-        objective, null = self.setting[:2]
+        objective, null = self.setting.objective, self.setting.null
         if not self.penalty.is_smooth:
             return None
         profile = objective.profile(
