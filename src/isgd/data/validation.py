@@ -169,6 +169,29 @@ def as_vector(
     return vector
 
 
+def as_bounds(bounds: Data, n_outputs: int, n_columns: int) -> Floats | None:
+    """Of shape (2, outputs, columns), or None if nothing is bounded."""
+    if bounds is None:
+        return None
+    if not isinstance(bounds, tuple | list) or len(bounds) != 2:
+        raise ValueError(f"bounds must be a pair (lower, upper), got {bounds!r}.")
+    found = np.empty((2, n_outputs, n_columns))
+    for side, given, unbounded in zip(found, bounds, (-np.inf, np.inf), strict=True):
+        array = real_array("bounds", unbounded if given is None else given)
+        if array.shape not in ((), side.shape[1:], side.shape):
+            raise ValueError(
+                f"A bound must be a number, or have an entry for each of X's "
+                f"{n_columns} columns or each coefficient; its shape is {array.shape}."
+            )
+        side[:] = array
+    low, high = found
+    if not (
+        is_valid := ((low <= high) & (low < np.inf) & (high > -np.inf)).all(0)
+    ).all():
+        raise ValueError(f"bounds leave no value for column {is_valid.argmin()}.")
+    return found if np.isfinite(found).any() else None
+
+
 def as_labels(y: Data, n_rows: int, loss: Loss) -> Floats:
     if y is None:
         raise ValueError("This call requires y to be passed, but the target y is None.")

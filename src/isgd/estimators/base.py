@@ -78,7 +78,7 @@ class LinearModel(Saveable, BaseEstimator):
         except ValueError:
             return Loss()
 
-    def _checked_penalty(self, n_columns: int) -> PenaltyOptions:
+    def _checked_penalty(self, n_columns: int, n_outputs: int) -> PenaltyOptions:
         name, factor = "penalty_factor", self.penalty_factor
         if isinstance(factor, str):
             checks.choice(name, factor, ["scale"])
@@ -88,10 +88,12 @@ class LinearModel(Saveable, BaseEstimator):
                 name, factor, n_columns, limits, rule, "column"
             )
         l1_ratio = checks.number("l1_ratio", self.l1_ratio, 0, 1, "[]")
-        return PenaltyOptions(l1_ratio, factor)
+        return PenaltyOptions(
+            l1_ratio, factor, validation.as_bounds(self.bounds, n_outputs, n_columns)
+        )
 
-    def _checked_options(self, n_columns: int) -> Options:
-        penalty = self._checked_penalty(n_columns)
+    def _checked_options(self, n_columns: int, n_outputs: int) -> Options:
+        penalty = self._checked_penalty(n_columns, n_outputs)
         alpha, inference = self.alpha, checks.flag("inference", self.inference)
         if not (self._takes_auto_alpha and _is_auto(alpha)):
             alpha = checks.number("alpha", alpha)

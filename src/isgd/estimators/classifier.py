@@ -129,6 +129,7 @@ class ISGDClassifier(LinearClassifier, SingleModel):
         class_weight: Any = None,
         l1_ratio: float = 0.0,
         penalty_factor: Data = None,
+        bounds: tuple[Data, Data] | None = None,
         fit_intercept: bool = True,
         tol: float | str = "auto",
         max_iter: int = 1000,

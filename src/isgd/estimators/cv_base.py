@@ -56,10 +56,11 @@ class CrossValidatedModel(LinearModel):
         """
         columns, rows, names = Columns.learn(self, X)
         target, batch = self._target_and_batch(rows, y, sample_weight, offset)
-        options = self._checked_options(rows.n_columns)
+        options = self._checked_options(rows.n_columns, target.n_outputs)
         alphas = _checked_alphas(self.alphas)
         _check_path_size(alphas, rows.n_columns * target.n_outputs)
-        used, factor = UsedColumns(batch, names), options.penalty.factor
+        used = UsedColumns(batch, names, wanted=options.penalty.allows_zeros)
+        factor = options.penalty.factor
         if (chooses_alphas := isinstance(alphas, int)) and factor is None:
             factor = "scale"
         task = Task(

@@ -85,6 +85,8 @@ class ISGDRegressor(LinearRegressor, SingleModel):
     l1_ratio : the L1 share of the penalty; it gives exact zeros.
     penalty_factor : a factor on each column's penalty, or "scale" to make the penalty
         independent of the columns' units.
+    bounds : (lower, upper) for the coefficients, in their own units. Each is None, a
+        number, or an array with an entry for each column or coefficient.
     fit_intercept : whether to fit b, which is never penalised.
     tol : the gap (F − F*) / min(F₀ − F*, F* − F_perfect) to reach, where F₀ is the best
         constant model's loss and F_perfect that of predicting every y exactly.
@@ -118,6 +120,7 @@ class ISGDRegressor(LinearRegressor, SingleModel):
         alpha: float = 0.0,
         l1_ratio: float = 0.0,
         penalty_factor: Data = None,
+        bounds: tuple[Data, Data] | None = None,
         fit_intercept: bool = True,
         tol: float | str = "auto",
         max_iter: int = 1000,

@@ -61,7 +61,7 @@ class SingleModel(LinearModel):
 
             blank = template(X)
             columns = Columns.declared(self, blank, blank.shape[1], column_names(blank))
-            options = self._checked_options(n_columns := blank.shape[1])
+            n_columns = blank.shape[1]
             blocks = Blocks(X, y=y, sample_weight=sample_weight, offset=offset)
             target = self._target_of_blocks(blocks, n_columns)
             read = partial(_read_block, columns, target)
@@ -70,8 +70,9 @@ class SingleModel(LinearModel):
         else:
             columns, rows, names = Columns.learn(self, X, in_blocks=True)
             target, batch = self._target_and_batch(rows, y, sample_weight, offset)
-            options = self._checked_options(n_columns := rows.n_columns)
+            n_columns = rows.n_columns
             run = partial(solve_in_memory, batch, names, n_jobs=self.n_jobs)
+        options = self._checked_options(n_columns, target.n_outputs)
         key = checks.random_key(self.random_state)
         start = self._warm_start_point(n_columns, target.n_outputs)
         solution, state = run(Request(target, options, key, start))
@@ -136,7 +137,11 @@ class SingleModel(LinearModel):
             )
 
     def _rule(self, loss: Loss, n_columns: int) -> Rule:
-        alpha, penalty, fit_intercept, *_ = self._checked_options(n_columns)
+        if self.bounds is not None:
+            raise ValueError(
+                "partial_fit cannot keep bounds. Use fit, or set bounds=None."
+            )
+        alpha, penalty, fit_intercept, *_ = self._checked_options(n_columns, 1)
         strength, factor = 0.0 if isinstance(alpha, str) else alpha, penalty.factor
         return Rule(
             loss.code,

@@ -46,7 +46,8 @@ def solve_in_memory(
     batch: Batch, names: list[object] | None, request: Request, n_jobs: int | None
 ) -> tuple[Solution, Fitted]:
     options, start = request.options, request.start
-    used = UsedColumns(batch, names, wanted=not options.inference)
+    may_drop = options.penalty.allows_zeros and not options.inference
+    used = UsedColumns(batch, names, wanted=may_drop)
     request = request._replace(
         options=options._replace(penalty=options.penalty.on_columns(used.narrowed)),
         start=start and (used.narrowed(start[0]), start[1]),
@@ -71,7 +72,9 @@ def solve(data: Partitions, request: Request) -> tuple[Solution, Fitted]:
         with data.of_class(k) as rows:
             solver = Solver(Problem(rows, loss, options.fit_intercept), key)
             own_start = start and (start[0][own], start[1][own])
-            solution, inference = _solve_part(solver, options, own_start)
+            solution, inference = _solve_part(
+                solver, options._replace(penalty=options.penalty.of_class(k)), own_start
+            )
             past = FitSummary.of(solver.problem.summary, solution.history["objective"])
         if k is not None and solution.interrupted:
             raise KeyboardInterrupt
@@ -98,4 +101,4 @@ def _solve_part(
     penalty = penalizer.at(options.alpha)
     is_tight = options.tol is None and not obstacle_to(problem, penalty)
     solution = solve(penalty, tol=TIGHT_TOL if is_tight else options.tol)
-    return solution, after_fit(problem, penalty, solution)
+    return penalizer.completed(solution), after_fit(problem, penalty, solution)

@@ -56,8 +56,12 @@ def obstacle(loss: Loss, n_outputs: int, n_columns: int, has_l1: bool) -> str | 
 
 
 def obstacle_to(problem: Problem, penalty: Penalty) -> str | None:
-    has_l1 = not penalty.is_smooth
-    return obstacle(problem.loss, problem.n_outputs, problem.n_columns, has_l1)
+    if not (penalty.is_smooth or penalty.selects):
+        return (
+            "a coefficient at or near one of its bounds is far from normal. Refit "
+            "without bounds, or bootstrap"
+        )
+    return obstacle(problem.loss, problem.n_outputs, problem.n_columns, penalty.selects)
 
 
 def after_fit(problem: Problem, penalty: Penalty, solution: Solution) -> Inference:

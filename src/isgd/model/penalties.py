@@ -1,11 +1,11 @@
-"""The penalties Σ ½ l2ⱼ θⱼ² + l1ⱼ |θⱼ|, and all that the solver may ask of one.
+"""The penalties Σ ½ l2ⱼ θⱼ² + l1ⱼ |θⱼ|, with or without bounds on θ.
 
 θ has a row for each coefficient and a last one for the intercept, which is free, and a
 column for each output. A penalty's arrays broadcast against it.
 """
 
 import math
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,8 +21,10 @@ class Box(NamedTuple):
         return np.minimum(np.maximum(theta, self.low), self.high)
 
 
-def penalty_of(l1: Floats, l2: Floats) -> "Penalty":
+def penalty_of(l1: Floats, l2: Floats, bounds: Box | None = None) -> "Penalty":
     """From a strength for each row of θ."""
+    if bounds is not None:
+        return Bounded(l2[:, None], l1[:, None], bounds)
     return ElasticNet(l2[:, None], l1[:, None]) if l1.any() else Penalty(l2[:, None])
 
 
@@ -179,12 +181,60 @@ class ElasticNet(Penalty):
     def entry_strength(self, score: Floats, gain: float) -> float:
         return float((score[~self.free] / self.l1[~self.free, 0]).max())
 
-    def kinks(self, rows: Integers, scale: Floats) -> Self:
+    def kinks(self, rows: Integers, scale: Floats) -> "ElasticNet":
         l1 = self.l1[rows].repeat(len(scale) // len(rows)) * scale
-        return type(self)(np.zeros(len(l1)), l1)
+        return ElasticNet(np.zeros(len(l1)), l1)
 
     def proximal_sweeps(
         self, matrix: Floats, theta: Floats, gradient: Floats, *stop: Any
     ) -> tuple[float, bool]:
         """Of `kinks`: coordinate descent on it plus a quadratic, in place."""
-        return coordinates.descend(matrix, self.l1, theta, gradient, *stop)
+        return coordinates.descend(matrix, self.l1, None, None, theta, gradient, *stop)
+
+
+class Bounded(ElasticNet):
+    """Infinite outside a box, whose edges are further kinks."""
+
+    def __init__(self, l2: Floats, l1: Floats, bounds: Box) -> None:
+        super().__init__(l2, l1)
+        self.bounds, self.selects = bounds, bool(l1.any())
+
+    def subgradient(self, theta: Floats, gradient: Floats) -> Floats:
+        low, high = self.bounds
+        found = super().subgradient(theta, gradient)
+        return np.where(np.where(found > 0, theta <= low, theta >= high), 0.0, found)
+
+    def orthant(self, theta: Floats, subgradient: Floats) -> Box:
+        return Box(*map(self.bounds.clip, super().orthant(theta, subgradient)))
+
+    def off_kinks(self, theta: Floats) -> Array:
+        is_inside = (self.bounds.low < theta) & (theta < self.bounds.high)
+        return super().off_kinks(theta) & is_inside
+
+    def feasible(self, theta: Floats) -> Floats:
+        """A step to an edge may round to just inside it, so that counts as on it."""
+        theta = self.bounds.clip(theta)
+        for edge in self.bounds:
+            theta = np.where(np.abs(theta - edge) < 1e-13 * np.abs(theta), edge, theta)
+        return theta
+
+    def _best_shift(self, values: Floats, rows: Integers) -> Floats:
+        least = (values - self.bounds.high[rows]).max(axis=1, keepdims=True)
+        most = (values - self.bounds.low[rows]).min(axis=1, keepdims=True)
+        return Box(least, most).clip(super()._best_shift(values, rows))
+
+    @property
+    def ignores_shift(self) -> Array:
+        return self.free & np.isinf(self.bounds).all(axis=(0, 2))
+
+    def kinks(self, rows: Integers, scale: Floats) -> "Bounded":
+        flat = super().kinks(rows, scale)
+        box = Box(*(edge[rows].ravel() / scale for edge in self.bounds))
+        return Bounded(flat.l2, flat.l1, box)
+
+    def proximal_sweeps(
+        self, matrix: Floats, theta: Floats, gradient: Floats, *stop: Any
+    ) -> tuple[float, bool]:
+        return coordinates.descend(
+            matrix, self.l1, *self.bounds, theta, gradient, *stop
+        )

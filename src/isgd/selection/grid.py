@@ -62,12 +62,12 @@ def _spaced(top: float, bottom: float, n_alphas: int) -> Floats:
 def largest_alpha(task: Task) -> float:
     """The least alpha at which every penalised coefficient is 0, or nearly so."""
     largest = 0.0
-    for problem in task.problems():
+    for part, problem in task.parts():
         if (
             loss := problem.loss
         ).has_kink:  # rounded, so that rows on it share their score
             problem = problem.with_loss(loss.narrowed(NullModel(problem).smooth, 1e-3))
-        largest = max(largest, Leg(task, problem).prospect().largest_alpha)
+        largest = max(largest, Leg(part, problem).prospect().largest_alpha)
     # A hair above, so that rounding lets no coefficient in.
     return largest * (1 + 1e-6)
 

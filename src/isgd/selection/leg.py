@@ -51,7 +51,7 @@ class Leg:
 
     def solve(self, alpha: float, max_iter: int) -> Solution:
         if alpha >= self._zeroing_alpha:
-            return self._top
+            return self._penalizer.completed(self._top)
         penalty, start = self._penalizer.at(alpha), self._start(alpha)
         self.last = _finished(
             self._solver.solve(
@@ -59,7 +59,7 @@ class Leg:
             )
         )
         self._recent.append((alpha, self.last._replace(warm=None)))
-        return self.last
+        return self._penalizer.completed(self.last)
 
     def _start(self, alpha: float) -> Start:
         """The last model, or where a parabola through the last three leads."""

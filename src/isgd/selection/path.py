@@ -24,7 +24,9 @@ class Points(NamedTuple):
 class Path:
     def __init__(self, task: Task) -> None:
         self.task = task
-        self.legs = [Leg(task, condensed(one, task.batch)) for one in task.problems()]
+        self.legs = [
+            Leg(part, condensed(one, task.batch)) for part, one in task.parts()
+        ]
 
     def solve(self, alpha: float, max_iter: int | None = None) -> Solution:
         """Go on from the last alpha's model."""

@@ -1,7 +1,7 @@
 """All that defines a path but its alphas."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from isgd.data.batch import Batch
 from isgd.model.losses import Loss
@@ -22,10 +22,9 @@ class Task:
     max_iter: int
     key: int
 
-    def problems(self) -> list[Problem]:
+    def parts(self) -> Iterator[tuple["Task", Problem]]:
         """One for each of the loss's independent parts."""
         data = Partitions([Partition(self.batch, self.loss.n_outputs, self.names)])
-        return [
-            Problem(data.of_class(k), loss, self.fit_intercept)
-            for loss, k in self.loss.parts()
-        ]
+        for loss, k in self.loss.parts():
+            task = replace(self, penalty=self.penalty.of_class(k))
+            yield task, Problem(data.of_class(k), loss, self.fit_intercept)

@@ -21,8 +21,8 @@ def line_search(start: Point, direction: Direction, *, renew: bool) -> Point | N
     length, best = 1.0, None
     for attempt in range(policy.MOST_TRIALS):
         theta = start.theta + length * direction.step
-        theta = penalty.levelled(
-            penalty.feasible(theta if box is None else box.clip(theta))
+        theta = penalty.feasible(
+            penalty.levelled(theta if box is None else box.clip(theta))
         )
         step, kink = theta - start.theta, penalty.kink_change(start.theta, theta)
         first = float(np.vdot(start.gradient, step)) + kink

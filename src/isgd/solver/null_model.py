@@ -1,11 +1,13 @@
 """The best model with no coefficients, against which the gap is measured."""
 
+import copy
 import math
 
 import numpy as np
 
 from isgd.common.types import Floats
 from isgd.model.losses.base import Loss, Sums
+from isgd.model.penalties import Penalty
 from isgd.solver import policy
 from isgd.solver.problem import Problem
 from isgd.solver.rows.partition import Partition, Snapshot
@@ -38,6 +40,29 @@ class NullModel:
         self.floor = deviance * (
             policy.COARSE_FLOOR if is_coarse else policy.FINE_FLOOR
         )
+
+    def within(self, penalty: Penalty) -> "NullModel":
+        """Where bounds exclude 0: the nearest coefficients and their intercept."""
+        if not (theta := penalty.feasible(self.theta))[:-1].any():
+            return self
+        problem, other = self._problem, copy.copy(self)
+        shift = (problem.from_x(problem.summary.mean, 0) - problem.centre) @ theta
+
+        def at(intercept: Floats) -> Sums:
+            theta[-1] = (intercept - shift) * problem.fit_intercept
+            sums = problem.sweep(problem.loss, theta.copy())[1]
+            return sums._replace(gradient=sums.gradient[-1:])
+
+        best = (
+            problem.loss.best_constant(problem.summary, at)
+            if problem.fit_intercept
+            else shift
+        )
+        other.theta, other.loss = theta, at(best).loss + penalty.value(theta)
+        if not math.isfinite(other.loss):
+            raise ValueError("bounds are so far from 0 that the loss overflows.")
+        other.smooth = problem.loss.smoothed(other.loss)
+        return other
 
     def _at(self, intercept: Floats, loss: Loss | None = None) -> Sums:
         asked = loss or self._problem.loss, intercept.tolist()

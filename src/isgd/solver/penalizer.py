@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from isgd.common.types import Floats
-from isgd.model.penalties import Penalty, penalty_of
+from isgd.model.penalties import Box, Penalty, penalty_of
 from isgd.solver.scales import column_scales, weak_ridge_fit
 from isgd.solver.solver import Solution, Solver
 
@@ -18,10 +18,19 @@ class PenaltyOptions(NamedTuple):
 
     l1_ratio: float
     factor: Floats | str | None
+    bounds: Floats | None = None  # the lower and upper, by output and column
 
-    def on_columns(self, pick: Callable[[Floats], Floats]) -> "PenaltyOptions":
-        fields: list[Any] = [pick(x) if isinstance(x, np.ndarray) else x for x in self]
-        return PenaltyOptions(*fields)
+    @property
+    def allows_zeros(self) -> bool:
+        return self.bounds is None or self.bounds[0].max() <= 0 <= self.bounds[1].min()
+
+    def on_columns(self, pick: Callable[[Any], Any]) -> "PenaltyOptions":
+        return PenaltyOptions(self.l1_ratio, pick(self.factor), pick(self.bounds))
+
+    def of_class(self, k: int | None) -> "PenaltyOptions":
+        if k is None or self.bounds is None:
+            return self
+        return self._replace(bounds=self.bounds[:, k : k + 1])
 
 
 class Penalizer:
@@ -49,20 +58,39 @@ class Penalizer:
             raise ValueError(
                 "alpha times a column's penalty factor overflows. Lower it."
             )
-        return self._penalty(l1, l2)
+        return penalty_of(l1, l2, self._bounds)
+
+    @cached_property
+    def _bounds(self) -> Box | None:
+        if (bounds := self._options.bounds) is None:
+            return None
+        from_x = self._solver.problem.from_x
+        low = np.column_stack([from_x(values, -np.inf) for values in bounds[0]])
+        return Box(
+            low, np.column_stack([from_x(values, np.inf) for values in bounds[1]])
+        )
 
     def wall(self) -> Penalty:
-        """One that holds every penalised coefficient at 0, like an infinite alpha."""
-        held = ~self.at(1.0).free
-        return self._penalty(1e150 * held, 0.0 * held)
-
-    def _penalty(self, l1: Floats, l2: Floats) -> Penalty:
-        return penalty_of(l1, l2)
+        """One that pins each penalised coefficient, as an infinite alpha does."""
+        unit, zeros = self.at(1.0), np.zeros(self._solver.null.theta.shape)
+        ends = self._bounds or Box(zeros - np.inf, zeros + np.inf)
+        pinned = (
+            np.where(unit.free[:, None], end, unit.feasible(zeros)) for end in ends
+        )
+        return penalty_of(zeros[:, 0], zeros[:, 0], Box(*pinned))
 
     def fit(self, alpha: float | str, solve: Callable[..., Solution]) -> Solution:
         """`solve` under that alpha, which may spare the scales a fit of their own."""
-        problem = self._solver.problem
-        is_plain = not any(isinstance(one, np.ndarray) for one in self._options)
+        problem, (_, factor, bounds) = self._solver.problem, self._options
+        is_plain = bounds is None and not isinstance(factor, np.ndarray)
         if isinstance(alpha, str) and is_plain and not problem.loss.is_piecewise:
             return weak_ridge_fit(problem, solve)
-        return solve(self.at(alpha))
+        return self.completed(solve(self.at(alpha)))
+
+    def completed(self, solution: Solution) -> Solution:
+        """The solver leaves constant columns at 0. Move them within their bounds."""
+        if self._options.bounds is None or self._options.allows_zeros:
+            return solution
+        coef = np.clip(solution.coef, *self._options.bounds)
+        shift = (coef - solution.coef) @ self._solver.problem.summary.mean
+        return solution._replace(coef=coef, intercept=solution.intercept - shift)

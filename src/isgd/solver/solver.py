@@ -73,7 +73,7 @@ class Solver:
         progress: bool = False,
     ) -> Solution:
         """After Ctrl-C it returns the best point so far, marked `interrupted`."""
-        problem, null = self.problem, self.null
+        problem, null = self.problem, self.null.within(penalty)
         tol = policy.default_tol(problem.loss, penalty) if tol is None else tol
         warm = start if isinstance(start, WarmStart) else None
         loss = warm.point.objective.loss if warm else null.smooth
@@ -107,10 +107,12 @@ class Solver:
             return solution
         return solution._replace(warm=WarmStart(fit.point, fit.methods.newton.hessian))
 
+    @np.errstate(all="ignore")
     def null_solution(self, penalty: Penalty) -> Solution:
         with progress_bar(False) as bar:
-            (history := History(bar)).judge(self.null.loss, 0.0)
-            return self._solution(self.null.theta, penalty, history, None)
+            null = self.null.within(penalty)
+            (history := History(bar)).judge(null.loss, 0.0)
+            return self._solution(null.theta, penalty, history, None)
 
     def _solution(
         self, theta: Floats, penalty: Penalty, history: History, failure: str | None
@@ -131,9 +133,11 @@ class Solver:
             self.problem.loss,
             f"the gap may be up to {history.gap:.2g}, above tol={tol:g}",
         )
+        penalty = point.objective.penalty
         if (
-            point.objective.penalty.is_zero
-            and loss.takes_classes
+            loss.takes_classes
+            and penalty.free.all()
+            and (penalty.feasible(far := 1e9 * point.theta) == far).all()
             and point.theta[:-1].any()
             and all(self.problem.data.map(_is_separated, point.sweep, loss))
         ):

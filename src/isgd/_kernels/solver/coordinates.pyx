@@ -1,13 +1,15 @@
-"""Coordinate descent on a quadratic with an L1 term."""
+"""Coordinate descent on a quadratic with an L1 term and bounds."""
 
 from libc.math cimport fabs
 
 from ..common.arrays cimport doubles
-from ..common.elementary cimport soft_threshold
+from ..common.elementary cimport clamp, soft_threshold
 from ..common.rows cimport Dense64, axpy
 
 
-def descend(matrix, l1, point, gradient, int n_sweeps, double enough, double share):
+def descend(
+    matrix, l1, low, high, point, gradient, int n_sweeps, double enough, double share
+):
     """Improve `point` in place, and keep the quadratic's `gradient` in step.
 
     It stops after a sweep whose decrease is within `enough` plus a `share` of the
@@ -16,6 +18,8 @@ def descend(matrix, l1, point, gradient, int n_sweeps, double enough, double sha
     cdef Py_ssize_t j, size = len(point)
     cdef const double* hessian = doubles(matrix, size * size)
     cdef const double* penalty = doubles(l1, size)
+    cdef const double* lows = doubles(low, size)  # NULL: no bounds
+    cdef const double* highs = doubles(high, size)
     cdef double* w = doubles(point, size)
     cdef double* g = doubles(gradient, size)
     cdef double h, moved, step, last, total = 0
@@ -27,6 +31,7 @@ def descend(matrix, l1, point, gradient, int n_sweeps, double enough, double sha
             for j in range(size):
                 h = hessian[j * size + j]
                 moved = soft_threshold(h * w[j] - g[j], penalty[j]) / h
+                moved = clamp(moved, lows[j], highs[j]) if lows else moved
                 step = moved - w[j]
                 if step != 0:
                     last -= step * (g[j] + 0.5 * h * step)
