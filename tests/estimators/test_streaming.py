@@ -377,6 +377,19 @@ def test_a_later_chunk_must_have_the_same_columns():
         isgd.ISGDRegressor().partial_fit(X, y).partial_fit(X[:, :5], y)
 
 
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_assigned_feature_names_are_used(method):
+    X, y = sample()
+    frame = pd.DataFrame(X).add_prefix("x")
+    model = getattr(isgd.ISGDRegressor(), method)(frame, y)
+    expected, renamed = model.predict(frame), frame.add_suffix("_new")
+    model.feature_names_in_ = np.array(renamed.columns, object)
+    assert np.array_equal(model.predict(renamed), expected)
+    assert "x0_new" in model.summary()
+    with pytest.raises(ValueError, match="x0_new"):
+        model.predict(frame)
+
+
 def test_classes_are_declared_once_and_may_be_any_labels():
     X = np.array([[0.0], [1.0], [2.0]]).repeat(100, axis=1).reshape(-1, 1, order="F")
     y = np.array(["low", "middle", "high"] * 100)

@@ -186,13 +186,13 @@ class LinearModel(Saveable, BaseEstimator):
             like = of_block(np.empty((0, blank.shape[1])), None)
             return blocks.mapped(of_block, X, offset, like)
         if isinstance(state, Streaming) and not self._is_assigned():
-            stream, (rows, names) = state.stream, columns.read(X, to_predict=True)
+            stream, (rows, names) = state.stream, columns.read(X, {"to_predict": True})
             offset = validation.as_offsets(
                 offset, rows.n_rows, stream.n_outputs, state.loss
             )
             return link(stream.margins(rows, offset, names))
         coef, intercept = self._model()
-        rows, names = columns.read(X, in_blocks=True, to_predict=True)
+        rows, names = columns.read(X, {"in_blocks": True, "to_predict": True})
         offset = validation.as_offsets(offset, rows.n_rows, len(coef), state.loss)
         return link(threads.margins(rows, coef, intercept, offset, names, self.n_jobs))
 
@@ -237,7 +237,7 @@ def _of_block(
     X: Data,
     offset: Data,
 ) -> Data:
-    rows = columns.convert(X, allow_empty=True, to_predict=True)
+    rows = columns.convert(X, {"allow_empty": True, "to_predict": True})
     coef, intercept = map(c_ordered_floats, model)  # a worker's copy may be unaligned
     validation.require_same_columns(rows.n_columns, None, coef.shape[1], None)
     offsets = validation.as_offsets(offset, rows.n_rows, len(coef), loss)

@@ -1,7 +1,8 @@
 """From a user's X to a design matrix, and the columns that later calls must repeat."""
 
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -13,12 +14,14 @@ from isgd.data.design import Design
 from isgd.data.validation import as_rows, require_same_columns
 
 Names: TypeAlias = list[object] | None
+Use: TypeAlias = dict[str, bool]  # keywords of `as_rows`
 
 
-class Columns(NamedTuple):
+@dataclass(slots=True)
+class Columns:
     """The fields after `owner` are kept as fitted attributes, which users may assign.
 
-    Every X of an estimator passes through here. `how` holds keywords of `as_rows`.
+    Every X of an estimator passes through here.
     """
 
     owner: str  # the estimator's class, for messages
@@ -27,7 +30,7 @@ class Columns(NamedTuple):
     column_labels_: Array | None  # other names, as text so that any can be saved
 
     @classmethod
-    def learn(cls, model: Any, X: Data, **how: bool) -> tuple[Self, Design, Names]:
+    def learn(cls, model: Any, X: Data, how: Use) -> tuple[Self, Design, Names]:
         """From the first rows of training."""
         rows, names = as_rows(X, **how), column_names(X)
         return cls.declared(model, X, rows.n_columns, names), rows, names
@@ -38,28 +41,31 @@ class Columns(NamedTuple):
         columns = cls(type(model).__name__, n_columns, None, None)
         if names is None:
             return columns
-        if (strings := columns._validated_names(X, reset=True)) is not None:
-            return columns._replace(feature_names_in_=strings)
-        return columns._replace(column_labels_=np.array([*map(str, names)], object))
+        columns.feature_names_in_ = columns._validated_names(X, reset=True)
+        if columns.feature_names_in_ is None:
+            columns.column_labels_ = np.array([*map(str, names)], object)
+        return columns
 
     @classmethod
     def of(cls, model: Any) -> Self:
-        return cls(type(model).__name__, *map(vars(model).get, cls._fields[1:]))
+        kept = model.__dict__
+        names, labels = kept.get("feature_names_in_"), kept.get("column_labels_")
+        return cls(type(model).__name__, kept["n_features_in_"], names, labels)
 
     def record_in(self, model: Any) -> None:
-        for name, value in zip(self._fields[1:], self[1:], strict=True):
-            if value is None:
-                vars(model).pop(name, None)
+        for name in ("n_features_in_", "feature_names_in_", "column_labels_"):
+            if (value := getattr(self, name)) is None:
+                model.__dict__.pop(name, None)
             else:
                 setattr(model, name, value)
 
-    def read(self, X: Data, **how: bool) -> tuple[Design, Names]:
+    def read(self, X: Data, how: Use) -> tuple[Design, Names]:
         """Later rows, which must have these columns."""
-        rows, names = self.convert(X, **how), column_names(X)
+        rows, names = self.convert(X, how), column_names(X)
         self.require_same(X, rows.n_columns, names)
         return rows, names
 
-    def convert(self, X: Data, **how: bool) -> Design:
+    def convert(self, X: Data, how: Use) -> Design:
         """Without that check, for a block of a collection that has passed it."""
         return as_rows(X, **how)
 

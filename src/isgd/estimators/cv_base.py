@@ -54,7 +54,7 @@ class CrossValidatedModel(LinearModel):
 
         Weights and offsets count in training and in scoring. `groups` go to `cv`.
         """
-        columns, rows, names = Columns.learn(self, X)
+        columns, rows, names = Columns.learn(self, X, {})
         target, batch = self._target_and_batch(rows, y, sample_weight, offset)
         options = self._checked_options(rows.n_columns, target.n_outputs)
         alphas = _checked_alphas(self.alphas)

@@ -2,14 +2,15 @@
 
 import math
 import warnings
-from functools import partial
-from operator import is_
+from collections.abc import Callable
+from functools import cache, partial
+from operator import attrgetter, is_
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from isgd.common import checks
-from isgd.common.types import ALL, Data, Floats
+from isgd.common.types import Data, Floats
 from isgd.data.batch import Batch
 from isgd.data.containers import column_names, is_lazy
 from isgd.estimators.base import MODEL, LinearModel, is_offset
@@ -33,20 +34,35 @@ if TYPE_CHECKING:
     from isgd.parallel.blocks import Blocks
 
 
+class _FromStream:
+    """An attribute that is read from a running stream, unless one is assigned."""
+
+    def __init__(self, read: Callable[[Any, Stream], Any]) -> None:
+        self._read = read
+
+    def __get__(self, model: Any, owner: type) -> Any:
+        if model is None:
+            return self
+        if isinstance(state := model._state, Streaming):
+            return self._read(model, state.stream)
+        name = self._read.__name__
+        raise AttributeError(f"{owner.__name__!r} object has no attribute {name!r}")
+
+
 class SingleModel(LinearModel):
     """What `ISGDRegressor` shares with `ISGDClassifier`."""
 
-    def __getattr__(self, name: str) -> Any:
-        """While a stream runs, its attributes are computed when they are read."""
-        if isinstance(state := self._state, Streaming):
-            stream = state.stream
-            if name == "progressive_loss_":
-                return stream.progressive_loss
-            if name in MODEL:
-                columns = ALL if name == "coef_" else np.empty(0, np.int64)
-                model = self._public_model(stream.coef(columns), stream.intercept())
-                return model[MODEL.index(name)]
-        return object.__getattribute__(self, name)
+    @_FromStream
+    def coef_(self, stream: Stream) -> Floats:
+        return self._public_model(stream.coef(), stream.intercept())[0]
+
+    @_FromStream
+    def intercept_(self, stream: Stream) -> Any:
+        return self._public_model(np.empty((1, 0)), stream.intercept())[1]
+
+    @_FromStream
+    def progressive_loss_(self, stream: Stream) -> float:
+        return stream.progressive_loss
 
     def _target_of_blocks(self, blocks: "Blocks", n_columns: int) -> Target:
         raise NotImplementedError
@@ -68,7 +84,7 @@ class SingleModel(LinearModel):
             run = partial(solve, blocks.partitions(read, target.n_outputs))
             del blocks  # the workers may now drop those that they converted
         else:
-            columns, rows, names = Columns.learn(self, X, in_blocks=True)
+            columns, rows, names = Columns.learn(self, X, {"in_blocks": True})
             target, batch = self._target_and_batch(rows, y, sample_weight, offset)
             n_columns = rows.n_columns
             run = partial(solve_in_memory, batch, names, n_jobs=self.n_jobs)
@@ -93,14 +109,14 @@ class SingleModel(LinearModel):
     ) -> None:
         """Check everything, and only then change the estimator."""
         if (before := self._state) is None:
-            columns, rows, names = Columns.learn(self, X, allow_empty=True)
+            columns, rows, names = Columns.learn(self, X, {"allow_empty": True})
         else:
-            rows, names = Columns.of(self).read(X, allow_empty=True)
+            rows, names = Columns.of(self).read(X, {"allow_empty": True})
         target = self._target_of_chunk(rows.n_columns, classes)
         batch = target.read(rows, y, sample_weight, offset)
-        if before is not None:
+        if before is not None and target.loss is not before.loss:
             _require_same("loss", target.loss, before.loss)
-        parameters = [getattr(self, name) for name in public_parameters(type(self))]
+        parameters = _parameter_getter(type(self))(self)  # type: ignore[arg-type]
         if isinstance(state := before, Streaming):
             # Checking an array of penalty factors again would cost O(columns).
             is_same = state.parameters and all(map(is_, parameters, state.parameters))
@@ -209,8 +225,13 @@ class SingleModel(LinearModel):
         return errors
 
 
+@cache
+def _parameter_getter(kind: type) -> Callable[[Any], tuple[object, ...]]:
+    return attrgetter(*public_parameters(kind))
+
+
 def _read_block(columns: Columns, target: Target, X: Data, *others: Data) -> Batch:
-    return target.read(columns.convert(X), *others)
+    return target.read(columns.convert(X, {}), *others)
 
 
 def _require_same(name: str, value: object, learned_with: object) -> None:

@@ -1,6 +1,6 @@
 """From a user's y, weights and offsets to a batch."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from isgd.common.types import Array, Data, Floats
 from isgd.data import validation
@@ -10,7 +10,8 @@ from isgd.estimators.labels import class_indices, times_class
 from isgd.model.losses import Loss
 
 
-class Target(NamedTuple):
+@dataclass(slots=True)
+class Target:
     """What y means. Only a classifier has more than the loss."""
 
     loss: Loss

@@ -74,11 +74,6 @@ OLD_NAMES: dict[str, dict[str, type | None]] = {
     "isgd.truncation": {"SimpleTruncation": None, "TruncatedGradient": None},
 }
 _OLD_MODULES = {*OLD_NAMES, *(module.rpartition(".")[0] for module in OLD_NAMES)}
-_ESTIMATOR_OPTIONS = {
-    *("loss", "alpha", "l1_ratio", "penalty_factor", "fit_intercept", "class_weight"),
-    *("tol", "max_iter", "warm_start", "inference", "n_jobs", "random_state"),
-    *("progress", "alphas", "cv", "scoring"),
-}
 
 
 def migrated(
@@ -127,7 +122,7 @@ def _estimator(rest: dict[str, Any], parameters: Sequence[str]) -> dict[str, Any
         evidence = _named(_EVIDENCE, evidence)
         evidence["sums"] = _named(_SUMS, evidence["sums"])
         evidence["ridge"] = _named(_RIDGE, evidence["ridge"])
-    options = [name for name in rest if name in _ESTIMATOR_OPTIONS & {*parameters}]
+    options = [name for name in rest if name in parameters]
     fitted = [name for name in rest if name.endswith("_") and name[0] != "_"]
     return {
         "options": {name: _loss(rest.pop(name)) for name in options},
