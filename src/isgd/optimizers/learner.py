@@ -72,7 +72,8 @@ class Learner(ABC):
                 margins += rows.product(coef[None], np.array([intercept]))[:, 0]
             weight = np.ones(len(y)) if weight is None else weight
             counted = weight > 0
-            total += self.loss.half_deviance(y, margins)[counted] @ weight[counted]
+            deviances = self.loss.half_deviance(y, margins)
+            total += float(deviances[counted] @ weight[counted])
             n_rows += counted.sum()
         return float(total / n_rows)
 
