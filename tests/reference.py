@@ -1,7 +1,7 @@
 """Every update rule, eagerly and in plain NumPy: the oracle for the kernels."""
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, xlogy
 
 import isgd
 
@@ -11,6 +11,7 @@ LOSSES = [
     "poisson",
     "gamma",
     isgd.Tweedie(1.4),
+    isgd.NegativeBinomial(0.6),
     isgd.Huber(0.7),
     isgd.Quantile(0.3),
     "hinge",
@@ -37,6 +38,9 @@ def loss_value(loss, y, u):
                 - y * np.exp((1 - p) * u) / (1 - p)
                 + np.exp((2 - p) * u) / (2 - p)
             )
+        case isgd.NegativeBinomial(dispersion=a):
+            ratio = (1 + a * y) / (1 + a * np.exp(u))
+            return xlogy(y, y) - y * u - (y + 1 / a) * np.log(ratio)
         case isgd.Huber(delta=delta):
             return np.where(abs(r) <= delta, r**2 / 2, delta * (abs(r) - delta / 2))
         case isgd.Quantile(level=level):
@@ -58,6 +62,8 @@ def score(loss, y, u):
             return (2 * y - 1) * ((2 * y - 1) * u < 1)
         case isgd.Tweedie(power=p):
             return y * np.exp((1 - p) * u) - np.exp((2 - p) * u)
+        case isgd.NegativeBinomial(dispersion=a):
+            return (y - np.exp(u)) / (1 + a * np.exp(u))
         case isgd.Huber(delta=delta):
             return np.clip(y - u, -delta, delta)
         case isgd.Quantile(level=level):

@@ -13,6 +13,8 @@ def targets(loss, u, rng):
             return (u + rng.logistic(size=len(u)) > 0).astype(float)
         case "poisson" | isgd.Tweedie():
             return rng.poisson(np.exp(u)).astype(float)
+        case isgd.NegativeBinomial(dispersion=a):
+            return rng.poisson(rng.gamma(1 / a, a * np.exp(u))).astype(float)
         case "gamma":
             return rng.gamma(4, np.exp(u) / 4)
     return u + rng.standard_normal(len(u)) / 2

@@ -30,7 +30,8 @@ def test_predictions(loss):
     model = isgd.ImplicitSGD(loss, 0.3).fit(X, y)
     u = X @ model.coef_ + model.intercept_ + offset
     links = {"log_loss": expit(u), "hinge": u > 0}
-    links |= dict.fromkeys(["poisson", "gamma", isgd.Tweedie(1.4)], np.exp(u))
+    log_links = ["poisson", "gamma", isgd.Tweedie(1.4), isgd.NegativeBinomial(0.6)]
+    links |= dict.fromkeys(log_links, np.exp(u))
     np.testing.assert_allclose(model.decision_function(X, offset=offset), u, rtol=1e-12)
     np.testing.assert_allclose(
         model.predict(X, offset=offset), links.get(loss, u), rtol=1e-12
@@ -59,6 +60,7 @@ def test_log_loss_at_extreme_margins():
         ("poisson", -1e-9),
         ("gamma", 0),
         (isgd.Tweedie(1.5), -1),
+        (isgd.NegativeBinomial(0.5), -1),
         ("hinge", -1),
         ("hinge", 0.5),
     ],

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from isgd.exceptions import DivergenceError, InferenceError, NotTrainedError
-from isgd.model.losses.log_link import Tweedie
+from isgd.model.losses.log_link import NegativeBinomial, Tweedie
 from isgd.model.losses.piecewise import Huber, Quantile
 from isgd.model.schedules import InversePower, InverseTime
 from isgd.model.truncation import SimpleTruncation, TruncatedGradient
@@ -42,6 +42,7 @@ __all__ = [
     "InferenceError",
     "InversePower",
     "InverseTime",
+    "NegativeBinomial",
     "NotTrainedError",
     "Quantile",
     "SimpleTruncation",

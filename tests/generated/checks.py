@@ -105,7 +105,7 @@ def problem_of(model, sample):
     """What a fitted estimator was asked to minimise, in the exact solver's terms."""
     name, parameter = model.loss, 0.0
     if not isinstance(name, str):
-        name, (parameter,) = type(name).__name__.lower(), astuple(name)
+        name, (parameter,) = name.name, astuple(name)
     if name == "log_loss" and len(np.atleast_2d(model.coef_)) > 1:
         name = "softmax"
     options = {key: getattr(model, key, None) for key in OPTIONS}

@@ -75,7 +75,9 @@ def with_raw_faults(rng, sample, loss, n_classes):
     elif not n_classes and loss != "log_loss":
         ratio = 10 ** rng.uniform(1, 6)
         signal = X[:, column] / max(np.abs(X[:, column]).max(), 1)
-        if loss in ("poisson", "gamma") or isinstance(loss, isgd.Tweedie):
+        if loss in ("poisson", "gamma") or isinstance(
+            loss, isgd.Tweedie | isgd.NegativeBinomial
+        ):
             y = targets(loss, np.log(ratio) * (1 + signal), rng)
         else:
             y = y + ratio * signal

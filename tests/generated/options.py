@@ -12,6 +12,7 @@ REGRESSION_LOSSES = [
     "poisson",
     "gamma",
     isgd.Tweedie(1.5),
+    isgd.NegativeBinomial(0.5),
     isgd.Huber(0.5),
     isgd.Quantile(0.3),
 ]

@@ -18,6 +18,9 @@ LABELS = {
     isgd.Tweedie(1.01): [0, 3],
     isgd.Tweedie(1.5): [0, 1e-6, 1, 1e6],
     isgd.Tweedie(1.99): [0, 3],
+    isgd.NegativeBinomial(1e-10): [0, 1, 1e9],
+    isgd.NegativeBinomial(0.5): [0, 1e-6, 3, 1e9],
+    isgd.NegativeBinomial(1e4): [0, 1, 1e9],
 }
 RATES = 10.0 ** np.arange(-12, 13, 3)
 STARTS = [0, *(sign * size for sign in (-1, 1) for size in (0.3, 5, 40, 720, 1e4, 1e6))]
@@ -32,6 +35,8 @@ def margin_change(loss, root_finder, y, start, rate, x=1.0):
 def exact_score(loss, y, u):
     if loss == "log_loss":
         return y / (1 + mpmath.exp(u)) - (1 - mpmath.mpf(y)) / (1 + mpmath.exp(-u))
+    if isinstance(loss, isgd.NegativeBinomial):
+        return (y - mpmath.exp(u)) / (1 + loss.dispersion * mpmath.exp(u))
     power = mpmath.mpf({"poisson": 1, "gamma": 2}.get(loss) or loss.power)
     return y * mpmath.exp((1 - power) * u) - mpmath.exp((2 - power) * u)
 

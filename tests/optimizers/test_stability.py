@@ -45,6 +45,8 @@ def test_poisson_experiment_of_toulis_and_airoldi():
         (datasets.load_breast_cancer, "log_loss"),
         (datasets.load_breast_cancer, "poisson"),
         (datasets.load_breast_cancer, isgd.Tweedie(1.5)),
+        (datasets.load_breast_cancer, isgd.NegativeBinomial(1e-10)),
+        (lambda: datasets.load_diabetes(scaled=False), isgd.NegativeBinomial(1e4)),
     ],
 )
 def test_implicit_steps_stay_finite_on_raw_data(load, loss):

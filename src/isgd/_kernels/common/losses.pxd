@@ -17,6 +17,7 @@ cdef enum Family:
     POISSON
     GAMMA
     TWEEDIE
+    NEGATIVE_BINOMIAL
     UNKNOWN
 
 cdef struct Loss:
@@ -77,7 +78,7 @@ cdef inline bint has_identity_link(Loss loss) noexcept nogil:
 
 
 cdef inline bint has_log_link(Loss loss) noexcept nogil:
-    return loss.family in (POISSON, GAMMA, TWEEDIE)
+    return loss.family in (POISSON, GAMMA, TWEEDIE, NEGATIVE_BINOMIAL)
 
 
 cdef inline bint is_softmax(Loss loss, Py_ssize_t n_outputs) noexcept nogil:
@@ -135,6 +136,38 @@ cdef inline Local binomial(
     return at
 
 
+cdef inline double log_ratio(
+    double excess, double scaled_ratio, double log_scale
+) noexcept nogil:
+    """The log of 1 + excess = scaled_ratio e^log_scale, to full relative accuracy."""
+    cdef double near = log1p_unit(excess), far = log_positive(scaled_ratio) + log_scale
+    return near if fabs(excess) < 0.25 else far
+
+
+cdef inline Local negative_binomial(
+    double dispersion, double y, double u
+) noexcept nogil:
+    """y successes and r = 1 / dispersion failures, at odds of dispersion * mean.
+
+    With p the probability and s = y / (y + r), half the deviance is
+    y log(s / p) + r log((1 - s) / (1 - p)). Its terms in y alone would be 1e10 at a
+    count of 1e9, so the ratios are taken before the logs.
+    """
+    cdef double r = 1 / dispersion, v = u + log_positive(dispersion)
+    cdef Local at = binomial(y, r, y + r, v)
+    cdef double tail = exp(-fabs(v)), per_trial = (1 + tail) / (y + r)
+    # (s - p) over the larger of p and 1 - p, and over the smaller.
+    cdef double by_large = at.score * per_trial, by_small = by_large / tail
+    cdef double of_y = log_ratio(
+        by_large if v > 0 else by_small, y * per_trial, max(-v, 0.0)
+    )
+    cdef double of_r = log_ratio(
+        -by_small if v > 0 else -by_large, r * per_trial, max(v, 0.0)
+    )
+    at.value = (y * of_y if y > 0 else 0.0) + r * of_r
+    return at
+
+
 cdef inline Local expand(Loss loss, double y, double u) noexcept nogil:
     cdef Local at = Local(NAN, NAN, NAN, 0, 0, 0, NAN, NAN, 0, 0, 0, 1)
     cdef Ramp ramp
@@ -148,6 +181,8 @@ cdef inline Local expand(Loss loss, double y, double u) noexcept nogil:
         return at
     if loss.family == LOGISTIC:
         return binomial(y, 1 - y, 1, u)
+    if loss.family == NEGATIVE_BINOMIAL:
+        return negative_binomial(loss.dispersion, y, u)
     if loss.family == POISSON:
         at.up = y
         at.down = at.curvature = at.third = at.fourth = at.fifth = exp(u)
@@ -176,10 +211,10 @@ cdef inline Local expand(Loss loss, double y, double u) noexcept nogil:
 cdef inline double least_value(Loss loss, double y) noexcept nogil:
     """The infimum over u of `expand(...).value`."""
     cdef double least = NAN
-    if is_ramp(loss) or loss.family == LOGISTIC and not 0 < y < 1:
+    if is_ramp(loss) or loss.family == NEGATIVE_BINOMIAL:
         return 0
     if loss.family == LOGISTIC:
-        return -y * log(y) - (1 - y) * log(1 - y)
+        return -y * log(y) - (1 - y) * log(1 - y) if 0 < y < 1 else 0.0
     if loss.family == POISSON:
         least = y - y * log_positive(y)
     elif loss.family == GAMMA:
@@ -265,6 +300,8 @@ cdef inline void expand_many(
         expand_as(GAMMA, loss, size, y, u, value, score, curvature)
     elif loss.family == TWEEDIE:
         expand_as(TWEEDIE, loss, size, y, u, value, score, curvature)
+    elif loss.family == NEGATIVE_BINOMIAL:
+        expand_as(NEGATIVE_BINOMIAL, loss, size, y, u, value, score, curvature)
     else:
         expand_as(UNKNOWN, loss, size, y, u, value, score, curvature)
 
@@ -326,4 +363,6 @@ cdef inline double information(
         return mean
     if loss.family == TWEEDIE:
         return weight * exp((2 - loss.power) * u)
+    if loss.family == NEGATIVE_BINOMIAL:
+        return weight / (exp(-u) + loss.dispersion)
     return NAN

@@ -97,3 +97,25 @@ class Tweedie(PowerVarianceLoss):
     @property
     def code(self) -> LossCode:
         return LossCode(family=5, power=self.power)
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(LogLinkLoss):
+    """For counts with mean μ = eᵘ and variance μ + a μ², where a is the `dispersion`.
+
+    ℓ = y log(y / μ) − (y + 1/a) log((1 + a y) / (1 + a μ)), which is half the deviance.
+
+    >>> NegativeBinomial(1.0)(np.array([0.0, 3.0]), np.zeros(2)).round(3)
+    array([0.693, 0.523])
+    """
+
+    dispersion: float
+    name = "negative_binomial"
+
+    def __post_init__(self) -> None:
+        dispersion = checks.number("dispersion", self.dispersion, 1e-50, 1e50, "[]")
+        object.__setattr__(self, "dispersion", dispersion)
+
+    @property
+    def code(self) -> LossCode:
+        return LossCode(family=6, power=1.0, dispersion=self.dispersion)
