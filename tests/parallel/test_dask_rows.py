@@ -1,15 +1,19 @@
 """Each row of a Dask collection meets its own label, weight and offset."""
 
+import gc
+import time
+
 import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client
+from distributed import Client, get_client, wait
 from sklearn.linear_model import LinearRegression
 
 from isgd import ISGDClassifier, ISGDRegressor
+from isgd.parallel.blocks import Blocks
 
 COLUMNS = ["a", "b"]
 GROUPS = pd.DataFrame({"id": range(40), "extra": 1.0})
@@ -73,6 +77,34 @@ def test_shuffled_columns_stay_together(move, files):
     assert signs.score(frame[COLUMNS], frame.y > 0) == signs.score(
         rows[COLUMNS], rows.y > 0
     )
+
+
+@pytest.mark.usefixtures("_scheduler")
+@pytest.mark.parametrize("_scheduler", ["distributed"], indirect=True)
+def test_a_call_does_not_meet_the_tasks_of_the_last(files):
+    rows, frame, client = (
+        table(),
+        MOVES["shuffle"](dd.read_parquet(files)),
+        get_client(),
+    )
+    model = ISGDRegressor().fit(rows[COLUMNS], rows.y)
+    X, y, expected = frame[COLUMNS], frame.y, model.score(rows[COLUMNS], rows.y)
+    wait(earlier := model.predict(X).persist())
+    before = client.get_scheduler_logs()
+    client.loop.add_callback(time.sleep, 1)  # as on a busy machine
+    del earlier
+    assert model.score(X, y) == pytest.approx(expected)
+    logs = set(client.get_scheduler_logs()) - set(before)
+    assert not [text for _, text in logs if "different `run_spec`" in text]
+
+
+@pytest.mark.usefixtures("_scheduler")
+@pytest.mark.parametrize("_scheduler", ["distributed"], indirect=True)
+def test_labels_cut_unlike_x_stay_on_the_workers():
+    blocks = Blocks(da.ones((12, 1), chunks=4), y=da.arange(12, chunks=5))
+    gc.collect()
+    get_client().nthreads()  # by now it has released all that nothing holds
+    assert blocks.map(lambda X, y: y.sum()) == (6, 22, 38)
 
 
 @pytest.mark.usefixtures("_scheduler")

@@ -49,12 +49,14 @@ class Blocks:
         self._X, self._get = X, dask.base.get_scheduler(collections=[X])
         lazy = {"X": X} | {name: data for name, data in others.items() if is_lazy(data)}
         shuffled = _shuffled_together(X, others)
-        # In one graph, so that the steps that they share run once.
-        kept = dask.persist(
+        _finish_releases(self._get)
+        # In one graph, so that the steps that they share run once. The workers keep a
+        # block only while its future lives, and a task on a list of blocks holds none.
+        self._kept = dask.persist(
             *(_delayed(data, optimize=not shuffled) for data in lazy.values()),
             scheduler=self._get,
         )
-        blocks = dict(zip(lazy, kept, strict=True))
+        blocks = dict(zip(lazy, self._kept, strict=True))
         lengths = dask.compute(
             {name: _lengths(lazy[name], blocks[name]) for name in lazy},
             scheduler=self._get,
@@ -100,6 +102,8 @@ def mapped(
 ) -> Data:
     """function(X, offset) of each block, lazily. `like` is its result for no rows."""
     optimize = not (shuffled := _shuffled_together(X, {"offset": offset}))
+    if shuffled:
+        _finish_releases(dask.base.get_scheduler(collections=[X]))
     paired = is_lazy(offset) and _same_blocks(X, offset, shuffled)
     if paired and optimize:
         # Select the columns, but join no files: each would join a different number.
@@ -133,6 +137,17 @@ def mapped(
         for k, block in enumerate(blocks)
     ]
     return dask.array.concatenate(pieces)
+
+
+def _finish_releases(get: Callable[..., Any] | None) -> None:
+    """Have a cluster forget the tasks of earlier calls before it gets the next graph.
+
+    A client releases them in its own thread, which a new graph can overtake. Two graphs
+    of one frame share keys but may fuse them differently, and the scheduler would mix
+    the old tasks with the new. Any request waits for that thread.
+    """
+    if hasattr(client := getattr(get, "__self__", None), "nthreads"):
+        client.nthreads()  # type: ignore[union-attr]
 
 
 def _task(function: Callable[..., Any]) -> Callable[..., Any]:
