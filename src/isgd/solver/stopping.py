@@ -85,12 +85,11 @@ class Stop:
         )
 
     def _rounding(self, point: Point, goal: Goal) -> float:
-        rounding = _beyond_kinks(point.rounding, goal.overrun)
         # Huge coefficients that cancel are no excuse for a gap.
-        excuse = min(1e-9 * max(goal.explained, 0), goal.allowed(policy.MOST_ROUNDING))
-        if rounding > excuse:
-            at_null = _beyond_kinks(point.rounding_at(self._null.theta), goal.overrun)
-            rounding = min(rounding, excuse + at_null)
+        at_null = point.rounding_at(self._null.theta)
+        rounding = min(point.rounding, at_null + 1e-9 * max(goal.explained, 0))
+        most = _beyond_kinks(at_null, goal.overrun) + goal.allowed(policy.MOST_ROUNDING)
+        rounding = min(_beyond_kinks(rounding, goal.overrun), most)
         is_null = goal.explained < 1e-14 * abs(goal.value)  # it may be optimal
         return rounding + is_null * 1e-15 * abs(goal.value)
 
