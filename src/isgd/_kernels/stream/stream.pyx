@@ -51,8 +51,14 @@ cdef enum:
     STINT = 4_000_000
 
 
-cdef bint learn_loaded_row(Job* job, Py_ssize_t i) noexcept nogil:
-    """Constant arguments let the compiler drop what a model does not use."""
+# Constant arguments let the compiler drop what a model does not use. It optimises the
+# commonest model better in a function of its own.
+
+cdef bint learn_plain_row(Job* job, Py_ssize_t i) noexcept nogil:
+    return learn_row(job, i, 1, PLAIN)
+
+
+cdef bint learn_other_row(Job* job, Py_ssize_t i) noexcept nogil:
     cdef Py_ssize_t n_outputs = job.panel.n_outputs
     if job.form == SCALED_LASSO:
         return learn_row(job, i, n_outputs, SCALED_LASSO)
@@ -60,8 +66,6 @@ cdef bint learn_loaded_row(Job* job, Py_ssize_t i) noexcept nogil:
         return learn_row(job, i, n_outputs, LASSO)
     if job.form == RIDGE:
         return learn_row(job, i, n_outputs, RIDGE)
-    if n_outputs == 1:
-        return learn_row(job, i, 1, PLAIN)
     return learn_row(job, i, n_outputs, PLAIN)
 
 
@@ -108,7 +112,10 @@ cdef Py_ssize_t run(const Row* kind, Job* job) noexcept nogil:
             prefetch_row(kind, &job.batch, min(i + 3, n_rows - 1))
             load_row(panel, &row, &coming)
             work += (panel.size + 16) * panel.n_outputs
-            reviewing = learn_loaded_row(job, i)
+            if job.form == PLAIN and panel.n_outputs == 1:
+                reviewing = learn_plain_row(job, i)
+            else:
+                reviewing = learn_other_row(job, i)
             if reviewing:
                 move_centres(job)
             if reviewing and not dense:
