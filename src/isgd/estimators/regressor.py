@@ -80,7 +80,7 @@ class ISGDRegressor(LinearRegressor, SingleModel):
     Parameters
     ----------
     loss : "squared_error", "poisson", "gamma", "log_loss" (for proportions), or a
-        `Tweedie`, `Huber` or `Quantile`.
+        `Tweedie`, `NegativeBinomial`, `Huber` or `Quantile`.
     alpha : the strength of the penalty, on coefficients in their own units.
     l1_ratio : the L1 share of the penalty; it gives exact zeros.
     penalty_factor : a factor on each column's penalty, or "scale" to make the penalty
