@@ -11,6 +11,8 @@ kernels = {
     'sampling',
     'svrg',
     'sweep',
+    'table_rows',
+    'table_sweep',
   ],
   'stream': ['stream'],
 }

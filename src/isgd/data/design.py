@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from isgd._kernels.solver import gram, moments
+from isgd._kernels.solver import gram, moments, sweep
 from isgd.common.aligned import aligned_zeros
 from isgd.common.types import ALL, EPSILON, Array, Floats, Integers
 
@@ -19,6 +19,10 @@ VALUES_A_CALL = 2**24
 MAPPED_VALUES = 2**22
 # Rows go to BLAS in blocks that stay in the cache, but are tall enough to keep it busy.
 _CACHED_VALUES, _LEAST_ROWS = 2**16, 384
+
+
+def cached_rows(width: int) -> int:
+    return max(_CACHED_VALUES // width, _LEAST_ROWS)
 
 
 def lies_in_map(values: Any) -> bool:
@@ -55,6 +59,9 @@ class Design:
     # Nanoseconds for a stored value in a sweep: of one margin, and for each class.
     value_cost: ClassVar[float]
     class_cost: ClassVar[float]
+    # The kernels that read a `loaded` block.
+    sweep_kernel: ClassVar[Any] = staticmethod(sweep.accumulate)
+    moments_kernel: ClassVar[Any] = staticmethod(moments.accumulate)
 
     def __init__(
         self,
@@ -127,8 +134,15 @@ class Design:
         return None
 
     def index_of(self, columns: Integers | None) -> Array | None:
-        """Chosen columns as the kernels take them; see centred.pxd."""
-        raise NotImplementedError
+        """Chosen columns as the kernels take them; see centred.pxd.
+
+        For sparse rows, that is each column's place among them, or −1.
+        """
+        if columns is None:
+            return None
+        slot = np.full(self.n_columns, -1, np.int32)
+        slot[columns] = np.arange(len(columns))
+        return slot
 
     def moments(self, weight: Floats | None, total: float) -> Moments:
         """From one read. `total` is the sum of the weights."""
@@ -136,7 +150,7 @@ class Design:
         table, seen = aligned_zeros(*shape), 0.0
         for place, block in self.blocks():
             some = None if weight is None else weight[place]
-            seen = moments.accumulate(block, some, 1 / total, table, seen)
+            seen = self.moments_kernel(block, some, 1 / total, table, seen)
         origin, present, first, second = table if self.stores_zeros else table.T
         summed = seen if self.stores_zeros else np.maximum(present, 1e-300)
         # For a constant column both sums are 0; its size then counts instead.
@@ -167,7 +181,7 @@ class Design:
     ) -> Iterator[tuple[slice, Floats]]:
         """Some of the chosen rows, and factor z for each. The memory is reused."""
         width, n_rows = self.width(chosen), len(chosen.rows)
-        size = max(_CACHED_VALUES // (width * n_outputs), _LEAST_ROWS)
+        size = cached_rows(width * n_outputs)
         room, index = (
             np.empty((min(size, n_rows), width)),
             self.index_of(chosen.columns),

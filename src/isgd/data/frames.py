@@ -64,6 +64,16 @@ def _has_missing_category(series: Any) -> bool:
     return isinstance(series.dtype, _CATEGORICAL) and series.null_count() > 0
 
 
+def eager(name: str, table: Data) -> Any:
+    """The table as a narwhals frame that has its rows."""
+    if isinstance(frame := _wrapped(table), nw.LazyFrame):
+        raise ValueError(
+            f"{name} is a lazy frame, whose rows are not computed yet. Collect it "
+            f"first, as with {name}.collect()."
+        )
+    return frame
+
+
 def table_values(
     name: str, table: Data, as_numbers: Callable[[str, Data], Array], by_rows: bool
 ) -> tuple[Data, float | Floats]:
@@ -80,21 +90,18 @@ def table_values(
             return _sparse_values(name, table, as_numbers)
         if all(_numpy_type(dtype).kind in "biuf" for dtype in distinct):
             return _pandas_values(table, types, by_rows)
-        arrays = [_numbers(name, key, one, as_numbers) for key, one in table.items()]
+        arrays = [
+            column_numbers(name, key, one, as_numbers) for key, one in table.items()
+        ]
     else:
-        frame = _wrapped(table)
-        if isinstance(frame, nw.LazyFrame):
-            raise ValueError(
-                f"{name} is a lazy frame, whose rows are not computed yet. Collect it "
-                f"first, as with {name}.collect()."
-            )
+        frame = eager(name, table)
         if frame.implementation.is_polars():
             first, *others = set(table.dtypes) or [None]
             if not others and first is not None and first.is_float():
                 values = frame.to_numpy()
                 return values, epsilon_of(values.dtype)
         arrays = [
-            _numbers(name, label, table[label], as_numbers, dtype)
+            column_numbers(name, label, table[label], as_numbers, dtype)
             for label, dtype in frame.schema.items()
         ]
     dtype, epsilon = _common([array.dtype for array in arrays])
@@ -105,7 +112,7 @@ def table_values(
     return _assembled(read, (len(table), len(arrays)), dtype, by_rows), epsilon
 
 
-def _numbers(
+def column_numbers(
     name: str,
     label: object,
     column: Data,
@@ -195,7 +202,7 @@ def _sparse_values(
                 values = as_numbers(f"{name}'s column {label!r}", held.sp_values)
                 yield held.sp_index.to_int_index().indices, values
             else:
-                values = _numbers(name, label, column, as_numbers)
+                values = column_numbers(name, label, column, as_numbers)
                 yield np.flatnonzero(values).astype(np.int32), values[values != 0]
 
     rows, values = zip(*stored(), strict=True)

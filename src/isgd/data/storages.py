@@ -198,13 +198,6 @@ class Csr(Design):
         arrays = self.values, place.take(self.columns), self.starts
         return used, Csr(*arrays, len(used), epsilon)
 
-    def index_of(self, columns: Integers | None) -> Array | None:
-        if columns is None:
-            return None
-        slot = np.full(self.n_columns, -1, np.int32)
-        slot[columns] = np.arange(len(columns))
-        return slot
-
     def product(self, coef: Floats, intercept: Floats) -> Floats:
         margins = _by_kernel(self, coef, intercept)
         return (

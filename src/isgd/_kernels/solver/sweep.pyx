@@ -4,12 +4,9 @@ The profile is the diagonal of the Hessian, and each row's x'P x for a precondit
 P. Rows' margins and curvatures are kept for the pass that follows.
 """
 
-from libc.math cimport fabs
-
 from ..common.arrays cimport doubles
-from ..common.elementary cimport clamp
 from ..common.lanes cimport Lanes, lanes_every, load, prefetch, splat, store, total
-from ..common.losses cimport Loss, Ramp, expand_many, is_piecewise, loss_of, ramp_of
+from ..common.losses cimport Loss, loss_of
 from ..common.rows cimport (
     Batch,
     DenseRow,
@@ -21,6 +18,7 @@ from ..common.rows cimport (
     read_row,
     weight_at,
 )
+from .weighted cimport expand_weighted, sum_of
 
 
 cdef enum:
@@ -42,18 +40,6 @@ cdef struct Job:
     double* norms
     double loss_sum
     double curvature_sum
-
-
-cdef inline double sum_of(const double* values, Py_ssize_t size) noexcept nogil:
-    cdef Py_ssize_t i = 0
-    cdef Lanes sums = splat(0)
-    cdef double rest = 0
-    while i + 4 <= size:
-        sums += load(values + i)
-        i += 4
-    for i in range(i, size):
-        rest += values[i]
-    return total(sums) + rest
 
 
 cdef inline Lanes four_products(
@@ -202,24 +188,6 @@ cdef inline void add_block(
     gradient[p] -= sum_of(score, size)
 
 
-cdef inline void soften_curvature(
-    Loss loss, Py_ssize_t size, const double* y, const double* u, double* curvature
-) noexcept nogil:
-    """Let a ramp's curvature fade outside its quadratic zone instead of ending.
-
-    A column with no row inside the zone then still gets a step of the right size.
-    """
-    cdef Py_ssize_t i
-    cdef Ramp ramp
-    cdef double free, fade
-    for i in range(size):
-        ramp = ramp_of(loss, y[i])
-        free = (ramp.target - u[i]) * loss.steepness
-        fade = fabs(free - clamp(free, ramp.lower, ramp.upper))
-        fade = 1 / (1 + 16 * fade / (ramp.upper - ramp.lower))
-        curvature[i] = loss.steepness * fade * fade
-
-
 cdef Py_ssize_t run(const Row* kind, Job* shared_job) noexcept nogil:
     """Each of a dense block's two readings fetches half of the next block."""
     cdef Job job = shared_job[0]
@@ -243,15 +211,11 @@ cdef Py_ssize_t run(const Row* kind, Job* shared_job) noexcept nogil:
         for i in range(size):
             margins[i] = intercept + offset_at(&job.batch, start + i)
             margins[i] += value[i] if weight[i] else 0.0
-        expand_many(job.loss, size, y, margins, value, score, curvature)
-        if is_piecewise(job.loss):
-            soften_curvature(job.loss, size, y, margins, curvature)
+        expand_weighted(
+            job.loss, size, y, margins, weight, value, score, curvature,
+            job.curvatures + start,
+        )
         for i in range(size):
-            curvature[i] = curvature[i] if weight[i] else 0.0
-            job.curvatures[start + i] = curvature[i]
-            value[i] = weight[i] * value[i] if weight[i] else 0.0
-            score[i] = weight[i] * score[i] if weight[i] else 0.0
-            curvature[i] *= weight[i]
             norm[i] = 0
         shared_job.loss_sum += sum_of(value, size)
         shared_job.curvature_sum += sum_of(curvature, size)

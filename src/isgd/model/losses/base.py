@@ -7,7 +7,6 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 
 from isgd._kernels.common import evaluate
-from isgd._kernels.solver import sweep
 from isgd.common.types import LARGEST, Array, Floats
 
 
@@ -185,10 +184,10 @@ class Loss:
             coef = theta.copy()
             coef[-1] -= context.centre @ theta[:-1]
         diagonal = None if inverse is None else np.zeros(len(theta))
-        sums = sweep.accumulate(
+        loss, curvature = batch.rows.sweep_kernel(
             batch, context, coef, inverse, gradient, diagonal, state
         )
-        return Sums(*sums, gradient, diagonal)
+        return Sums(loss, curvature, gradient, diagonal)
 
     def hessian(
         self, rows: Any, state: Any, chosen: Any, shares: Floats, basis: Floats | None

@@ -1,0 +1,128 @@
+"""Read a table row by row: as compressed rows, for moments and for a Gram matrix.
+
+With the terms in the inner loop, repeated additions to one level's sum overlap.
+"""
+
+from libc.stdint cimport int32_t, int64_t
+
+from ..common.arrays cimport Array, describe, doubles, integers
+from .terms cimport Term, Terms, code_at, value_at, view_terms
+
+
+cdef int32_t* indices(object array, Py_ssize_t size) except? NULL:
+    cdef Array found = describe(array)
+    if found.code != b"i" or found.size < size:
+        raise ValueError(f"Expected an int32 array of {size} values.")
+    return <int32_t*>found.data
+
+
+def compress(table, values, columns, starts):
+    """Write CSR arrays, which have room for an entry in every row and term."""
+    cdef Terms X
+    _room = view_terms(table, table.terms, &X)
+    cdef double* value = doubles(values, X.n_rows * X.size)
+    cdef int32_t* column = indices(columns, X.n_rows * X.size)
+    cdef int32_t* start = indices(starts, X.n_rows + 1)
+    cdef Py_ssize_t i, t
+    cdef int32_t code, size = 0
+    with nogil:
+        for i in range(X.n_rows):
+            start[i] = size
+            for t in range(X.size):
+                code = code_at(X.terms + t, i)
+                column[size] = <int32_t>X.terms[t].first + code
+                value[size] = value_at(X.terms + t, i)
+                size += code >= 0
+        start[X.n_rows] = size
+
+
+def add_moments(table, weight, double per_weight, sums, double total):
+    """As moments.pyx does for sparse rows."""
+    cdef Terms X
+    _room = view_terms(table, table.terms, &X)
+    cdef const double* weights = doubles(weight, X.n_rows)
+    cdef double* cells = doubles(sums, 4 * X.n_columns)
+    cdef double* cell
+    cdef const Term* term
+    cdef Py_ssize_t i, t
+    cdef int32_t code
+    cdef double share, counted, x, z
+    with nogil:
+        for i in range(X.n_rows):
+            share = per_weight * weights[i] if weights else per_weight
+            total += share
+            for t in range(X.size):
+                term = X.terms + t
+                code = code_at(term, i)
+                cell = cells + 4 * (term.first + max(code, 0))
+                if not (term.values or term.singles):
+                    cell[0] = 1
+                    cell[1] += share * (code >= 0)
+                    continue
+                x = value_at(term, i)
+                counted = share * ((code >= 0) & (x != 0))
+                if cell[1] == 0:
+                    cell[0] = x
+                z = x - cell[0]
+                cell[1] += counted
+                cell[2] += counted * z
+                cell[3] += counted * z * z
+    return total
+
+
+def gather(table, numbers, centre, rows, block):
+    """Write (x − centre, 1) of some rows, in terms that have no codes."""
+    cdef Terms X
+    _room = view_terms(table, numbers, &X)
+    cdef Py_ssize_t i, t, n = len(rows), k = X.size + 1
+    cdef const int64_t* chosen = integers(rows, n)
+    cdef const double* centres = doubles(centre, X.n_columns)
+    cdef double* z = doubles(block, n * k)
+    cdef double middle
+    with nogil:
+        for t in range(X.size):
+            middle = centres[X.terms[t].first] if centres else 0.0
+            for i in range(n):
+                z[i * k + t] = value_at(X.terms + t, chosen[i]) - middle
+        for i in range(n):
+            z[i * k + X.size] = 1
+
+
+def count(table, coded, slots, rows, weight, block, crossed, half):
+    """Add Σ w x z' to `crossed`, and half of Σ w x x' to `half` unless that is None.
+
+    x is a row in the `coded` terms, whose columns have `slots` (−1 for none), and z is
+    its row in `block`. `half` plus its transpose is the whole sum.
+    """
+    cdef Terms X
+    _room = view_terms(table, coded, &X)
+    cdef Py_ssize_t i, a, b, n = len(rows), width = len(crossed), k = block.shape[1]
+    cdef const int64_t* chosen = integers(rows, n)
+    cdef const int32_t* slot_of = indices(slots, X.n_columns)
+    cdef const double* w = doubles(weight, n)
+    cdef const double* z = doubles(block, n * k)
+    cdef double* cross = doubles(crossed, width * k)
+    cdef double* pairs = doubles(half, width * width)
+    cdef bytearray entries = bytearray(X.size * (sizeof(double) + sizeof(int32_t)))
+    cdef double* x = <double*><char*>entries
+    cdef int32_t* slot = <int32_t*>(x + X.size)
+    cdef int32_t code, place
+    cdef double weighted
+    cdef double* line
+    with nogil:
+        for i in range(n):
+            # An absent entry is a 0 in the first slot, which spares a branch.
+            for a in range(X.size):
+                code = X.terms[a].codes[chosen[i]]
+                place = slot_of[X.terms[a].first + max(code, 0)]
+                x[a] = value_at(X.terms + a, chosen[i]) * ((code | place) >= 0)
+                slot[a] = max(place, 0)
+            for a in range(X.size):
+                weighted, line = w[i] * x[a], cross + slot[a] * k
+                for b in range(k):
+                    line[b] += weighted * z[i * k + b]
+                if pairs:
+                    line = pairs + slot[a] * width
+                    line[slot[a]] += 0.5 * weighted * x[a]
+                    for b in range(a):
+                        line[slot[b]] += weighted * x[b]

@@ -1,0 +1,15 @@
+from isgd.common.types import Floats
+from isgd.data.batch import Batch
+from isgd.data.table import Table
+from isgd.solver.rows.partition import Context, RowState
+
+def product(table: Table, coef: Floats, intercept: float, margins: Floats) -> None: ...
+def accumulate(
+    batch: Batch,
+    context: Context,
+    coef: Floats,
+    preconditioner: Floats | None,
+    gradient: Floats,
+    diagonal: Floats | None,
+    state: RowState,
+) -> tuple[float, float]: ...

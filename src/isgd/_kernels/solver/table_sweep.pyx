@@ -1,0 +1,239 @@
+"""A table's product and sweep, term by term within blocks of rows; see sweep.pyx."""
+
+from libc.stdint cimport int32_t
+
+from ..common.arrays cimport doubles
+from ..common.lanes cimport load, total
+from ..common.losses cimport Loss, loss_of
+from .terms cimport Term, Terms, view_terms
+from .weighted cimport expand_weighted, sum_of
+
+
+cdef extern from *:
+    ctypedef double* Unaliased "double* __restrict__"
+
+cdef enum:
+    BLOCK = 512  # a multiple of 4, whose arrays stay in the first-level cache
+    # An addition waits for the last one to the same level. So a factor with up to this
+    # many levels keeps four sums for each, which the rows take in turns.
+    FEW = 512
+
+cdef struct Entries:  # of one term, in a block of rows
+    const int32_t* level
+    const double* z  # NULL: all 1
+    int32_t[BLOCK] own_level
+    double[BLOCK] own_z
+
+cdef struct Sums:
+    double* columns
+    double* turns  # the four sums of each level of the small factors
+
+
+cdef inline void read(
+    const Term* term, Py_ssize_t start, Py_ssize_t size, const double* centre,
+    Entries* out,
+) noexcept nogil:
+    """z = x − centre, in place if possible. An absent entry is a 0 at level 0."""
+    cdef Py_ssize_t i
+    cdef double middle = centre[term.first] if centre and not term.codes else 0.0
+    cdef const int32_t* codes = term.codes + start if term.codes else NULL
+    cdef const double* values = term.values + start if term.values else NULL
+    cdef const float* singles = term.singles + start if term.singles else NULL
+    cdef double* z = out.own_z
+    cdef int32_t signs = 0
+    for i in range(size if codes else 0):
+        signs |= codes[i]
+    out.level, out.z = codes, values
+    if signs >= 0 and not (centre or singles) and (codes or values):
+        return
+    out.z = z
+    if values:
+        for i in range(size):
+            z[i] = values[i] - middle
+    elif singles:
+        for i in range(size):
+            z[i] = singles[i] - middle
+    else:
+        for i in range(size):
+            z[i] = 1 - middle
+    if codes and centre:
+        for i in range(size):
+            z[i] -= centre[term.first + max(codes[i], 0)]
+    if signs < 0:
+        out.level = out.own_level
+        for i in range(size):
+            out.own_level[i] = max(codes[i], 0)
+            z[i] *= 1 + (codes[i] >> 31)
+
+
+cdef inline void add_products(
+    const Term* term, const Entries* x, Py_ssize_t size, const double* coef,
+    Unaliased out,
+) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef const int32_t* level = x.level
+    cdef const double* z = x.z
+    cdef double slope = coef[term.first]
+    coef += term.first
+    if not level:
+        for i in range(size):
+            out[i] += slope * z[i]
+    elif z:
+        for i in range(size):
+            out[i] += coef[level[i]] * z[i]
+    else:
+        for i in range(size):
+            out[i] += coef[level[i]]
+
+
+cdef void multiply(
+    const Terms* X, Py_ssize_t start, Py_ssize_t size, const double* coef,
+    double intercept, double* out,
+) noexcept nogil:
+    cdef Entries x
+    cdef Py_ssize_t i, t
+    for i in range(size):
+        out[i] = intercept
+    for t in range(X.size):
+        read(X.terms + t, start, size, NULL, &x)
+        add_products(X.terms + t, &x, size, coef, out)
+
+
+cdef inline Py_ssize_t n_turns(const Term* term) noexcept nogil:
+    return 4 * term.width if term.codes and term.width <= FEW else 0
+
+
+cdef inline void add_transposed(
+    const Term* term, const Entries* x, Py_ssize_t size, const double* factor,
+    Sums* sums,
+) noexcept nogil:
+    """Add Σ factor z to the term's columns, and move on to the next term's turns."""
+    cdef Py_ssize_t i, k, whole = size & ~3
+    cdef double* columns = sums.columns + term.first
+    cdef double* turns = sums.turns
+    cdef const int32_t* level = x.level
+    cdef const double* z = x.z
+    cdef double[BLOCK] products
+    if z:
+        for i in range(size):
+            products[i] = factor[i] * z[i]
+        factor = products
+    if not level:
+        columns[0] += sum_of(factor, size)
+        return
+    if n_turns(term):
+        for i in range(0, whole, 4):
+            for k in range(4):
+                turns[4 * <Py_ssize_t>level[i + k] + k] += factor[i + k]
+        sums.turns += n_turns(term)
+    for i in range(whole if n_turns(term) else 0, size):
+        columns[level[i]] += factor[i]
+
+
+cdef void add_turns(const Terms* X, Sums sums) noexcept nogil:
+    cdef Py_ssize_t t, j
+    for t in range(X.size):
+        for j in range(n_turns(X.terms + t) // 4):
+            sums.columns[X.terms[t].first + j] += total(load(sums.turns + 4 * j))
+        sums.turns += n_turns(X.terms + t)
+
+
+cdef void add_block(
+    const Terms* X, Py_ssize_t start, Py_ssize_t size, const double** centres,
+    const double* slope, const double* curvature, const double* preconditioner,
+    Sums gradient, Sums diagonal, double* norm,
+) noexcept nogil:
+    """No `preconditioner`, no profile."""
+    cdef Entries x
+    cdef double[BLOCK] squares
+    cdef Py_ssize_t i, t
+    for t in range(X.size):
+        read(X.terms + t, start, size, centres[t], &x)
+        add_transposed(X.terms + t, &x, size, slope, &gradient)
+        if preconditioner:
+            # Only a row without weight may be so large that its square overflows.
+            if x.z:
+                for i in range(size):
+                    squares[i] = min(x.z[i] * x.z[i], 1e300)
+                x.z = squares
+            add_transposed(X.terms + t, &x, size, curvature, &diagonal)
+            add_products(X.terms + t, &x, size, preconditioner, norm)
+
+
+cdef const double* centre_of(const Term* term, const double* centre) noexcept nogil:
+    """NULL if it is 0 in all the term's columns."""
+    cdef Py_ssize_t j
+    for j in range(term.width if centre else 0):
+        if centre[term.first + j]:
+            return centre
+    return NULL
+
+
+def product(table, coef, double intercept, margins):
+    """margins = X coef + intercept."""
+    cdef Terms X
+    _room = view_terms(table, table.terms, &X)
+    cdef const double* w = doubles(coef, X.n_columns)
+    cdef double* out = doubles(margins, X.n_rows)
+    cdef Py_ssize_t start = 0
+    with nogil:
+        while start < X.n_rows:
+            multiply(&X, start, min(BLOCK, X.n_rows - start), w, intercept, out + start)
+            start += BLOCK
+
+
+def accumulate(batch, context, coef, preconditioner, gradient, diagonal, state):
+    """Add the rows to `gradient` and `diagonal`; return their loss and curvature."""
+    cdef Terms X
+    _room = view_terms(batch.rows, batch.rows.terms, &X)
+    cdef Py_ssize_t i, t, size, start = 0, n = X.n_rows, p = X.n_columns, n_sums = 0
+    cdef Loss loss = loss_of(context.code)
+    cdef double per_weight = context.per_weight, loss_sum = 0, curvature_sum = 0
+    cdef const double* y = doubles(batch.y, n)
+    cdef const double* weights = doubles(batch.weight, n)
+    cdef const double* offsets = doubles(batch.offset, n)
+    cdef const double* w = doubles(coef, p + 1)
+    cdef const double* centre = doubles(context.centre, p)
+    cdef const double* scale = doubles(preconditioner, p + 1)
+    cdef double* margins = doubles(state.margins, n)
+    cdef double* curvatures = doubles(state.curvatures, n)
+    cdef double* norms = doubles(state.norms, n)
+    for t in range(X.size):
+        n_sums += n_turns(X.terms + t)
+    cdef bytearray scratch = bytearray((2 * n_sums + X.size) * sizeof(double))
+    cdef double* turns = <double*><char*>scratch
+    cdef const double** centres = <const double**>(turns + 2 * n_sums)
+    cdef Sums first = Sums(doubles(gradient, p + 1), turns)
+    cdef Sums second = Sums(doubles(diagonal, p), turns + n_sums)
+    cdef double[BLOCK] value, slope, curvature, norm, weight
+    with nogil:
+        for t in range(X.size):
+            centres[t] = centre_of(X.terms + t, centre)
+        while start < n:
+            size = min(BLOCK, n - start)
+            multiply(&X, start, size, w, 0, value)
+            for i in range(size):
+                weight[i] = per_weight * weights[start + i] if weights else per_weight
+            # A row of weight 0 may overflow, so it is masked and not multiplied.
+            for i in range(size):
+                margins[start + i] = w[p] + (offsets[start + i] if offsets else 0.0)
+                margins[start + i] += value[i] if weight[i] else 0.0
+            expand_weighted(
+                loss, size, y + start, margins + start, weight, value, slope,
+                curvature, curvatures + start,
+            )
+            for i in range(size):
+                slope[i], norm[i] = -slope[i], 0
+            loss_sum += sum_of(value, size)
+            curvature_sum += sum_of(curvature, size)
+            first.columns[p] += sum_of(slope, size)
+            add_block(
+                &X, start, size, centres, slope, curvature, scale, first, second, norm
+            )
+            for i in range(size if scale else 0):
+                norms[start + i] = scale[p] + (norm[i] if weight[i] else 0.0)
+            start += size
+        add_turns(&X, first)
+        if scale:
+            add_turns(&X, second)
+    return loss_sum, curvature_sum

@@ -1,0 +1,237 @@
+"""The levels of a categorical column, and the pairs of levels of two. Neither changes.
+
+Each has `totals`, the weight of the training rows at each level or pair.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import repeat
+from typing import Any, Self
+
+import numpy as np
+
+from isgd.common.types import Array, Floats, Integers
+from isgd.data.codes import Coded, of_integers, require_few
+
+# Text is "nearly all different" beyond this share of levels, in at least so many rows.
+_MOST_DISTINCT, _LEAST_ROWS = 0.9, 20
+# A pair's key is its first level times this, plus its second.
+_RADIX = 2**32
+
+
+def _sorted_order(levels: list[Any]) -> list[int]:
+    """A missing value is last, and values that do not compare go by type."""
+    places = [k for k, level in enumerate(levels) if level is not None]
+    missing = [levels.index(None)] if len(places) < len(levels) else []
+    try:
+        return sorted(places, key=levels.__getitem__) + missing
+    except TypeError:
+        keys = [(type(level).__name__, str(level)) for level in levels]
+        return sorted(places, key=keys.__getitem__) + missing
+
+
+def _is_number(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """`levels` are distinct plain values, with None for missing.
+
+    `ranks` are their places among the dtype's categories, if it has any.
+    """
+
+    levels: list[Any]
+    totals: Floats
+    ranks: Integers | None = None
+
+    def __len__(self) -> int:
+        return len(self.levels)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Factor, (self.levels, self.totals, self.ranks)
+
+    @classmethod
+    def of(cls, name: str, column: Coded, weight: Floats | None) -> "Factor":
+        """The levels that have weight, in the dtype's order or else sorted."""
+        used, totals = column.totals(name, weight)
+        levels = column.levels(used)
+        ranks = used if column.is_ordered else None
+        return cls._distinct(levels, totals, ranks)._ordered()
+
+    @classmethod
+    def merged(cls, name: str, parts: Sequence["Factor"]) -> "Factor":
+        """Blocks whose dtypes disagree on the order give sorted levels."""
+        parts = [part for part in parts if len(part)] or parts[:1]
+        levels = [level for part in parts for level in part.levels]
+        ranks = [part.ranks for part in parts if part.ranks is not None]
+        whole = cls._distinct(
+            levels,
+            np.concatenate([part.totals for part in parts]),
+            np.concatenate(ranks) if len(ranks) == len(parts) else None,
+        )
+        require_few(name, len(whole))
+        return whole._ordered()
+
+    @classmethod
+    def _distinct(
+        cls, levels: list[Any], totals: Floats, ranks: Integers | None
+    ) -> "Factor":
+        """In order of first appearance. It keeps ranks that match levels one to one."""
+        if ranks is not None and None in levels:
+            ranks = np.where([level is None for level in levels], -1, ranks)
+        if len(set(levels)) < len(levels):
+            distinct = cls([*dict.fromkeys(levels)], totals)
+            places, levels = distinct.find(levels), distinct.levels
+            totals = np.bincount(places, totals).astype(float)
+            if (given := ranks) is not None:
+                ranks = np.empty(len(levels), np.int64)
+                ranks[places] = given
+                ranks = ranks if (ranks[places] == given).all() else None
+        if ranks is not None and not np.diff(np.sort(ranks)).all():
+            ranks = None
+        return cls(levels, totals, ranks)
+
+    def _ordered(self) -> "Factor":
+        if self.ranks is None:
+            order = _sorted_order(self.levels)
+        else:
+            order = np.argsort(self.ranks.astype(np.uint64), kind="stable").tolist()
+        ranks = None if self.ranks is None else self.ranks[order]
+        return Factor([self.levels[k] for k in order], self.totals[order], ranks)
+
+    def grown(self, name: str, more: "Factor") -> "Factor":
+        """New levels come after the old ones."""
+        places = self.find(more.levels)
+        is_new = places < 0
+        totals = np.append(self.totals, more.totals[is_new])
+        totals[places[~is_new]] += more.totals[~is_new]
+        require_few(name, len(totals))
+        if new := [more.levels[k] for k in np.flatnonzero(is_new)]:
+            grown = Factor(self.levels + new, totals)
+            index = self._index | {one: k for k, one in enumerate(new, len(self))}
+        else:
+            grown, index = Factor(self.levels, totals), self._index
+        vars(grown)["_index"] = index
+        return grown
+
+    @cached_property
+    def _index(self) -> dict[Any, int]:
+        return dict(zip(self.levels, range(len(self)), strict=True))
+
+    def find(self, levels: list[Any]) -> Array:
+        """Each one's place, or −1."""
+        if levels == self.levels:
+            return np.arange(len(self), dtype=np.int32)
+        places = map(self._index.get, levels, repeat(-1))
+        return np.fromiter(places, np.int32, len(levels))
+
+    def codes(self, name: str, column: Coded) -> Array:
+        """Each row's level, or −1 for an unseen one."""
+        own = column.candidates()
+        levels = column.levels(own[:-1])
+        places = self.find(levels)
+        if len(unseen := np.flatnonzero(places < 0)):
+            self._require_like(name, [levels[k] for k in unseen[:2]])
+        has_missing = (column.codes < 0).any()
+        missing = self._index.get(None, -1) if has_missing else -1
+        return column.recoded(own, np.append(places, missing))
+
+    def _require_like(self, name: str, unseen: list[Any]) -> None:
+        """Text where there was none, or the reverse, is a misread column."""
+        known = [level for level in self.levels[:2] if level is not None]
+        for level in unseen:
+            is_text = isinstance(level, str)
+            if (
+                known
+                and level is not None
+                and not any(
+                    isinstance(one, str) == is_text
+                    for one in self.levels
+                    if one is not None
+                )
+            ):
+                raise ValueError(
+                    f"{name} has the level {level!r}, of type {type(level).__name__}, "
+                    f"but in training it had levels such as {known[0]!r}. Convert it."
+                )
+
+    def refuse_ambiguous(self, name: str, n_rows: int) -> None:
+        """For a column of text that the user did not list."""
+        remedy = "If these are levels, list it in categorical_features."
+        text = [level for level in self.levels if level is not None]
+        if text and all(_is_number(level) for level in text if level != ""):
+            raise ValueError(
+                f"{name} holds numbers as text, such as {text[-1]!r}. Convert it to "
+                f"numbers. {remedy}"
+            )
+        if n_rows >= _LEAST_ROWS and len(text) > _MOST_DISTINCT * n_rows:
+            raise ValueError(
+                f"{name} has {len(text):,} different values in {n_rows:,} rows, such "
+                f"as {text[0]!r}, like an identifier or free text. Drop it. {remedy}"
+            )
+
+    def base(self) -> int:
+        """The first level; a missing value only if there is no other."""
+        return int(len(self) > 1 and self.levels[0] is None)
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """The pairs that occur, as places among the levels of two factors."""
+
+    left: Integers
+    right: Integers
+    totals: Floats
+
+    def __len__(self) -> int:
+        return len(self.totals)
+
+    @classmethod
+    def of(cls, name: str, left: Array, right: Array, weight: Floats | None) -> Self:
+        """From rows' levels, in order. Only rows without weight may have a −1."""
+        column, radix = _joint(left, right)
+        used, totals = column.totals(name, weight)
+        first, second = np.divmod(column.values(used), radix)
+        return cls(first - 1, second - 1, totals)
+
+    def grown(self, name: str, more: "Pairs") -> "Pairs":
+        """New pairs come after the old ones."""
+        places = self._find(more.left, more.right)
+        new = places < 0
+        totals = np.append(self.totals, more.totals[new])
+        totals[places[~new]] += more.totals[~new]
+        require_few(name, len(totals))
+        left, right = more.left[new], more.right[new]
+        return Pairs(np.append(self.left, left), np.append(self.right, right), totals)
+
+    @cached_property
+    def _sorted(self) -> tuple[Integers, Integers]:
+        """Keys and places, each with a last one that stands for no pair."""
+        order = np.argsort(keys := self.left * _RADIX + self.right, kind="stable")
+        return np.append(keys[order], _RADIX**2 // 4), np.append(order, -1)
+
+    def _find(self, left: Integers, right: Integers) -> Integers:
+        (keys, places), wanted = self._sorted, left * _RADIX + right
+        at = keys.searchsorted(wanted)
+        return np.where(keys[at] == wanted, places[at], -1)
+
+    def codes(self, left: Array, right: Array) -> Array:
+        """Each row's pair, or −1 for an unseen one."""
+        column, radix = _joint(left, right)
+        first, second = np.divmod(column.values(own := column.candidates()[:-1]), radix)
+        return column.recoded(own, self._find(first - 1, second - 1))
+
+
+def _joint(left: Array, right: Array) -> tuple[Coded, int]:
+    """The numbers (left + 1) · radix + right + 1, and the radix."""
+    radix = int(right.max(initial=0)) + 2
+    keys = np.multiply(left, radix, dtype=np.int64)
+    keys += right
+    keys += radix + 1
+    return of_integers(keys), radix
