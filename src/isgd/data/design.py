@@ -117,6 +117,11 @@ class Design:
 
     # Columns.
 
+    @property
+    def full_columns(self) -> Array | bool:
+        """Which columns every row stores, so that centring them fills nothing in."""
+        return self.stores_zeros
+
     def touches_few(self, n_more: int = 0) -> bool:
         """Whether its values, and `n_more`, are few beside the columns."""
         return not self.stores_zeros and self.n_stored + n_more < self.n_columns // 4

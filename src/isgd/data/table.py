@@ -59,7 +59,6 @@ class Table(Design):
 
     @property
     def full_columns(self) -> Array:
-        """Which columns every row stores, so that centring them fills nothing in."""
         is_full = np.zeros(self.n_columns, bool)
         is_full[[term.first for term in self.terms if term.codes is None]] = True
         return is_full

@@ -28,9 +28,7 @@ class Problem:
         self.summary = summary = summarize(data, loss)
         self.n_outputs, self.n_columns = loss.n_outputs, len(summary.mean)
         # Centring a column that some rows leave out would fill it in.
-        centred = (
-            summary.storage.stores_zeros | (summary.density >= 1)
-        ) & fit_intercept
+        centred = (summary.full_columns | (summary.density >= 1)) & fit_intercept
         centre = np.where(centred, summary.mean, 0)
         spread = summary.variance + (summary.mean - centre) ** 2
         self._centre = centre if centred.any() else None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from isgd.common.types import Floats
+from isgd.common.types import Array, Floats
 from isgd.data import validation
 from isgd.data.containers import counting_from
 from isgd.data.design import Design
@@ -32,6 +32,7 @@ class Summary(NamedTuple):
     mean: Floats
     variance: Floats
     density: Floats  # the share of non-zeros
+    full_columns: Array | bool  # those that every row stores
     is_shuffled: bool = True  # whether each partition seems a random sample of all
 
     @property
@@ -87,6 +88,7 @@ def _summarize(
         mean,
         variance,
         density,
+        rows.full_columns,
     )
     return total, (summary, sizes)
 
@@ -136,6 +138,7 @@ def _merged(parts: Sequence[Summary]) -> Summary:
         mean,
         variance.clip(0),
         mean_of([part.density for part in parts]).clip(0, 1),
+        reduce(np.logical_and, [part.full_columns for part in parts]),
         # The squared error of a random sample's standardised mean is 1 / its size.
         all(
             (shift / np.maximum(variance, 1e-300)).mean() < 2 / part.n_counted
