@@ -50,6 +50,11 @@ def column_names(X: Data) -> list[object] | None:
     return None if _is_plain(X) else _reader().column_names(X)
 
 
+def may_hold_levels(X: Data) -> bool:
+    """Whether it is a frame with a column that could be of categories or text."""
+    return is_table(X) and _reader().may_hold_levels(X)
+
+
 def common_container(data: Data) -> Data:
     """The same data, in a container that scikit-learn can name and index."""
     return data if _is_plain(data) else _reader().native(data)

@@ -25,7 +25,9 @@ Pair: TypeAlias = tuple[int, int]
 
 @dataclass(frozen=True, eq=False)
 class Encoding:
-    """The levels of the training rows. Columns are known by position. It never changes.
+    """The levels of the training rows. Columns are known by position.
+
+    Only `count` changes it.
 
     >>> X = np.array([[0.5, 7], [1.5, 9], [2.5, 7]])
     >>> list(Encoding.learn(X, categorical=[1], interactions=[(1, 0)]).feature_names)
@@ -39,6 +41,8 @@ class Encoding:
     pairs: dict[Pair, Pairs]  # of the interactions of two factors
     unlisted: list[int]  # the factors that are merely text
     n_rows: int  # of positive weight
+    based: tuple[int, ...] = ()  # the terms that have a base level
+    host: int | None = None  # the factor whose levels stand for the intercept
 
     def __post_init__(self) -> None:
         if self.n_columns > MAX_COLUMNS:
@@ -116,6 +120,22 @@ class Encoding:
         n_rows = self.n_rows + more.n_rows
         return replace(self, factors=factors, pairs=pairs, n_rows=n_rows)
 
+    def count(self, rows: Table, weight: Floats | None) -> None:
+        """Add rows to the totals in place, in O(rows) however many the levels."""
+        for term, (*_, codes, _) in zip(self.terms, rows.terms, strict=True):
+            levels = self.levels_of(term)
+            if codes is None or levels is None:
+                continue
+            if len(term) == 1 or isinstance(levels, Pairs):
+                # Only a row without weight has the code −1.
+                np.add.at(levels.totals, codes, 1.0 if weight is None else weight)
+
+    def detached(self) -> "Encoding":
+        """With totals of its own, which `count` on this one leaves alone."""
+        factors = {j: _own_totals(one) for j, one in self.factors.items()}
+        pairs = {pair: _own_totals(one) for pair, one in self.pairs.items()}
+        return replace(self, factors=factors, pairs=pairs)
+
     def places_in(self, grown: "Encoding") -> Integers:
         """Where its coefficients go: `new[..., places] = old`."""
         shifts = np.subtract(grown.starts, self.starts)[:-1]
@@ -153,6 +173,9 @@ class Encoding:
             *accumulate((1 if one is None else len(one) for one in levels), initial=0)
         ]
 
+    def span(self, k: int) -> slice:
+        return slice(self.starts[k], self.starts[k + 1])
+
     @property
     def n_columns(self) -> int:
         return self.starts[-1]
@@ -180,22 +203,68 @@ class Encoding:
     def feature_names(self) -> "FeatureNames":
         return FeatureNames(self)
 
-    def bases(self, fit_intercept: bool = True) -> Array:
-        """Which coefficients are 0 without a penalty, as the others span their columns.
+    @cached_property
+    def all_names(self) -> Array:
+        names = np.fromiter(self.feature_names, object, self.n_columns)
+        names.flags.writeable = False
+        return names
 
-        Those are each factor's first level, with its slopes and pairs. Without an
-        intercept, the first factor's levels take the intercept's place.
+    # Base levels.
+
+    def with_bases(self, is_free: Array, fit_intercept: bool) -> "Encoding":
+        """A term gets a base if it and the terms that span that are all unpenalised.
+
+        `is_free` says which coefficients are. Without an intercept, the levels of the
+        first such factor take its place.
         """
-        is_base, is_free = np.zeros(self.n_columns, bool), not fit_intercept
-        for term, start in zip(self.terms, self.starts, strict=False):
-            levels = self.levels_of(term)
+        free = np.logical_and.reduceat(is_free, self.starts[:-1])
+        based = [j for j in self.factors if free[j]]
+        host = based.pop(0) if based and not fit_intercept else None
+        for k, pair in enumerate(self.interactions, self.n_inputs):
+            numbers = [j for j in pair if j not in self.factors]
+            if len(numbers) < 2 and free[[k, *(numbers or pair)]].all():
+                based.append(k)
+        return replace(self, based=tuple(based), host=host)
+
+    @cached_property
+    def is_base(self) -> Array:
+        """Which coefficients are held at 0: first levels, their slopes and pairs."""
+        is_base = np.zeros(self.n_columns, bool)
+        for k in self.based:
+            levels, own = self.levels_of(self.terms[k]), is_base[self.span(k)]
             if isinstance(levels, Pairs):
-                left, right = (self.factors[j].base() for j in term)
-                found = (levels.left == left) | (levels.right == right)
-                is_base[start : start + len(levels)] = found
+                left, right = (self.factors[j].base() for j in self.terms[k])
+                own[:] = (levels.left == left) | (levels.right == right)
             elif levels is not None:
-                is_base[start + levels.base()], is_free = not is_free, False
+                own[levels.base()] = True
         return is_base
+
+    def bases(self, fit_intercept: bool = True) -> Array:
+        """`is_base` where nothing is penalised."""
+        return self.with_bases(np.ones(self.n_columns, bool), fit_intercept).is_base
+
+    def rebased(self, coef: Floats, intercept: Floats) -> tuple[Floats, Floats]:
+        """The same margins with each base at 0. `coef` is by output and column."""
+        coef, constant = coef.copy(), np.zeros(len(coef))
+        for k in reversed(self.based):
+            term, own = self.terms[k], coef[:, self.span(k)]
+            if isinstance(levels := self.levels_of(term), Pairs):
+                sides = [*zip(term, (levels.left, levels.right), strict=True)]
+                for (j, side), (other, across) in (sides, sides[::-1]):
+                    moved = np.zeros((len(coef), len(self.factors[j])))
+                    at_base = across == self.factors[other].base()
+                    moved[:, side[at_base]] = own[:, at_base]
+                    own -= moved[:, side]
+                    coef[:, self.span(j)] += moved
+            elif levels is not None:
+                own -= (shift := own[:, levels.base()].copy())[:, None]
+                numbers = [j for j in term if j not in self.factors]
+                target = coef[:, self.starts[numbers[0]]] if numbers else constant
+                target += shift
+        if self.host is None:
+            return coef, intercept + constant
+        coef[:, self.span(self.host)] += constant[:, None]
+        return coef, intercept
 
     # Applying.
 
@@ -310,6 +379,10 @@ class FeatureNames(Sequence[str]):
                 [f"{name}={'<missing>' if one is None else one}" for one in shown]
             )
         return [*map(":".join, zip(*sides, strict=True))]
+
+
+def _own_totals(levels: Any) -> Any:
+    return replace(levels, totals=levels.totals.copy())
 
 
 def _is_list(value: object) -> bool:

@@ -47,6 +47,17 @@ def column_names(data: Data) -> list[object] | None:
     return [*frame.columns] if isinstance(frame, nw.DataFrame) else None
 
 
+def may_hold_levels(table: Data) -> bool:
+    """From the types alone, without a call for each column."""
+    if is_pandas_dataframe(table):
+        return not all(
+            _is_sparse(dtype) or _numpy_type(dtype).kind in "biuf"
+            for dtype in set(table.dtypes.tolist())
+        )
+    types = eager("X", table).schema.values()
+    return any(isinstance(dtype, (*_CATEGORICAL, nw.String)) for dtype in types)
+
+
 def series_values(data: Data) -> Data:
     """A series of categories with None for its nulls. Anything else passes.
 
@@ -130,8 +141,9 @@ def column_numbers(
     if isinstance(dtype, _CATEGORICAL):
         missing = ", with missing values" if _wrapped(column).null_count() else ""
         raise ValueError(
-            f"{name} is categorical{missing}. Encode it first, as with OneHotEncoder, "
-            "or cast it to numbers if it should have one slope."
+            f"{name} is categorical{missing}, but this model needs numbers there. "
+            "ISGDRegressor and ISGDClassifier can be trained on such columns as they "
+            "are. Or encode it, as with OneHotEncoder, or cast it to numbers."
         )
     return as_numbers(name, np.asarray(column))
 

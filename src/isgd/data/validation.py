@@ -169,7 +169,9 @@ def as_vector(
     return vector
 
 
-def as_bounds(bounds: Data, n_outputs: int, n_columns: int) -> Floats | None:
+def as_bounds(
+    bounds: Data, n_outputs: int, n_columns: int, names: Sequence[object] | None = None
+) -> Floats | None:
     """Of shape (2, outputs, columns), or None if nothing is bounded."""
     if bounds is None:
         return None
@@ -188,7 +190,9 @@ def as_bounds(bounds: Data, n_outputs: int, n_columns: int) -> Floats | None:
     if not (
         is_valid := ((low <= high) & (low < np.inf) & (high > -np.inf)).all(0)
     ).all():
-        raise ValueError(f"bounds leave no value for column {is_valid.argmin()}.")
+        j = int(is_valid.argmin())
+        column = j if names is None else repr(names[j])
+        raise ValueError(f"bounds leave no value for column {column}.")
     return found if np.isfinite(found).any() else None
 
 

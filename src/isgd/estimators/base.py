@@ -12,19 +12,24 @@ from sklearn.utils import Tags
 
 import isgd
 from isgd.common import checks
-from isgd.common.types import Data, Floats
+from isgd.common.types import Array, Data, Floats
 from isgd.data import validation
 from isgd.data.batch import Batch
 from isgd.data.containers import c_ordered_floats, column_names, is_lazy
 from isgd.data.design import Design
+from isgd.data.encoding import Encoding
 from isgd.data.margins import checked_margins
-from isgd.estimators.columns import Columns
+from isgd.data.unseen import Unseen
+from isgd.estimators import by_name
+from isgd.estimators.columns import Columns, Use, may_be_table, no_columns, source_of
 from isgd.estimators.file_checks import check_fitted, is_fitted_name
+from isgd.estimators.labels import outputs_for
 from isgd.estimators.solving import Options
 from isgd.estimators.state import Fitted, State, Streaming, snapshot_of, state_from
 from isgd.estimators.target import Target
 from isgd.model.losses import Loss, as_loss, as_option
 from isgd.parallel import threads
+from isgd.saving import encodings
 from isgd.saving.models import Saveable
 from isgd.saving.public import public_parameters, publish
 from isgd.solver.penalizer import PenaltyOptions
@@ -38,6 +43,7 @@ class LinearModel(Saveable, BaseEstimator):
 
     _takes_auto_alpha: ClassVar[bool] = False
     _state: State = None
+    _encoding: Encoding | None = None
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
@@ -78,22 +84,17 @@ class LinearModel(Saveable, BaseEstimator):
         except ValueError:
             return Loss()
 
-    def _checked_penalty(self, n_columns: int, n_outputs: int) -> PenaltyOptions:
-        name, factor = "penalty_factor", self.penalty_factor
-        if isinstance(factor, str):
-            checks.choice(name, factor, ["scale"])
+    def _checked_penalty(self, columns: Columns, n_outputs: int) -> PenaltyOptions:
+        if isinstance(factor := self.penalty_factor, str):
+            checks.choice("penalty_factor", factor, ["scale"])
         elif factor is not None:
-            limits, rule = (0.0, 1e100), "finite and not negative"
-            factor = validation.as_vector(
-                name, factor, n_columns, limits, rule, "column"
-            )
+            factor = by_name.penalty_factors(factor, columns)
         l1_ratio = checks.number("l1_ratio", self.l1_ratio, 0, 1, "[]")
-        return PenaltyOptions(
-            l1_ratio, factor, validation.as_bounds(self.bounds, n_outputs, n_columns)
-        )
+        bounds = by_name.bounds(self.bounds, n_outputs, columns)
+        return PenaltyOptions(l1_ratio, factor, bounds)
 
-    def _checked_options(self, n_columns: int, n_outputs: int) -> Options:
-        penalty = self._checked_penalty(n_columns, n_outputs)
+    def _checked_options(self, columns: Columns, n_outputs: int) -> Options:
+        penalty = self._checked_penalty(columns, n_outputs)
         alpha, inference = self.alpha, checks.flag("inference", self.inference)
         if not (self._takes_auto_alpha and _is_auto(alpha)):
             alpha = checks.number("alpha", alpha)
@@ -113,7 +114,55 @@ class LinearModel(Saveable, BaseEstimator):
             inference,
         )
 
+    def _options_and_bases(
+        self, columns: Columns, target: Target
+    ) -> tuple[Options, Columns]:
+        if target.classes is not None:
+            outputs_for(target.classes, columns.n_coefficients)
+        options = self._checked_options(columns, target.n_outputs)
+        if columns.encoding is None:
+            return options, columns
+        alpha, penalty = self._largest_alpha(options), options.penalty
+        columns = columns.with_bases(alpha, penalty.factor, options.fit_intercept)
+        penalty = penalty._replace(bounds=columns.free_bases(penalty.bounds))
+        return options._replace(penalty=penalty), columns
+
+    def _largest_alpha(self, options: Options) -> float | str:
+        return options.alpha
+
+    # The rows of a fit.
+
+    def _read_all(
+        self, X: Data, y: Data, sample_weight: Data, offset: Data, how: Use
+    ) -> tuple[Columns, Target, Options, Batch]:
+        source = source_of(X, how) if may_be_table(self, X) else None
+        rows = no_columns(source.n_rows) if source else validation.as_rows(X, **how)
+        columns = Columns.declared(self, X, (source or rows).n_columns)
+        target, batch = self._target_and_batch(rows, y, sample_weight, offset)
+        if source:
+            terms = self.categorical_features, self.interactions
+            columns = columns.encoded(Encoding.learn(source, *terms, batch.weight))
+        options, columns = self._options_and_bases(columns, target)
+        if source:
+            rows = columns.to_train(source if columns.encoding else X, how)
+            batch = batch._replace(rows=rows)
+        return columns, target, options, batch
+
     # What training leaves.
+
+    @property
+    def feature_names_(self) -> Array:
+        """Each coefficient's name, such as "age", "area=B" or "area=B:age"."""
+        self._trained()
+        if self._encoding is not None:
+            return self._encoding.all_names
+        return np.array(Columns.of(self).coefficient_names(), object)
+
+    @property
+    def categories_(self) -> dict[object, list[Any]]:
+        """Each categorical column's levels, in the order of their coefficients."""
+        self._trained()
+        return {} if self._encoding is None else self._encoding.categories
 
     def _record_inputs(self, columns: Columns, target: Target, offset: Data) -> None:
         columns.record_in(self)
@@ -182,35 +231,41 @@ class LinearModel(Saveable, BaseEstimator):
             columns.require_same(blank, blank.shape[1], column_names(blank))
             # A copy, since the model may change before the result is computed.
             model = [part.copy() for part in self._model()]
+            columns.encoding = columns.encoding and columns.encoding.detached()
             of_block = partial(_of_block, link, columns, state.loss, model)
-            like = of_block(np.empty((0, blank.shape[1])), None)
+            like = link(np.empty((0, len(model[1])) if len(model[1]) > 1 else 0))
             return blocks.mapped(of_block, X, offset, like)
-        if isinstance(state, Streaming) and not self._is_assigned():
-            stream, (rows, names) = state.stream, columns.read(X, {"to_predict": True})
+        streams = isinstance(state, Streaming) and not self._is_assigned()
+        how = {"in_blocks": not streams, "to_predict": True}
+        rows, names, unseen = columns.read(X, how)
+        if isinstance(state, Streaming) and streams and not unseen:
+            stream = state.stream
             offset = validation.as_offsets(
                 offset, rows.n_rows, stream.n_outputs, state.loss
             )
             return link(stream.margins(rows, offset, names))
         coef, intercept = self._model()
-        rows, names = columns.read(X, {"in_blocks": True, "to_predict": True})
         offset = validation.as_offsets(offset, rows.n_rows, len(coef), state.loss)
-        return link(threads.margins(rows, coef, intercept, offset, names, self.n_jobs))
+        margins = threads.margins(rows, coef, intercept, offset, names, self.n_jobs)
+        return link(_with_unseen(margins, unseen, coef) if unseen else margins)
 
     # Saving: the parameters, every attribute named like `coef_`, and the state.
 
     def _snapshot(self) -> dict[str, Any]:
         kept, parameters = dict(vars(self)), public_parameters(type(self))
+        found = kept.get("_encoding")
         return {
             "options": {name: kept[name] for name in parameters if name in kept},
             "fitted": {name: kept[name] for name in kept if is_fitted_name(name)},
             **snapshot_of(kept.get("_state")),
+            **({"encoding": encodings.to_plain(found)} if found else {}),
         }
 
     def _pickled(self) -> tuple[dict[str, Any], dict[str, Any]]:
         # A pickle can hold any option as it is, so no subclass converts them.
         snapshot, kept = LinearModel._snapshot(self), dict(vars(self))
         snapshot["loss"] = snapshot["loss"] and as_option(snapshot["loss"])
-        own = {"_state", *snapshot["options"], *snapshot["fitted"]}
+        own = {"_state", "_encoding", *snapshot["options"], *snapshot["fitted"]}
         return snapshot, {name: kept[name] for name in kept if name not in own}
 
     @classmethod
@@ -223,8 +278,10 @@ class LinearModel(Saveable, BaseEstimator):
         model, fitted = cls._with_options(snapshot["options"]), snapshot["fitted"]
         if state := state_from(snapshot):
             model._state = state
+        if "encoding" in snapshot:
+            model._encoding = encodings.from_plain(snapshot["encoding"])
         if fitted:
-            check_fitted(fitted, state, is_classifier(model))
+            check_fitted(fitted, state, model._encoding, is_classifier(model))
             model.__dict__.update(fitted)
         return model
 
@@ -237,11 +294,19 @@ def _of_block(
     X: Data,
     offset: Data,
 ) -> Data:
-    rows = columns.convert(X, {"allow_empty": True, "to_predict": True})
+    rows, names, unseen = columns.convert(X, {"allow_empty": True, "to_predict": True})
     coef, intercept = map(c_ordered_floats, model)  # a worker's copy may be unaligned
     validation.require_same_columns(rows.n_columns, None, coef.shape[1], None)
     offsets = validation.as_offsets(offset, rows.n_rows, len(coef), loss)
-    return link(checked_margins(rows, coef, intercept, offsets, column_names(X)))
+    margins = checked_margins(rows, coef, intercept, offsets, names)
+    return link(_with_unseen(margins, unseen, coef) if unseen else margins)
+
+
+def _with_unseen(margins: Floats, unseen: Unseen, coef: Floats) -> Floats:
+    unseen.add_effects(margins, coef)
+    if message := unseen.warning:
+        warnings.warn(message, stacklevel=4)
+    return margins
 
 
 def is_offset(offset: Data) -> bool:

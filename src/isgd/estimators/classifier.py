@@ -130,6 +130,8 @@ class ISGDClassifier(LinearClassifier, SingleModel):
         l1_ratio: float = 0.0,
         penalty_factor: Data = None,
         bounds: tuple[Data, Data] | None = None,
+        categorical_features: Any = "from_dtype",
+        interactions: Any = None,
         fit_intercept: bool = True,
         tol: float | str = "auto",
         max_iter: int = 1000,

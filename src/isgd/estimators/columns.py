@@ -1,6 +1,7 @@
 """From a user's X to a design matrix, and the columns that later calls must repeat."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Self, TypeAlias
 
@@ -8,38 +9,71 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
-from isgd.common.types import Array, Data
-from isgd.data.containers import column_names, common_container
+from isgd.common.types import Array, Data, Floats
+from isgd.data.columns import Columns as Source
+from isgd.data.containers import (
+    column_names,
+    common_container,
+    is_lazy,
+    may_hold_levels,
+)
 from isgd.data.design import Design
+from isgd.data.encoding import Encoding
+from isgd.data.storages import Dense
+from isgd.data.unseen import Unseen
 from isgd.data.validation import as_rows, require_same_columns
 
-Names: TypeAlias = list[object] | None
+Names: TypeAlias = Sequence[object] | None
 Use: TypeAlias = dict[str, bool]  # keywords of `as_rows`
+
+_KEPT = ("n_features_in_", "feature_names_in_", "column_labels_", "_encoding")
+
+
+def may_be_table(model: Any, X: Data) -> bool:
+    """Whether X's types or the model's options could ask for an encoding."""
+    listed, crossed = model.categorical_features, model.interactions
+    return may_hold_levels(X) or not (
+        (_is_empty(listed) or (isinstance(listed, str) and listed == "from_dtype"))
+        and (crossed is None or _is_empty(crossed))
+    )
+
+
+def _is_empty(value: object) -> bool:
+    return isinstance(value, list | tuple) and not value
+
+
+def no_columns(n_rows: int) -> Design:
+    """To read labels and weights by, as the levels depend on those."""
+    return Dense.of(np.empty((n_rows, 0)))
+
+
+def source_of(X: Data, how: Use) -> Source:
+    if is_lazy(X):
+        as_rows(X)  # which refuses it
+    source = Source.of(X)
+    if not (source.n_rows or how.get("allow_empty")):
+        raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
+    return source
 
 
 @dataclass(slots=True)
 class Columns:
-    """The fields after `owner` are kept as fitted attributes, which users may assign.
+    """The fields after `owner` are kept as attributes, which users may assign.
 
     Every X of an estimator passes through here.
     """
 
     owner: str  # the estimator's class, for messages
     n_features_in_: int
-    feature_names_in_: Array | None  # only if all are strings, as in scikit-learn
-    column_labels_: Array | None  # other names, as text so that any can be saved
+    feature_names_in_: Array | None = None  # if all are strings, as in scikit-learn
+    column_labels_: Array | None = None  # other names, as text so that any can be saved
+    encoding: Encoding | None = None  # None if the design is just X's numbers
 
     @classmethod
-    def learn(cls, model: Any, X: Data, how: Use) -> tuple[Self, Design, Names]:
-        """From the first rows of training."""
-        rows, names = as_rows(X, **how), column_names(X)
-        return cls.declared(model, X, rows.n_columns, names), rows, names
-
-    @classmethod
-    def declared(cls, model: Any, X: Data, n_columns: int, names: Names) -> Self:
-        """From X's header alone, as for a Dask collection."""
-        columns = cls(type(model).__name__, n_columns, None, None)
-        if names is None:
+    def declared(cls, model: Any, X: Data, n_columns: int) -> Self:
+        """From X's header alone."""
+        columns = cls(type(model).__name__, n_columns)
+        if (names := column_names(X)) is None:
             return columns
         columns.feature_names_in_ = columns._validated_names(X, reset=True)
         if columns.feature_names_in_ is None:
@@ -48,26 +82,66 @@ class Columns:
 
     @classmethod
     def of(cls, model: Any) -> Self:
-        kept = model.__dict__
-        names, labels = kept.get("feature_names_in_"), kept.get("column_labels_")
-        return cls(type(model).__name__, kept["n_features_in_"], names, labels)
+        return cls(type(model).__name__, *map(model.__dict__.get, _KEPT))
 
     def record_in(self, model: Any) -> None:
-        for name in ("n_features_in_", "feature_names_in_", "column_labels_"):
-            if (value := getattr(self, name)) is None:
+        values = self.n_features_in_, self.feature_names_in_, self.column_labels_
+        for name, value in zip(_KEPT, (*values, self.encoding), strict=True):
+            if value is None:
                 model.__dict__.pop(name, None)
             else:
                 setattr(model, name, value)
 
-    def read(self, X: Data, how: Use) -> tuple[Design, Names]:
-        """Later rows, which must have these columns."""
-        rows, names = self.convert(X, how), column_names(X)
-        self.require_same(X, rows.n_columns, names)
-        return rows, names
+    def encoded(self, encoding: Encoding) -> Self:
+        """With the levels of the first rows of training."""
+        if encoding.is_plain:
+            return self
+        if not encoding.n_rows:
+            raise ValueError("sample_weight is zero for every row.")
+        encoding.refuse_ambiguous()
+        return replace(self, encoding=encoding)
 
-    def convert(self, X: Data, how: Use) -> Design:
+    def with_bases(self, alpha: object, factor: Data, fit_intercept: bool) -> Self:
+        """Base levels for the columns that this penalty leaves alone."""
+        if self.encoding is None:
+            return self
+        is_free = np.full(self.n_coefficients, alpha == 0)
+        if isinstance(factor, np.ndarray):
+            is_free |= factor == 0
+        return replace(self, encoding=self.encoding.with_bases(is_free, fit_intercept))
+
+    def free_bases(self, bounds: Floats | None) -> Floats | None:
+        """A base is 0 whatever its column's bounds, which count from it."""
+        if bounds is None or self.encoding is None:
+            return bounds
+        bounds = np.where(self.encoding.is_base, [[[-np.inf]], [[np.inf]]], bounds)
+        return bounds if np.isfinite(bounds).any() else None
+
+    def to_train(self, X: Data, how: Use) -> Design:
+        """Of rows that these columns were learned from. Base levels have no entries."""
+        if (encoding := self.encoding) is None:
+            return as_rows(X, **how)
+        return encoding.apply(X, encoding.is_base)[0]
+
+    def read(self, X: Data, how: Use) -> tuple[Design, Names, Unseen | None]:
+        """Later rows, which must have these columns."""
+        if self.encoding is not None:
+            return self.convert(self.checked_source(X, how), how)
+        rows, names = as_rows(X, **how), column_names(X)
+        self.require_same(X, rows.n_columns, names)
+        return rows, names, None
+
+    def checked_source(self, X: Data, how: Use) -> Source:
+        source = source_of(X, how)
+        self.require_same(X, source.n_columns, source.names)
+        return source
+
+    def convert(self, X: Data, how: Use) -> tuple[Design, Names, Unseen | None]:
         """Without that check, for a block of a collection that has passed it."""
-        return as_rows(X, **how)
+        if self.encoding is None:
+            return as_rows(X, **how), column_names(X), None
+        rows, unseen = self.encoding.apply(X)
+        return rows, self.encoding.feature_names, unseen
 
     def require_same(self, X: Data, n_columns: int, names: Names) -> None:
         known, labels = self.feature_names_in_, self.column_labels_
@@ -82,7 +156,36 @@ class Columns:
         if names and labels is not None and not isinstance(names[0], str):
             require_same_columns(n_columns, [*map(str, names)], len(labels), [*labels])
 
+    @property
+    def n_coefficients(self) -> int:
+        """For each output."""
+        return self.encoding.n_columns if self.encoding else self.n_features_in_
+
+    def design_names(self, X: Data = None) -> Names:
+        """What messages call the design's columns."""
+        if self.encoding is not None:
+            return self.encoding.feature_names
+        known = self.feature_names_in_
+        return column_names(X) if known is None else known.tolist()
+
+    def spans(self) -> dict[object, slice]:
+        """The coefficients of each column and interaction, by name and by position."""
+        encoding, known = self.encoding, self.feature_names_in_
+        spans: dict[object, slice] = {}
+        for j in range(self.n_features_in_):
+            spans[j] = encoding.span(j) if encoding else slice(j, j + 1)
+            spans[f"x{j}" if known is None else known[j]] = spans[j]
+        for k, pair in enumerate(encoding.interactions if encoding else ()):
+            assert encoding is not None
+            names = tuple(f"x{j}" if known is None else known[j] for j in pair)
+            keys = pair, pair[::-1], names, names[::-1]
+            for key in (*keys, ":".join(names), ":".join(names[::-1])):
+                spans.setdefault(key, encoding.span(encoding.n_inputs + k))
+        return spans
+
     def coefficient_names(self) -> list[str]:
+        if self.encoding is not None:
+            return self.encoding.all_names.tolist()
         if self.feature_names_in_ is None:
             return [f"x{j}" for j in range(self.n_features_in_)]
         return [*self.feature_names_in_]

@@ -21,9 +21,9 @@ from isgd.data import validation
 from isgd.data.containers import real_array
 from isgd.data.used_columns import UsedColumns
 from isgd.estimators.base import LinearModel
-from isgd.estimators.columns import Columns
 from isgd.estimators.cv_saving import check_path, restored_splitter, saved_splitter
 from isgd.estimators.cv_scoring import Scoring
+from isgd.estimators.solving import Options
 from isgd.estimators.state import Fitted
 from isgd.parallel.blas import single_threaded_blas
 from isgd.selection.folds import Fold, mean_deviances, weight_of
@@ -54,9 +54,10 @@ class CrossValidatedModel(LinearModel):
 
         Weights and offsets count in training and in scoring. `groups` go to `cv`.
         """
-        columns, rows, names = Columns.learn(self, X, {})
-        target, batch = self._target_and_batch(rows, y, sample_weight, offset)
-        options = self._checked_options(rows.n_columns, target.n_outputs)
+        columns, target, options, batch = self._read_all(
+            X, y, sample_weight, offset, {}
+        )
+        rows, names = batch.rows, columns.design_names(X)
         alphas = _checked_alphas(self.alphas)
         _check_path_size(alphas, rows.n_columns * target.n_outputs)
         used = UsedColumns(batch, names, wanted=options.penalty.allows_zeros)
@@ -118,6 +119,9 @@ class CrossValidatedModel(LinearModel):
         self.fold_scores_, self.mean_scores_ = scores, mean_scores
         self._record_fit(solution, state, stacklevel=3)
         return self
+
+    def _largest_alpha(self, options: Options) -> float:
+        return float(np.max(_checked_alphas(self.alphas)))
 
     def _folds(self, task: Task, X: Data, groups: Data) -> list[Fold]:
         """Those with a row to score."""

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from isgd.common import checks
+from isgd.data.encoding import Encoding
 from isgd.estimators.labels import outputs_for
 from isgd.estimators.state import State, Streaming
 from isgd.saving.checks import require_finite, saved_array
@@ -14,10 +15,15 @@ def is_fitted_name(name: str) -> bool:
     return name.endswith("_") and not name.startswith("_")
 
 
-def check_fitted(fitted: dict[str, Any], state: State, classifies: bool) -> None:
+def check_fitted(
+    fitted: dict[str, Any], state: State, encoding: Encoding | None, classifies: bool
+) -> None:
     if state is None or not all(map(is_fitted_name, fitted)):
         raise ValueError("the loss or an attribute's name is not valid")
-    n_columns, n_outputs = checks.whole("n_features_in_", fitted["n_features_in_"]), 1
+    n_inputs, n_outputs = checks.whole("n_features_in_", fitted["n_features_in_"]), 1
+    if encoding and encoding.n_inputs != n_inputs:
+        raise ValueError("the encoding belongs to another model")
+    n_columns = encoding.n_columns if encoding else n_inputs
     if classifies:
         classes = fitted["classes_"]
         if classes.ndim != 1 or len(classes) < 2 or classes.dtype.kind in "cV":
@@ -28,7 +34,7 @@ def check_fitted(fitted: dict[str, Any], state: State, classifies: bool) -> None
         if name in fitted:
             require_finite(name, saved_array(name, np.asarray(fitted[name]), shape))
     if (names := fitted.get("feature_names_in_")) is not None:
-        saved_array("feature_names_in_", names, (n_columns,), object)
+        saved_array("feature_names_in_", names, (n_inputs,), object)
     history = fitted.get("history_")
     if history is not None and not (history.ndim == 1 and history.dtype.names):
         raise ValueError("history_ is not a vector of records")

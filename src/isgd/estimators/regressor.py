@@ -87,6 +87,11 @@ class ISGDRegressor(LinearRegressor, SingleModel):
         independent of the columns' units.
     bounds : (lower, upper) for the coefficients, in their own units. Each is None, a
         number, or an array with an entry for each column or coefficient.
+        Both this and `penalty_factor` also take a dictionary by column name.
+    categorical_features : "from_dtype" takes a frame's category and string columns as
+        factors, with a coefficient for each level. A list of names or positions adds
+        others. Without a penalty, each one's first level is its base, at 0.
+    interactions : pairs of columns, each of them categorical or a number.
     fit_intercept : whether to fit b, which is never penalised.
     tol : the gap (F − F*) / min(F₀ − F*, F* − F_perfect) to reach, where F₀ is the best
         constant model's loss and F_perfect that of predicting every y exactly.
@@ -101,6 +106,7 @@ class ISGDRegressor(LinearRegressor, SingleModel):
     Attributes
     ----------
     coef_, intercept_ : w and b.
+    feature_names_, categories_ : each coefficient's name, and each factor's levels.
     converged_ : whether the gap is within `tol`. If not, `fit` has warned.
     n_iter_, history_ : the rounds run, and each one's objective, gap, nonzeros, metric.
     offset_in_ : whether training had an offset, which `score` then needs too.
@@ -121,6 +127,8 @@ class ISGDRegressor(LinearRegressor, SingleModel):
         l1_ratio: float = 0.0,
         penalty_factor: Data = None,
         bounds: tuple[Data, Data] | None = None,
+        categorical_features: Any = "from_dtype",
+        interactions: Any = None,
         fit_intercept: bool = True,
         tol: float | str = "auto",
         max_iter: int = 1000,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from operator import attrgetter, is_
 from typing import TYPE_CHECKING, Any
@@ -11,9 +12,12 @@ import numpy as np
 from isgd.common import checks
 from isgd.common.types import Data, Floats
 from isgd.data.batch import Batch
-from isgd.data.containers import column_names, is_lazy
+from isgd.data.columns import Columns as Source
+from isgd.data.containers import is_lazy
+from isgd.data.encoding import Encoding
+from isgd.data.validation import as_rows
 from isgd.estimators.base import MODEL, is_offset
-from isgd.estimators.columns import Columns
+from isgd.estimators.columns import Columns, may_be_table, no_columns
 from isgd.estimators.inferring import InferringModel
 from isgd.estimators.solving import Request, solve, solve_in_memory
 from isgd.estimators.state import Streaming
@@ -73,32 +77,51 @@ class SingleModel(InferringModel):
             from isgd.parallel.blocks import Blocks, template
 
             blank = template(X)
-            columns = Columns.declared(self, blank, blank.shape[1], column_names(blank))
-            n_columns = blank.shape[1]
+            columns = Columns.declared(self, blank, blank.shape[1])
             blocks = Blocks(X, y=y, sample_weight=sample_weight, offset=offset)
-            target = self._target_of_blocks(blocks, n_columns)
+            target = self._target_of_blocks(blocks, blank.shape[1])
+            if may_be_table(self, blank):
+                columns = columns.encoded(self._encoding_of_blocks(blocks, target))
+            options, columns = self._options_and_bases(columns, target)
             read = partial(_read_block, columns, target)
-            run = partial(solve, blocks.partitions(read, target.n_outputs))
+            design = columns.n_coefficients, columns.design_names(blank)
+            run = partial(solve, blocks.partitions(read, target.n_outputs, design))
             del blocks  # the workers may now drop those that they converted
         else:
-            columns, rows, names = Columns.learn(self, X, {"in_blocks": True})
-            target, batch = self._target_and_batch(rows, y, sample_weight, offset)
-            n_columns = rows.n_columns
+            columns, target, options, batch = self._read_all(
+                X, y, sample_weight, offset, {"in_blocks": True}
+            )
+            names = columns.design_names(X)
             run = partial(solve_in_memory, batch, names, n_jobs=self.n_jobs)
-        options = self._checked_options(n_columns, target.n_outputs)
         key = checks.random_key(self.random_state)
-        start = self._warm_start_point(n_columns, target.n_outputs)
+        start = self._warm_start_point(columns, target.n_outputs)
         solution, state = run(Request(target, options, key, start))
         self._record_inputs(columns, target, offset)
         self._record_fit(solution, state, stacklevel=4)
 
+    def _encoding_of_blocks(self, blocks: "Blocks", target: Target) -> Encoding:
+        learn = partial(_block_encoding, target, self.interactions)
+        parts = blocks.map(partial(learn, self.categorical_features))
+        factors = {j for part in parts for j in part.factors}
+        unlisted = sorted({j for part in parts for j in part.unlisted})
+        # In some block, a column of objects may hold no text to tell its kind by.
+        if any(part.factors.keys() != factors for part in parts):
+            parts = blocks.map(partial(learn, factors))
+        return replace(Encoding.merged(parts), unlisted=unlisted)
+
     def _warm_start_point(
-        self, n_columns: int, n_outputs: int
+        self, columns: Columns, n_outputs: int
     ) -> tuple[Floats, Floats] | None:
         if not (self.warm_start and self._state):
             return None
         coef, intercept = self._model()
-        usable = coef.shape == (n_outputs, n_columns) and math.isfinite(coef.sum())
+        old, new = self._encoding, columns.encoding
+        if old and new and coef.shape[1] == old.n_columns:
+            places = {name: j for j, name in enumerate(old.all_names)}
+            found = np.array([places.get(name, -1) for name in new.all_names])
+            coef, intercept = new.rebased(coef[:, found] * (found >= 0), intercept)
+        shape = (n_outputs, columns.n_coefficients)
+        usable = coef.shape == shape and math.isfinite(coef.sum())
         return (coef, intercept) if usable else None
 
     def _partial_fit(
@@ -106,9 +129,13 @@ class SingleModel(InferringModel):
     ) -> None:
         """Check everything, and only then change the estimator."""
         if (before := self._state) is None:
-            columns, rows, names = Columns.learn(self, X, {"allow_empty": True})
+            rows = as_rows(X, allow_empty=True)
+            columns = Columns.declared(self, X, rows.n_columns)
+            names = columns.design_names(X)
         else:
-            rows, names = Columns.of(self).read(X, {"allow_empty": True})
+            rows, names, _ = (columns := Columns.of(self)).read(
+                X, {"allow_empty": True}
+            )
         target = self._target_of_chunk(rows.n_columns, classes)
         batch = target.read(rows, y, sample_weight, offset)
         if before is not None and target.loss is not before.loss:
@@ -118,10 +145,10 @@ class SingleModel(InferringModel):
             # Checking an array of penalty factors again would cost O(columns).
             is_same = state.parameters and all(map(is_, parameters, state.parameters))
             last = state.stream.rule
-            rule = last if is_same else self._rule(target.loss, rows.n_columns)
+            rule = last if is_same else self._rule(target.loss, columns)
             _require_same("fit_intercept", rule.fit_intercept, last.fit_intercept)
         else:
-            rule = self._rule(target.loss, rows.n_columns)
+            rule = self._rule(target.loss, columns)
             if state is None or state.past is None:
                 stream = Stream(rule, State(rows.n_columns, target.n_outputs))
             else:
@@ -149,12 +176,12 @@ class SingleModel(InferringModel):
                 state.inference, stream, state.loss, batch, margins
             )
 
-    def _rule(self, loss: Loss, n_columns: int) -> Rule:
+    def _rule(self, loss: Loss, columns: Columns) -> Rule:
         if self.bounds is not None:
             raise ValueError(
                 "partial_fit cannot keep bounds. Use fit, or set bounds=None."
             )
-        alpha, penalty, fit_intercept, *_ = self._checked_options(n_columns, 1)
+        alpha, penalty, fit_intercept, *_ = self._checked_options(columns, 1)
         strength, factor = 0.0 if isinstance(alpha, str) else alpha, penalty.factor
         return Rule(
             loss.code,
@@ -173,7 +200,15 @@ def _parameter_getter(kind: type) -> Callable[[Any], tuple[object, ...]]:
 
 
 def _read_block(columns: Columns, target: Target, X: Data, *others: Data) -> Batch:
-    return target.read(columns.convert(X, {}), *others)
+    return target.read(columns.to_train(X, {}), *others)
+
+
+def _block_encoding(
+    target: Target, interactions: Any, listed: Any, X: Data, *others: Data
+) -> Encoding:
+    source = Source(X)
+    weight = target.read(no_columns(source.n_rows), *others).weight
+    return Encoding.learn(source, listed, interactions, weight)
 
 
 def _require_same(name: str, value: object, learned_with: object) -> None:

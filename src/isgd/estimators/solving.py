@@ -8,6 +8,7 @@ import numpy as np
 from isgd.common.types import Floats
 from isgd.data.batch import Batch
 from isgd.data.used_columns import UsedColumns
+from isgd.estimators.columns import Names
 from isgd.estimators.state import Fitted
 from isgd.estimators.target import Target
 from isgd.inference.collect import TIGHT_TOL, after_fit, obstacle_to
@@ -43,7 +44,7 @@ class Request(NamedTuple):
 
 
 def solve_in_memory(
-    batch: Batch, names: list[object] | None, request: Request, n_jobs: int | None
+    batch: Batch, names: Names, request: Request, n_jobs: int | None
 ) -> tuple[Solution, Fitted]:
     options, start = request.options, request.start
     may_drop = options.penalty.allows_zeros and not options.inference

@@ -25,6 +25,13 @@ from isgd.solver.rows.partition import Partition
 # The steps of a Dask frame's graph that leave its rows in an order of their own.
 _SHUFFLE = re.compile(r"((disk|p2p|task|simple)shuffle|hashjoinp2p|broadcastjoin)-\w+")
 
+# The number of columns, and their names.
+Header = tuple[int, Sequence[object] | None]
+
+
+def _header(X: Data) -> Header:
+    return X.shape[-1], column_names(X)
+
 
 def template(X: Data) -> Data:
     """No rows, with X's width and column names."""
@@ -89,11 +96,13 @@ class Blocks:
         tasks = self._tasks(partial(_counted, function), with_x)
         return dask.compute(*tasks, scheduler=self._get)
 
-    def partitions(self, read: Callable[..., Batch], n_outputs: int) -> Cluster:
-        """`read` turns a block into a batch."""
-        blank = template(self._X)
-        n_columns, names = blank.shape[1], column_names(blank)
-        held = self._tasks(partial(_hold, read, n_columns, names, n_outputs))
+    def partitions(
+        self, read: Callable[..., Batch], n_outputs: int, design: Header | None = None
+    ) -> Cluster:
+        """`read` turns a block into a batch, whose columns are X's or else `design`."""
+        header = _header(template(self._X))
+        n_columns, names = design or header
+        held = self._tasks(partial(_hold, read, header, names, n_outputs))
         return Cluster(held, self._get, n_columns, names)
 
 
@@ -264,15 +273,15 @@ def _in_partition(function: Callable[..., Any], k: int, *blocks: Data) -> Any:
 
 def _hold(
     read: Callable[..., Batch],
-    n_columns: int,
+    header: Header,
     names: Sequence[object] | None,
     n_outputs: int,
     first_row: int,
     *blocks: Data,
 ) -> Held:
-    batch = _counted(read, first_row, *blocks)
-    if batch.rows.n_columns != n_columns or column_names(blocks[0]) != names:
+    if _header(blocks[0]) != header:
         raise ValueError(
             f"X's block from row {first_row} on has other columns than X declares."
         )
+    batch = _counted(read, first_row, *blocks)
     return Held(Partition(batch, n_outputs, names, first_row))

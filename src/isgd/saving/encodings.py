@@ -16,10 +16,16 @@ def to_plain(encoding: Encoding) -> dict[str, Any]:
         "names": encoding.names,
         "n_inputs": encoding.n_inputs,
         "interactions": encoding.interactions,
-        "factors": {j: (f.levels, f.totals) for j, f in encoding.factors.items()},
-        "pairs": {k: (p.left, p.right, p.totals) for k, p in encoding.pairs.items()},
+        "factors": {
+            j: (f.levels, f.totals.copy()) for j, f in encoding.factors.items()
+        },
+        "pairs": {
+            k: (p.left, p.right, p.totals.copy()) for k, p in encoding.pairs.items()
+        },
         "unlisted": encoding.unlisted,
         "n_rows": encoding.n_rows,
+        "based": encoding.based,
+        "host": encoding.host,
     }
 
 
@@ -45,8 +51,15 @@ def from_plain(saved: dict[str, Any]) -> Encoding:
         for a, b in crossed
     }
     names = saved_names(saved["names"], n_inputs)
+    based, host = tuple(saved["based"]), saved["host"]
+    if not (
+        all(type(k) is int and 0 <= k < n_inputs + len(interactions) for k in based)
+        and (host is None or host in factors)
+    ):
+        raise ValueError("the encoding's base levels do not match its terms")
+    unlisted = [*saved["unlisted"]]
     return Encoding(
-        names, n_inputs, interactions, factors, pairs, [*saved["unlisted"]], n_rows
+        names, n_inputs, interactions, factors, pairs, unlisted, n_rows, based, host
     )
 
 
