@@ -11,7 +11,7 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 from bench import suites
-from bench.harness import Options, printed
+from bench.harness import Options, cpu, printed
 
 SUITES = [
     module.name.replace("_", "-") for module in pkgutil.iter_modules(suites.__path__)
@@ -56,7 +56,7 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "--alone",
         action="store_true",
-        help="answer: take the peer's time from the cache",
+        help="answer, tables: take the peer's time from the cache",
     )
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
@@ -75,6 +75,7 @@ def main() -> None:
     packages = {
         name: version(name) for name in ("implicit-sgd", "numpy", "scikit-learn")
     }
+    print(f"CPU: {cpu()}")
     results = {}
     for name in given.suites or SUITES:
         suite = importlib.import_module(f"{suites.__name__}.{name.replace('-', '_')}")
@@ -83,9 +84,10 @@ def main() -> None:
         with threadpool_limits(1):
             results[name] = list(printed(suite.run(options)))
     if given.json:
-        machine = {"platform": platform.platform(), "python": platform.python_version()}
         report = {
-            **machine,
+            "cpu": cpu(),
+            "platform": platform.platform(),
+            "python": platform.python_version(),
             "packages": packages,
             "quick": given.quick,
             "suites": results,

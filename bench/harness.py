@@ -1,5 +1,7 @@
 """What every suite shares: its options, the clock, the memory gauge and the table."""
 
+import platform
+import re
 import time
 import tracemalloc
 from collections.abc import Callable, Iterable, Iterator
@@ -38,6 +40,16 @@ class Measurement:
     def megabytes(self) -> float:
         """Peak memory in MB."""
         return self.peak_bytes / 1e6
+
+
+def cpu() -> str:
+    """The processor's name, with its family and model where Linux gives them."""
+    file = Path("/proc/cpuinfo")
+    text = file.read_text() if file.exists() else ""
+    fields = dict(re.findall(r"^(model name|cpu family|model)\s*: (.*)", text, re.M))
+    if len(fields) < 3:
+        return platform.processor() or platform.machine()
+    return "{model name}, family {cpu family}, model {model}".format_map(fields)
 
 
 def timed(call: Callable[[], Any]) -> tuple[float, Any]:

@@ -1,0 +1,1 @@
+"""Frames with category columns: the cases, the peers and their timing."""
