@@ -35,8 +35,8 @@ def _timed_again(
 ) -> Iterator[Trial]:
     """More fits by the quickest peer and any close to it; of slow ones, one."""
     for one in finishers:
-        if one.seconds <= finishers[0].seconds + min(finishers[0].seconds / 2, 1):
-            repeats = int(np.clip(4 / one.seconds, 1, 10))
+        if one.seconds <= finishers[0].seconds + min(finishers[0].seconds, 2):
+            repeats = int(np.clip(3 / one.seconds, 1, 10))
             yield from trials(one.name, rivals[one.name], table, [one.tol] * repeats)
 
 
@@ -94,6 +94,7 @@ def _growth(small: Table, large: Table) -> Row:
 
 
 def _rows(options: Options) -> Iterator[Row]:
+    fit_frame(crossed(2000, 20))  # so that no case pays for the imports
     cases, speedups = tables(options), []
     for name, load in cases.items():
         if options.wants(case := f"fit: {name}"):

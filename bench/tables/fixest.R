@@ -30,7 +30,8 @@ answer <- function(values) {
   flush(output)
 }
 
-for (warm_up in 1:2) fit(head(data, 2000), 0.1)
+# So few rows may not determine the model.
+for (warm_up in 1:2) try(fit(head(data, 2000), 0.1), silent = TRUE)
 answer(0)
 while (length(tol <- readBin(input, "double"))) {
   gc()

@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -125,7 +126,8 @@ def _within(table: Table, tol: float, *, preconditioner: str) -> Fit:
 
 def _in_python(fit: Callable[..., Fit], **options: Any) -> Peer:
     def start(table: Table) -> Callable[[float], Fit]:
-        fit(table.head(2000), 0.1, **options)
+        with suppress(ValueError):  # so few rows may not determine the model
+            fit(table.head(2000), 0.1, **options)
         return partial(fit, table, **options)
 
     return start
