@@ -201,7 +201,6 @@ def test_a_sparse_column_means_its_fill_value(fill):
 CODES = np.resize([10001, 60601, 94110], 60)
 
 
-@pytest.mark.parametrize("make", MODELS)
 @pytest.mark.parametrize(
     "table",
     [
@@ -216,9 +215,11 @@ CODES = np.resize([10001, 60601, 94110], 60)
         ),
     ],
 )
-def test_categorical_columns_are_refused_by_name(make, table):
-    with pytest.raises(ValueError, match="column 'zip' is categorical"):
-        make().fit(table, Y)
+def test_categories_are_levels_to_estimators_and_refused_by_optimizers(table):
+    model = isgd.ISGDRegressor().fit(table, Y)
+    assert len(model.categories_["zip"]) == len(set(np.asarray(table["zip"])))
+    with pytest.raises(ValueError, match=r"'zip' is categorical.*ISGDRegressor"):
+        isgd.ImplicitSGD("squared_error", 0.1).fit(table, Y)
 
 
 @pytest.mark.parametrize("levels", [[1, 2], [1.0, 2.0], ["a", "b"]])
@@ -233,8 +234,8 @@ def test_categorical_columns_are_refused_by_name(make, table):
 )
 def test_a_null_in_a_dictionary_is_missing(levels, series):
     holed = pa.array([*levels, levels[0], None]).dictionary_encode()
-    with pytest.raises(ValueError, match="'a' is categorical, with missing"):
-        isgd.ISGDRegressor().fit(pa.table({"a": holed}), Y[:4])
+    model = isgd.ISGDRegressor().fit(pa.table({"a": holed}), Y[:4])
+    assert model.categories_ == {"a": [*levels, None]}
     with pytest.raises(ValueError, match="missing label at row 3"):
         isgd.ISGDClassifier().fit(X[:4], series(holed))
     if levels[0] == 1:

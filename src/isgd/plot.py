@@ -71,7 +71,7 @@ def path(model: Any, *, labels: int = 8, ax: Axes | None = None) -> Axes:
         lines = np.stack(np.broadcast_arrays(alphas, coefs[:, others].T), axis=2)
         ax.add_collection(LineCollection(list(lines), colors="0.8", linewidths=0.6))
     for j in order[:n_labels]:
-        ax.plot(alphas, coefs[:, j], label=names[j])
+        ax.plot(alphas, coefs[:, j], label=_as_text(names[j]))
     ax.axvline(model.alpha_, color="black", linestyle=":", linewidth=1)
     ax.set(xscale="log", ylabel="coefficient")
     ax.set_xlabel(f"alpha (best: {model.alpha_:.3g})")
@@ -122,7 +122,8 @@ def coefficients(
     ax.errorbar(values[shown][known], places[known], xerr=reach[known], fmt="o", ms=4)
     notes = np.where(known, "", " (no interval)")
     ax.set_yticks(
-        places, [names[j] + note for j, note in zip(shown, notes, strict=True)]
+        places,
+        [_as_text(names[j]) + note for j, note in zip(shown, notes, strict=True)],
     )
     ax.set_ylim(len(shown) - 0.5, -0.5)
     ax.set_xlabel(f"coefficient, with its {100 * level:g}% interval")
@@ -200,6 +201,11 @@ def learning_rates(
 
 def _axes(ax: Axes | None, height: float = 4.2) -> Axes:
     return ax or plt.subplots(figsize=(6.4, height), layout="constrained")[1]
+
+
+def _as_text(name: str) -> str:
+    """matplotlib reads "$5 to $10" as mathematics, and hides a label such as "_id"."""
+    return "\N{ZERO WIDTH SPACE}" * name.startswith("_") + name.replace("$", r"\$")
 
 
 def _name(model: object) -> str:

@@ -27,3 +27,10 @@ def float_type(dtype: np.dtype[Any]) -> type:
     """float32 if that holds such values exactly, or else float64."""
     small = dtype.itemsize <= (4 if dtype.kind == "f" else 2)
     return np.float32 if small else np.float64
+
+
+def widened(values: Floats, places: Integers, size: int) -> Floats:
+    """With its last axis at `places` among `size` zeros."""
+    wide = np.zeros((*values.shape[:-1], size))
+    wide[..., places] = values
+    return wide

@@ -28,6 +28,20 @@ class Coded(NamedTuple):
     size: int
     values: Callable[[Integers], Any]
     is_ordered: bool = False  # whether the codes follow an order that the user gave
+    ranks: Integers | None = None  # their places in that order, if not the codes
+
+    def compacted(self) -> "Coded":
+        """So that a few rows of a dtype with many categories cost only O(rows)."""
+        if self.size < 32 * len(self.codes) + 4096:
+            return self
+        used, codes = np.unique(np.append(self.codes, -1), return_inverse=True)
+        return Coded(
+            codes[:-1] - 1,
+            len(used) - 1,
+            lambda at: self.values(used[at + 1]),
+            self.is_ordered,
+            used[1:],
+        )
 
     def totals(self, name: str, weight: Floats | None) -> tuple[Integers, Floats]:
         """The codes that have weight, −1 last, and their weights."""

@@ -76,7 +76,7 @@ class Columns:
         if j not in self._coded:
             read = codes.of_array if self._frames is None else self._frames.coded
             try:
-                self._coded[j] = read(self._columns[j])
+                self._coded[j] = read(self._columns[j]).compacted()
             except (TypeError, NotImplementedError) as error:
                 raise ValueError(f"{self.title(j)} holds no levels: {error}") from error
         return self._coded[j]

@@ -46,8 +46,11 @@ def is_table(data: Data) -> bool:
 
 
 def column_names(X: Data) -> list[object] | None:
-    """The column labels of a table, and None for anything else."""
-    return None if _is_plain(X) else _reader().column_names(X)
+    """The column labels of a table or a formulaic matrix; None for anything else."""
+    if not _is_plain(X):
+        return _reader().column_names(X)
+    spec = getattr(X, "model_spec", None)
+    return None if spec is None else [*spec.column_names]
 
 
 def may_hold_levels(X: Data) -> bool:

@@ -148,6 +148,12 @@ class Encoding:
         )
         return Pairs(left[own.left], right[own.right], own.totals)
 
+    def has_terms(self, X: Data, categorical: Any, interactions: Any) -> bool:
+        """Whether these options ask for nothing but its own factors and pairs."""
+        X = self._columns_of(X)
+        is_listed = _listed(X, categorical) <= self.factors.keys()
+        return is_listed and _crossed(X, interactions) == self.interactions
+
     def refuse_ambiguous(self) -> None:
         """Text that is all numbers, or nearly all different, unless it was listed."""
         for j in self.unlisted:
@@ -303,6 +309,19 @@ class Encoding:
             epsilons[0] if is_uniform else np.repeat(epsilons, np.diff(self.starts))
         )
         return Table(terms, X.n_rows, epsilon), Unseen(unseen)
+
+    def fill_unseen(self, coefs: Floats, rows: Any, weight: Floats | None) -> None:
+        """Give levels that have no weight in the table `rows` their term's mean effect.
+
+        A model of some of the training rows then scores the others as new ones.
+        """
+        for term in rows.terms:
+            if term.codes is not None:
+                # The rows of base levels have the code −1, and an effect of 0.
+                totals = np.bincount(term.codes + 1, weight, term.width + 1)
+                own = coefs[..., term.span]
+                unseen = (totals[1:] == 0) & ~self.is_base[term.span]
+                own[..., unseen] = (own @ totals[1:] / totals.sum())[..., None]
 
     def _unseen(
         self, X: Columns, term: tuple[int, ...], found: Term, sides: list[Array]

@@ -62,6 +62,8 @@ class Factor:
         used, totals = column.totals(name, weight)
         levels = column.levels(used)
         ranks = used if column.is_ordered else None
+        if column.is_ordered and column.ranks is not None:
+            ranks = np.append(column.ranks, -1)[used]
         return cls._distinct(levels, totals, ranks)._ordered()
 
     @classmethod

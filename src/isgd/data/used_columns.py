@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from isgd.common.types import Floats, Integers
+from isgd.common.types import Floats, Integers, widened
 from isgd.data.batch import Batch
 
 Values = TypeVar("Values")
@@ -40,6 +40,4 @@ class UsedColumns:
         """The reverse, with zeros for the empty columns."""
         if self._used is None:
             return values
-        wide = np.zeros((*values.shape[:-1], self._n_columns))
-        wide[..., self._used] = values
-        return wide
+        return widened(values, self._used, self._n_columns)

@@ -19,6 +19,7 @@ from isgd.data.containers import c_ordered_floats, column_names, is_lazy
 from isgd.data.design import Design
 from isgd.data.encoding import Encoding
 from isgd.data.margins import checked_margins
+from isgd.data.table import Table
 from isgd.data.unseen import Unseen
 from isgd.estimators import by_name
 from isgd.estimators.columns import Columns, Use, may_be_table, no_columns, source_of
@@ -243,6 +244,8 @@ class LinearModel(Saveable, BaseEstimator):
             offset = validation.as_offsets(
                 offset, rows.n_rows, stream.n_outputs, state.loss
             )
+            if isinstance(rows, Table) and rows.touches_few():
+                rows = rows.loaded().csr
             return link(stream.margins(rows, offset, names))
         coef, intercept = self._model()
         offset = validation.as_offsets(offset, rows.n_rows, len(coef), state.loss)

@@ -15,6 +15,7 @@ from isgd.data.containers import (
     column_names,
     common_container,
     is_lazy,
+    is_table,
     may_hold_levels,
 )
 from isgd.data.design import Design
@@ -31,8 +32,12 @@ _KEPT = ("n_features_in_", "feature_names_in_", "column_labels_", "_encoding")
 
 def may_be_table(model: Any, X: Data) -> bool:
     """Whether X's types or the model's options could ask for an encoding."""
+    return lists_terms(model) or may_hold_levels(X)
+
+
+def lists_terms(model: Any) -> bool:
     listed, crossed = model.categorical_features, model.interactions
-    return may_hold_levels(X) or not (
+    return not (
         (_is_empty(listed) or (isinstance(listed, str) and listed == "from_dtype"))
         and (crossed is None or _is_empty(crossed))
     )
@@ -152,8 +157,12 @@ class Columns:
                 f"X has {n_columns} features, but {self.owner} is expecting "
                 f"{self.n_features_in_} features as input."
             )
-        # scikit-learn has warned if the names are now strings.
-        if names and labels is not None and not isinstance(names[0], str):
+        # scikit-learn has warned if a frame's names are now strings.
+        if (
+            names
+            and labels is not None
+            and not (isinstance(names[0], str) and is_table(X))
+        ):
             require_same_columns(n_columns, [*map(str, names)], len(labels), [*labels])
 
     @property
@@ -170,14 +179,14 @@ class Columns:
 
     def spans(self) -> dict[object, slice]:
         """The coefficients of each column and interaction, by name and by position."""
-        encoding, known = self.encoding, self.feature_names_in_
+        encoding, known = self.encoding, self._input_names()
         spans: dict[object, slice] = {}
         for j in range(self.n_features_in_):
             spans[j] = encoding.span(j) if encoding else slice(j, j + 1)
-            spans[f"x{j}" if known is None else known[j]] = spans[j]
+            spans[known[j]] = spans[j]
         for k, pair in enumerate(encoding.interactions if encoding else ()):
             assert encoding is not None
-            names = tuple(f"x{j}" if known is None else known[j] for j in pair)
+            names = tuple(known[j] for j in pair)
             keys = pair, pair[::-1], names, names[::-1]
             for key in (*keys, ":".join(names), ":".join(names[::-1])):
                 spans.setdefault(key, encoding.span(encoding.n_inputs + k))
@@ -186,9 +195,14 @@ class Columns:
     def coefficient_names(self) -> list[str]:
         if self.encoding is not None:
             return self.encoding.all_names.tolist()
-        if self.feature_names_in_ is None:
+        return self._input_names()
+
+    def _input_names(self) -> list[str]:
+        if self.feature_names_in_ is not None:
+            return [*self.feature_names_in_]
+        if (labels := self.column_labels_) is None or all(map(str.isdigit, labels)):
             return [f"x{j}" for j in range(self.n_features_in_)]
-        return [*self.feature_names_in_]
+        return [*labels]
 
     def _validated_names(self, X: Data, *, reset: bool) -> Array | None:
         """scikit-learn's rules and messages, without a change to the real estimator."""

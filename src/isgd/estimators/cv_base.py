@@ -106,6 +106,10 @@ class CrossValidatedModel(LinearModel):
         if failures:
             failure = f"{len(failures)} fits along the paths fell short. {failures[0]}"
         coefs = used.widened(path.coefs)
+        free = columns.with_bases(0, None, options.fit_intercept).encoding
+        if free and alphas[-1] == 0 and options.penalty.bounds is None:
+            last = free.rebased(coefs[-1], path.intercepts[-1])
+            coefs[-1], path.intercepts[-1] = last
         solution = Solution(
             coefs[best].copy(),
             path.intercepts[best].copy(),
@@ -158,7 +162,10 @@ class CrossValidatedModel(LinearModel):
             return Path(task).through(alphas, after_each)
 
         def on_fold(fold: Fold) -> tuple[Floats, list[str]]:
-            path = Path(fold.training(task)).through(alphas, after_each)
+            path = Path(training := fold.training(task)).through(alphas, after_each)
+            if self._encoding is not None:
+                rows, _, weight, _ = training.batch
+                self._encoding.fill_unseen(path.coefs, rows, weight)
             if scoring is None:
                 scores = -mean_deviances(task, fold.test, path.coefs, path.intercepts)
             else:

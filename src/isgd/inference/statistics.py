@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple, NoReturn, Self
 
 from isgd.common import checks
-from isgd.common.types import Floats
+from isgd.common.types import Floats, Integers, widened
 from isgd.exceptions import InferenceError
 from isgd.inference.sums import SandwichSums
 from isgd.saving.checks import require_finite, saved_array
@@ -31,6 +31,15 @@ class SandwichStatistics(NamedTuple):
 
     def require(self) -> Self:
         return self
+
+    def widened(self, places: Integers, size: int) -> Self:
+        """Its columns at `places`, among others that were 0 in every row."""
+        return self._replace(
+            sums=self.sums.widened(places, size),
+            centre=widened(self.centre, places, size),
+            l2=widened(self.l2, places, size),
+            squared_scale=widened(self.squared_scale, places, size),
+        )
 
     def snapshot(self) -> dict[str, Any]:
         saved = self._asdict() | {"sums": dict(zip(_SUMS, self.sums, strict=True))}

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from isgd.common.types import Floats
+from isgd.common.types import Floats, Integers
 from isgd.data.batch import Batch
 from isgd.data.design import Chosen
 from isgd.data.margins import checked_margins
@@ -28,6 +28,12 @@ class SandwichSums(NamedTuple):
         size = n_columns + 1
         shapes = [(size, size), (size, size), (size,), (size,), (2,)]
         return cls(*(np.zeros(shape) for shape in shapes))
+
+    def widened(self, places: Integers, n_columns: int) -> Self:
+        wide, places = self.zeros(n_columns), np.append(places, n_columns)
+        for new, old in zip(wide[:-1], self[:-1], strict=True):
+            new[np.ix_(*[places] * old.ndim)] = old
+        return wide._replace(shares=self.shares)
 
     def plus(self, other: "SandwichSums") -> "SandwichSums":
         with np.errstate(all="ignore"):

@@ -9,7 +9,7 @@ import numpy as np
 from isgd._kernels.stream import stream
 from isgd.common import checks
 from isgd.common.aligned import aligned_zeros
-from isgd.common.types import Floats
+from isgd.common.types import Floats, Integers
 from isgd.data.validation import MAX_COLUMNS
 from isgd.model.losses import LossCode
 from isgd.saving.checks import require_finite, require_indices, saved_array
@@ -55,6 +55,14 @@ class State:
         self.centred = np.zeros(n_columns, np.int64)
         self.n_centred = 0
         self.totals = stream.empty_totals()
+
+    def widened(self, places: Integers, size: int) -> "State":
+        """Its columns at `places`, among others that no row has held."""
+        wide = State(size, self.table.shape[1])
+        wide.table[places], wide.intercepts[:] = self.table, self.intercepts
+        wide.centred[: self.n_centred] = places[self.centred[: self.n_centred]]
+        wide.n_centred, wide.totals = self.n_centred, dict(self.totals)
+        return wide
 
     def snapshot(self) -> dict[str, Any]:
         """A copy, without the columns that no row has held, whose lines are all 0."""

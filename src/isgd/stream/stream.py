@@ -127,6 +127,16 @@ class Stream:
             self.rule, self._coef = rule, None
             stream.adopt(rule, self.state, coef, intercept * rule.fit_intercept)
 
+    def widened(self, places: Integers, size: int, later: Rule) -> "Stream":
+        """With new columns, which take their penalty factors from a `later` rule."""
+        rule = self.rule
+        if rule.factors is not None:
+            factors = np.ones(size) if later.factors is None else later.factors.copy()
+            factors[places] = rule.factors
+            rule = rule._replace(factors=factors)
+        with self._lock:
+            return Stream(rule, self.state.widened(places, size))
+
     def snapshot(self) -> dict[str, Any]:
         """A copy, so that another thread may go on learning."""
         code = self.rule.loss  # a dispersion of 0 is not stored
