@@ -70,6 +70,13 @@ def table_values(
     return _reader().table_values(name, table, real_array, by_rows)
 
 
+def columns_in_place(
+    name: str, table: Data, least: int
+) -> tuple[list[Array], type, float | Floats] | None:
+    """A table's own columns, if a copy of them would take over `least` bytes."""
+    return _reader().columns_in_place(name, table, real_array, least)
+
+
 @contextmanager
 def counting_from(first_row: int) -> Iterator[None]:
     """Within it, messages number a part's rows by their place among all rows."""

@@ -123,6 +123,28 @@ def table_values(
     return _assembled(read, (len(table), len(arrays)), dtype, by_rows), epsilon
 
 
+def columns_in_place(
+    name: str, table: Data, as_numbers: Callable[[str, Data], Array], least: int
+) -> tuple[list[Array], type, float | Floats] | None:
+    """Of a dense table in column order, if a copy would take over `least` bytes.
+
+    With the float type that holds them all, and `Design.epsilon`.
+    """
+    is_pandas = is_pandas_dataframe(table)
+    n_rows, n_columns = (table if is_pandas else eager(name, table)).shape
+    if 8 * n_rows * n_columns <= least or (
+        is_pandas and any(map(_is_sparse, table.dtypes))
+    ):
+        return None
+    labels = column_names(table) or []
+    items = table.items() if is_pandas else ((key, table[key]) for key in labels)
+    arrays = [column_numbers(name, key, one, as_numbers) for key, one in items]
+    dtype, epsilon = _common([array.dtype for array in arrays])
+    is_large = np.dtype(dtype).itemsize * n_rows * n_columns > least
+    by_columns = any(array.flags.c_contiguous for array in arrays)
+    return (arrays, dtype, epsilon) if is_large and by_columns else None
+
+
 def column_numbers(
     name: str,
     label: object,

@@ -10,11 +10,13 @@ import numpy as np
 from scipy import sparse
 
 from isgd._kernels.common import scan
-from isgd.common.types import LARGEST, Array, Data, Floats, epsilon_of
+from isgd.common.types import LARGEST, Array, Data, Floats, epsilon_of, float_type
 from isgd.data.batch import Batch
+from isgd.data.by_columns import ByColumns
 from isgd.data.containers import (
     MISSING_REMEDY,
     c_ordered_floats,
+    columns_in_place,
     is_lazy,
     is_table,
     place,
@@ -26,6 +28,9 @@ from isgd.data.storages import Csc, Csr, Dense
 from isgd.model.losses import Loss
 
 MAX_COLUMNS = 2**28
+# A fit reads X some ten times. Putting blocks in row order at each read makes it about
+# four times as slow as one copy, so only a copy of more bytes than this is avoided.
+MOST_COPIED = 2**30
 
 
 def as_rows(
@@ -37,8 +42,9 @@ def as_rows(
 ) -> Design:
     """C-ordered floats and CSR are viewed in place; other input is converted once.
 
-    A caller that reads `in_blocks` gets a memory map unconverted. One that only wants
-    `to_predict` also gets Fortran order and CSC unconverted.
+    A caller that reads `in_blocks` gets a memory map unconverted, and whatever is too
+    large to copy. One that only wants `to_predict` also gets Fortran order and CSC
+    unconverted.
     """
     is_sparse, epsilon = False, None
     if not isinstance(X, np.ndarray):
@@ -49,6 +55,9 @@ def as_rows(
                 "one by one."
             )
         if is_table(X):
+            by_blocks = in_blocks and not to_predict
+            if by_blocks and (found := columns_in_place("X", X, MOST_COPIED)):
+                return ByColumns(*found)
             X, epsilon = table_values("X", X, by_rows=not to_predict)
         is_sparse = sparse.issparse(X)
     if not is_sparse:
@@ -75,11 +84,22 @@ def as_rows(
     if epsilon is None:
         epsilon = epsilon_of(X.dtype)
     values, *indices = _csr_arrays(X) if is_sparse else (X,)
-    if not (is_mapped := in_blocks and lies_in_map(values)):
+    is_mapped = in_blocks and (lies_in_map(values) or _is_too_large_to_copy(values))
+    if not is_mapped:
         values = c_ordered_floats(values)
     if is_sparse:
         return Csr(values, indices[0], indices[1], n_columns, epsilon, is_mapped)
     return Dense(values, X.shape, epsilon, is_mapped)
+
+
+def _is_too_large_to_copy(values: Array) -> bool:
+    if values.ndim != 2 or 8 * values.size <= MOST_COPIED:
+        return False
+    dtype = np.dtype(float_type(values.dtype))
+    is_ready = (
+        values.flags.c_contiguous and values.flags.aligned and values.dtype == dtype
+    )
+    return not is_ready and dtype.itemsize * values.size > MOST_COPIED
 
 
 def _is_by_columns(X: Data, is_sparse: bool) -> bool:
