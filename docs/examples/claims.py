@@ -28,21 +28,22 @@ log_rate = (
 )
 policies["claims"] = rng.poisson(policies["years"] * np.exp(log_rate))
 
-# Exposure enters as an offset. Each category drops its first level, the baseline.
+# The first category is the base. Exposure enters as an offset.
 policies["area"] = pd.Categorical(policies["area"], ["country", "town", "city"])
-X = pd.get_dummies(policies.drop(columns=["claims", "years"]), drop_first=True)
+X = policies.drop(columns=["claims", "years"])
 y, offset = policies["claims"], np.log(policies["years"])
 
 # Rows that chose the columns would flatter them, so each step gets its own half.
 first, second = slice(n // 2), slice(n // 2, n)
 lasso = isgd.ISGDRegressorCV("poisson")
 lasso.fit(X[first], y[first], offset=offset[first])
-chosen = X.columns[lasso.coef_ != 0]
-print(f"alpha={lasso.alpha_:.2g} keeps {len(chosen)} of {X.shape[1]} columns\n")
+kept = {name.partition("=")[0] for name in lasso.feature_names_[lasso.coef_ != 0]}
+chosen = [column for column in X if column in kept]
+print(f"alpha={lasso.alpha_:.2g} keeps {', '.join(chosen)}\n")
 
 model = isgd.ISGDRegressor("poisson", inference=True)
 model.fit(X[second][chosen], y[second], offset=offset[second])
 print(model.summary(), end="\n\n")
 
-factors = np.exp(np.column_stack([model.coef_, model.conf_int()[1:]]))
-print(pd.DataFrame(factors, chosen, ["factor on the rate", "low", "high"]).round(3))
+factors = pd.Series(np.exp(model.coef_), model.feature_names_)
+print("Factors on the rate", factors.round(3).to_string(), sep="\n")
