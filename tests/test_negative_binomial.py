@@ -58,7 +58,10 @@ def test_inference_and_score_agree_with_statsmodels():
     problem = counts(0.5, 5)
     X, y, family = problem.X, problem.y, sm.families.NegativeBinomial(alpha=0.5)
     expected = sm.GLM(y, sm.add_constant(X), family).fit(cov_type="HC0", tol=1e-12)
-    model = isgd.ISGDRegressor(isgd.NegativeBinomial(0.5), inference=True).fit(X, y)
+    model = isgd.ISGDRegressor(
+        isgd.NegativeBinomial(0.5), inference=True, cov_type="HC0"
+    )
+    model.fit(X, y)
     assert abs((model.coef_ - expected.params[1:]) / expected.bse[1:]).max() < 1e-3
     np.testing.assert_allclose(model.standard_errors_, expected.bse, rtol=2e-3)
     explained = 1 - expected.deviance / expected.null_deviance

@@ -1,6 +1,7 @@
 """Standard errors against statsmodels, against their formula and against the truth."""
 
 import pickle
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -24,7 +25,11 @@ FAMILIES = {
 
 
 def inferring(loss="squared_error", **options):
-    return ISGDRegressor(loss, inference=True, **options)
+    return ISGDRegressor(loss, inference=True, cov_type="HC0", **options)
+
+
+def announced(by_fit, reason):
+    return pytest.warns(RuntimeWarning, match=reason) if by_fit else nullcontext()
 
 
 def hc0(loss, X, y, sample_weight=None, offset=None, intercept=True):
@@ -96,6 +101,8 @@ def test_errors_measure_each_rows_influence(model):
     X, y = sample(model.loss, rows=50, columns=3)
     weight = np.random.default_rng(0).uniform(0.5, 2, 50)
 
+    model.set_params(cov_type="HC0")
+
     def estimate(weight):
         model.fit(X, y, weight)
         return np.append(model.intercept_, model.coef_)
@@ -116,7 +123,8 @@ def test_the_unit_of_the_weights_does_not_matter(method):
 def test_the_summary_names_columns_and_gives_their_numbers():
     X, y = sample("log_loss", rows=500, columns=2)
     frame = pd.DataFrame(X, columns=["age", "income"])
-    model = ISGDClassifier(alpha=0, inference=True).fit(frame, np.where(y, "yes", "no"))
+    model = ISGDClassifier(alpha=0, inference=True, cov_type="HC0")
+    model.fit(frame, np.where(y, "yes", "no"))
     expected, text = hc0("log_loss", X, y), model.summary(0.9)
     (line,) = [line for line in text.splitlines() if line.startswith("age")]
     numbers = [expected.params, expected.bse, expected.tvalues, expected.pvalues]
@@ -161,14 +169,14 @@ def test_the_default_classifier_covers_a_large_effect_of_few_rows():
     [
         (ISGDRegressor(), (50, 3), "inference=True"),
         (inferring(alpha=0.01, l1_ratio=0.5), (50, 3), "L1"),
-        (inferring(isgd.Quantile()), (50, 3), "not smooth"),
         (inferring(alpha=1.0), (6, 5), "too many for 6 rows"),
         (inferring(alpha=1.0), (5, 2001), "2001 columns are too many"),
     ],
 )
 def test_invalid_intervals_are_refused_with_the_reason(model, shape, reason, method):
     X, y = sample(rows=shape[0], columns=shape[1])
-    model = getattr(ISGDRegressor(**model.get_params()), method)(X, y)
+    with announced(model.inference and method == "fit", reason):
+        model = getattr(ISGDRegressor(**model.get_params()), method)(X, y)
     with pytest.raises(InferenceError, match=reason):
         model.conf_int()
     assert not hasattr(model, "standard_errors_")
@@ -179,12 +187,24 @@ def test_invalid_intervals_are_refused_with_the_reason(model, shape, reason, met
 @pytest.mark.parametrize(
     ("loss", "reason"), [("log_loss", "softmax"), ("hinge", "smooth")]
 )
-def test_several_classes_are_refused_but_listed(loss, reason):
+def test_a_stream_of_several_classes_is_refused_but_listed(loss, reason):
     X, _ = sample(rows=60)
-    model = ISGDClassifier(loss, inference=True).fit(X, np.arange(60) % 3)
+    model = ISGDClassifier(loss, inference=True)
+    model.partial_fit(X, np.arange(60) % 3, classes=[0, 1, 2])
     with pytest.raises(InferenceError, match=reason):
         model.conf_int()
     assert "2: x5" in model.summary()
+
+
+def test_a_kink_is_refused_for_classes_and_on_a_stream():
+    X, y = sample(rows=60)
+    with announced(True, "not smooth"):
+        hinge = ISGDClassifier("hinge", alpha=1, inference=True).fit(
+            X, np.arange(60) % 3
+        )
+    for model in (hinge, inferring(isgd.Quantile()).partial_fit(X, y)):
+        with pytest.raises(InferenceError, match="not smooth"):
+            model.conf_int()
 
 
 @pytest.mark.parametrize("alpha", [0, "auto"])
@@ -317,7 +337,8 @@ def test_rows_that_inference_missed_are_noticed(flags):
 
 @pytest.mark.parametrize("options", [{}, {"alpha": 0.01, "l1_ratio": 1}])
 def test_a_fit_saves_its_errors_or_its_reason(options, tmp_path):
-    model = inferring(**options).fit(*sample())
+    with announced(options, "L1"):
+        model = inferring(**options).fit(*sample())
     model.save(tmp_path / "model.npz")
     assert isgd.load(tmp_path / "model.npz").summary() == model.summary()
 
@@ -327,7 +348,8 @@ def test_sums_of_the_wrong_shape_are_refused(tmp_path):
     inferring().fit(*sample()).save(path)
     with np.load(path) as file:
         arrays = dict(file)
-    keys = [key for key in arrays if "evidence" in key]
+    keys = [key for key in arrays if "evidence" in key or "covariance" in key]
+    keys = [key for key in keys if len(arrays[key])]
     assert keys
     for key in keys:
         np.savez(path, **arrays | {key: arrays[key][1:]})
@@ -365,7 +387,8 @@ def test_a_column_of_ones_may_stand_for_the_intercept():
 @pytest.mark.parametrize("rows", [200, 2000])
 def test_huber_with_too_small_a_delta_is_refused(rows, method):
     X, y = sample(rows=rows, columns=4)
-    model = getattr(inferring(isgd.Huber()), method)(X, 1e4 * y)
+    with announced(method == "fit", "Raise delta"):
+        model = getattr(inferring(isgd.Huber()), method)(X, 1e4 * y)
     with pytest.raises(InferenceError, match=r"within delta=1, .* Raise delta"):
         model.conf_int()
     assert "std err" not in model.summary()
@@ -373,6 +396,7 @@ def test_huber_with_too_small_a_delta_is_refused(rows, method):
     assert (model.standard_errors_ > 0).all()
 
 
+@pytest.mark.filterwarnings("ignore:There are no standard errors")
 def test_the_huber_intervals_that_are_given_cover_the_truth():
     rng, covered = np.random.default_rng(0), []
     for noise in np.geomspace(1, 100, 400):

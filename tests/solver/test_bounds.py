@@ -148,7 +148,8 @@ def test_separable_classes_are_named_only_if_no_bound_stops_them():
 
 def test_streams_and_intervals_refuse_bounds():
     X, y = linear(np.random.default_rng(5))
-    model = isgd.ISGDRegressor(bounds=(0, None), inference=True).fit(X, y)
+    with pytest.warns(RuntimeWarning, match="bounds"):
+        model = isgd.ISGDRegressor(bounds=(0, None), inference=True).fit(X, y)
     with pytest.raises(isgd.InferenceError, match="bounds"):
         model.conf_int()
     streaming = isgd.ISGDRegressor().partial_fit(X, y).set_params(bounds=(0, 1))

@@ -50,6 +50,13 @@ class Factor:
         self._weak = basis[:, is_curved] / np.sqrt(eigenvalues[is_curved])
         self.null_space = basis[:, ~is_curved]
 
+    def inverse_root(self) -> Floats:
+        """W with W' matrix W = I, and a column for each direction that is not flat."""
+        kept = np.zeros((len(self._weak), len(self._lower)))
+        if len(self._lower):
+            kept[self._kept] = np.tril(lapack.dtrtri(self._lower, lower=True)[0]).T
+        return np.hstack([kept, self._weak])
+
     def solve(self, right: Floats) -> Floats:
         """For a vector, or for each column of a matrix."""
         solution = self._weak @ (self._weak.T @ right)

@@ -15,8 +15,13 @@ from isgd.data.encoding import Encoding
 from isgd.data.factors import Pairs
 from isgd.data.table import Table
 from isgd.estimators.state import Fitted, Streaming
-from isgd.inference.collect import obstacle
-from isgd.inference.statistics import Inference, SandwichStatistics, Unavailable
+from isgd.inference.obstacles import MAX_COLUMNS, too_wide
+from isgd.inference.statistics import (
+    AfterFit,
+    Inference,
+    SandwichStatistics,
+    Unavailable,
+)
 from isgd.stream.state import Rule
 from isgd.stream.warm_start import FitSummary
 
@@ -47,11 +52,12 @@ def grown_state(
     """As if the new levels' columns had been there, and 0 in every row so far."""
     places, size = old.places_in(new), new.n_columns
     inference: Inference = state.inference
+    inference = inference.sums if isinstance(inference, AfterFit) else inference
     if isinstance(inference, SandwichStatistics):
         if (old.is_base != new.is_base[places]).any():
             inference = Unavailable("the base levels changed along the stream")
-        elif reason := obstacle(state.loss, 1, size, has_l1=False):
-            inference = Unavailable(reason)
+        elif size > MAX_COLUMNS:
+            inference = Unavailable(too_wide(size))
         else:
             inference = inference.widened(places, size)
     if isinstance(state, Streaming):

@@ -137,6 +137,7 @@ class ISGDClassifier(LinearClassifier, SingleModel):
         max_iter: int = 1000,
         warm_start: bool = False,
         inference: bool = False,
+        cov_type: str = "auto",
         n_jobs: int | None = None,
         random_state: Any = 0,
         progress: bool = False,
@@ -156,10 +157,15 @@ class ISGDClassifier(LinearClassifier, SingleModel):
         return Target(loss, labels.outputs_for(classes, n_columns), classes, factors)
 
     def fit(
-        self, X: Data, y: Data, sample_weight: Data = None, offset: Data = None
+        self,
+        X: Data,
+        y: Data,
+        sample_weight: Data = None,
+        offset: Data = None,
+        clusters: Data = None,
     ) -> Self:
         """Find the optimum. With more than two classes, `offset` is (rows, classes)."""
-        self._fit(X, y, sample_weight, offset)
+        self._fit(X, y, sample_weight, offset, clusters)
         return self
 
     def partial_fit(

@@ -98,7 +98,8 @@ class ISGDRegressor(LinearRegressor, SingleModel):
         "auto" is 1e-6; 1e-5 with L1 or softmax; 1e-3 for hinge and quantile.
     max_iter : the most rounds to run.
     warm_start : whether `fit` starts from the present coefficients.
-    inference : whether to prepare `standard_errors_`, `conf_int` and `summary`.
+    inference : whether to prepare `coef_table`, `summary` and the other inference.
+    cov_type : "auto" (robust, also for rare levels), "classical", "HC0", "HC1", "HC3".
     n_jobs : the most threads for `fit` and prediction; -1 for all cores.
     random_state : seeds the sampling of rows, which changes the result only within tol.
     progress : whether to show a progress bar.
@@ -134,6 +135,7 @@ class ISGDRegressor(LinearRegressor, SingleModel):
         max_iter: int = 1000,
         warm_start: bool = False,
         inference: bool = False,
+        cov_type: str = "auto",
         n_jobs: int | None = None,
         random_state: Any = 0,
         progress: bool = False,
@@ -147,10 +149,19 @@ class ISGDRegressor(LinearRegressor, SingleModel):
         return self._target()
 
     def fit(
-        self, X: Data, y: Data, sample_weight: Data = None, offset: Data = None
+        self,
+        X: Data,
+        y: Data,
+        sample_weight: Data = None,
+        offset: Data = None,
+        clusters: Data = None,
     ) -> Self:
-        """Find the optimum. For counts over an exposure, pass its log as `offset`."""
-        self._fit(X, y, sample_weight, offset)
+        """Find the optimum. For counts over an exposure, pass its log as `offset`.
+
+        `clusters` labels rows whose noise may be correlated, for the standard errors.
+        It has two columns for two-way clustering.
+        """
+        self._fit(X, y, sample_weight, offset, clusters)
         return self
 
     def partial_fit(

@@ -30,7 +30,8 @@ from isgd.estimators.inferring import InferringModel
 from isgd.estimators.solving import Request, solve, solve_in_memory
 from isgd.estimators.state import Streaming
 from isgd.estimators.target import Target
-from isgd.inference.collect import after_chunk
+from isgd.inference.collect import Wanted, after_chunk
+from isgd.inference.covariance import COV_TYPES
 from isgd.inference.statistics import NO_ROWS
 from isgd.saving.public import public_parameters
 from isgd.solver.progress import HISTORY
@@ -87,14 +88,19 @@ class SingleModel(InferringModel):
     def _target_of_chunk(self, n_columns: int, classes: Data) -> Target:
         raise NotImplementedError
 
-    def _fit(self, X: Data, y: Data, sample_weight: Data, offset: Data) -> None:
+    def _fit(
+        self, X: Data, y: Data, sample_weight: Data, offset: Data, clusters: Data
+    ) -> None:
         """Solve, and only then change the estimator."""
         if is_lazy(X):
             from isgd.parallel.blocks import Blocks, template
 
             blank = template(X)
             columns = Columns.declared(self, blank, blank.shape[1])
-            blocks = Blocks(X, y=y, sample_weight=sample_weight, offset=offset)
+            blocks = Blocks(
+                X, y=y, sample_weight=sample_weight, offset=offset, clusters=clusters
+            )
+            labels, n_rows = blocks.pop_last()
             target = self._target_of_blocks(blocks, blank.shape[1])
             if may_be_table(self, blank):
                 columns = columns.encoded(self._encoding_of_blocks(blocks, target))
@@ -108,12 +114,15 @@ class SingleModel(InferringModel):
                 X, y, sample_weight, offset, {"in_blocks": True}
             )
             names = columns.design_names(X)
+            labels, n_rows = [clusters], len(batch.y)
             run = partial(solve_in_memory, batch, names, n_jobs=self.n_jobs)
         key = checks.random_key(self.random_state)
         start = self._warm_start_point(columns, target.n_outputs)
-        solution, state = run(Request(target, options, key, start))
+        wanted = Wanted.of(self.inference, self.cov_type, labels, n_rows)
+        solution, state = run(Request(target, options, key, start, wanted))
         self._record_inputs(columns, target, offset)
         self._record_fit(solution, state, stacklevel=4)
+        self._warn_if_no_errors()
 
     def _encoding_of_blocks(self, blocks: "Blocks", target: Target) -> Encoding:
         learn = partial(_block_encoding, target, self.interactions)
@@ -187,7 +196,7 @@ class SingleModel(InferringModel):
             if chunk:
                 batch = batch._replace(rows=columns.to_train(chunk.source, {}))
             state.inference = after_chunk(
-                state.inference, stream, state.loss, batch, margins
+                state.inference, stream, state.loss, batch, margins, self.cov_type
             )
 
     def _read_chunk(
@@ -264,6 +273,7 @@ class SingleModel(InferringModel):
             raise ValueError(
                 "partial_fit cannot keep bounds. Use fit, or set bounds=None."
             )
+        checks.choice("cov_type", self.cov_type, COV_TYPES)
         options, columns = self._options_and_bases(columns, target)
         alpha, penalty, fit_intercept, *_ = options
         strength, factor = 0.0 if isinstance(alpha, str) else alpha, penalty.factor

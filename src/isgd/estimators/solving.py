@@ -11,7 +11,7 @@ from isgd.data.used_columns import UsedColumns
 from isgd.estimators.columns import Names
 from isgd.estimators.state import Fitted
 from isgd.estimators.target import Target
-from isgd.inference.collect import TIGHT_TOL, after_fit, obstacle_to
+from isgd.inference.collect import Wanted, fit_and_infer
 from isgd.inference.statistics import NO_ROWS, Inference
 from isgd.parallel import threads
 from isgd.solver.penalizer import Penalizer, PenaltyOptions
@@ -41,6 +41,7 @@ class Request(NamedTuple):
     options: Options
     key: int
     start: tuple[Floats, Floats] | None
+    wanted: Wanted
 
 
 def solve_in_memory(
@@ -66,7 +67,7 @@ def solve_in_memory(
 
 def solve(data: Partitions, request: Request) -> tuple[Solution, Fitted]:
     """One problem for each of the loss's independent parts."""
-    target, options, key, start = request
+    target, options, key, start, wanted = request
     solutions, label_means = [], []
     for loss, k in target.loss.for_classes(target.n_outputs).parts():
         own = slice(None) if k is None else slice(k, k + 1)
@@ -74,7 +75,10 @@ def solve(data: Partitions, request: Request) -> tuple[Solution, Fitted]:
             solver = Solver(Problem(rows, loss, options.fit_intercept), key)
             own_start = start and (start[0][own], start[1][own])
             solution, inference = _solve_part(
-                solver, options._replace(penalty=options.penalty.of_class(k)), own_start
+                solver,
+                options._replace(penalty=options.penalty.of_class(k)),
+                own_start,
+                wanted,
             )
             past = FitSummary.of(solver.problem.summary, solution.history["objective"])
         if k is not None and solution.interrupted:
@@ -87,9 +91,12 @@ def solve(data: Partitions, request: Request) -> tuple[Solution, Fitted]:
 
 
 def _solve_part(
-    solver: Solver, options: Options, start: tuple[Floats, Floats] | None
+    solver: Solver,
+    options: Options,
+    start: tuple[Floats, Floats] | None,
+    wanted: Wanted,
 ) -> tuple[Solution, Inference]:
-    problem, penalizer = solver.problem, Penalizer(solver, options.penalty)
+    penalizer = Penalizer(solver, options.penalty)
     solve = partial(
         solver.solve,
         tol=options.tol,
@@ -100,6 +107,5 @@ def _solve_part(
     if not options.inference:
         return penalizer.fit(options.alpha, solve), NO_ROWS
     penalty = penalizer.at(options.alpha)
-    is_tight = options.tol is None and not obstacle_to(problem, penalty)
-    solution = solve(penalty, tol=TIGHT_TOL if is_tight else options.tol)
-    return penalizer.completed(solution), after_fit(problem, penalty, solution)
+    solution, inference = fit_and_infer(solver, penalty, solve, wanted, options.tol)
+    return penalizer.completed(solution), inference

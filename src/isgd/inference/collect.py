@@ -1,13 +1,24 @@
-"""The sandwich statistics, after a fit and along a stream."""
+"""What inference needs, gathered after a fit and along a stream."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from isgd.common.types import Floats
+from isgd.common import checks
+from isgd.common.types import Data, Floats, Integers
 from isgd.data.batch import Batch
 from isgd.data.design import Chosen, Design
+from isgd.exceptions import InferenceError
+from isgd.inference.clusters import cluster_codes
+from isgd.inference.covariance import COV_TYPES
+from isgd.inference.fitted import Analysis, Estimate, layout_of
+from isgd.inference.lines import Model
+from isgd.inference.obstacles import MAX_COLUMNS, obstacle, too_wide
 from isgd.inference.statistics import (
     MISSED_ROWS,
     NO_ROWS,
+    AfterFit,
     Inference,
     SandwichStatistics,
     Unavailable,
@@ -17,62 +28,103 @@ from isgd.model.losses import Loss
 from isgd.model.penalties import Penalty
 from isgd.solver.problem import Problem
 from isgd.solver.rows.partition import Partition
-from isgd.solver.solver import Solution
+from isgd.solver.solver import Solution, Solver
 from isgd.stream.stream import Stream
 
 # At the usual gap, a fit of many rows can be a whole standard error from the optimum.
-TIGHT_TOL = 1e-10
-# Two matrices of this side are kept, and each row costs their size in operations.
-MAX_COLUMNS = 2000
+_TIGHT_TOL = 1e-10
+# At a kink, rows times the gap: about the squared distance in standard errors.
+_KINK_EXCESS = 1e-3
 # t₀ of `after_chunk`, in rows for each column.
 _WARM_UP = 50
 # An uncentred column loses twice this many digits: its level over its spread.
 _FAR_FROM_ZERO = 100.0
 
 
-def obstacle(loss: Loss, n_outputs: int, n_columns: int, has_l1: bool) -> str | None:
-    """Why no rows could give this model valid intervals."""
+class Wanted(NamedTuple):
+    cov_type: str
+    clusters: Integers | None = None  # from `cluster_codes`
+
+    @classmethod
+    def of(
+        cls, inference: bool, cov_type: object, labels: Sequence[Data], n_rows: int
+    ) -> Self:
+        """From the user's options. `labels` are the clusters of each block of rows."""
+        cov_type = checks.choice("cov_type", cov_type, COV_TYPES)
+        if labels[0] is None:
+            return cls(cov_type)
+        if not inference:
+            raise ValueError(
+                "clusters change only standard errors. Set inference=True."
+            )
+        if cov_type not in ("auto", "HC1"):
+            raise ValueError(
+                f'cov_type="{cov_type}" is for independent rows. With clusters, leave '
+                'it at "auto".'
+            )
+        return cls(cov_type, cluster_codes(labels, n_rows))
+
+
+def fit_and_infer(
+    solver: Solver,
+    penalty: Penalty,
+    solve: Callable[..., Solution],
+    wanted: Wanted,
+    tol: float | None,
+) -> tuple[Solution, Inference]:
+    """`solve(penalty, tol=...)` runs the user's fit."""
+    problem = solver.problem
+    try:
+        if reason := obstacle(problem.loss, penalty.selects, not penalty.is_smooth):
+            raise InferenceError(reason)
+        layout_of(problem)
+    except InferenceError as error:
+        return solve(penalty, tol=tol), Unavailable(error.args[0])
+    tight = _TIGHT_TOL
+    if problem.loss.has_kink:
+        tight = max(min(_KINK_EXCESS / problem.summary.n_counted, 1e-5), 1e-9)
+    solution = solve(penalty, tol=tight if tol is None else tol)
+
+    def unpenalised() -> Model:
+        none = Penalty(np.zeros_like(penalty.l2))
+        return solver.solve(none, tol=tight, max_iter=100, start=solution[:2])[:2]
+
+    if solution.interrupted or solution.failure:
+        cause = (solution.failure or "It was interrupted.").removesuffix(".")
+        return solution, Unavailable(f"the fit did not reach an optimum. {cause}")
+    l2, is_tight = problem.to_user(penalty.l2)[0][0], tol is None or tol <= tight
+    estimate = Estimate(solution[:2], l2, solver.null.theta[-1], is_tight, unpenalised)
+    try:
+        with np.errstate(all="ignore"):
+            covariance = Analysis(problem, estimate, *wanted).covariance()
+    except InferenceError as error:
+        return solution, Unavailable(error.args[0])
+    return solution, AfterFit(covariance, _sums_after_fit(problem, estimate, wanted))
+
+
+def _stream_obstacle(
+    loss: Loss, n_outputs: int, n_columns: int, has_l1: bool
+) -> str | None:
+    if reason := obstacle(loss, has_l1):
+        return reason
     if loss.has_kink:
         return (
-            f"the {loss.name} loss is not smooth, so it has no curvature to invert. "
-            'Bootstrap it, or use a smooth loss such as "log_loss" or Huber'
-        )
-    if has_l1:
-        return (
-            "an L1 penalty selects and shrinks coefficients, which are then far from "
-            "normal. Refit the chosen columns without it, on rows that did not choose"
+            f"the {loss.name} loss is not smooth, and a stream keeps no residuals from "
+            "which to estimate their density. Use fit"
         )
     if n_outputs > 1:
-        return (
-            "softmax fixes only differences between the classes' coefficients. Fit the "
-            "two classes that you want to compare"
-        )
-    if n_columns > MAX_COLUMNS:
-        return (
-            f"{n_columns} columns are too many: the covariance matrix is limited to "
-            f"{MAX_COLUMNS}"
-        )
-    return None
+        return "a stream keeps no sums for softmax. Use fit"
+    return too_wide(n_columns) if n_columns > MAX_COLUMNS else None
 
 
-def obstacle_to(problem: Problem, penalty: Penalty) -> str | None:
-    if not (penalty.is_smooth or penalty.selects):
-        return (
-            "a coefficient at or near one of its bounds is far from normal. Refit "
-            "without bounds, or bootstrap"
-        )
-    return obstacle(problem.loss, problem.n_outputs, problem.n_columns, penalty.selects)
-
-
-def after_fit(problem: Problem, penalty: Penalty, solution: Solution) -> Inference:
-    summary = problem.summary
-    if reason := obstacle_to(problem, penalty):
+def _sums_after_fit(
+    problem: Problem, estimate: Estimate, wanted: Wanted
+) -> SandwichStatistics | Unavailable:
+    summary, loss = problem.summary, problem.loss
+    if reason := _stream_obstacle(loss, problem.n_outputs, problem.n_columns, False):
         return Unavailable(reason)
-    if solution.interrupted or solution.failure:
-        cause = solution.failure or "It was interrupted."
-        return Unavailable(
-            f"the fit did not reach an optimum. {cause.removesuffix('.')}"
-        )
+    if wanted.clusters is not None:
+        return Unavailable("a stream keeps no sums for clusters. Use fit on all rows")
     far = np.abs(summary.mean) > _FAR_FROM_ZERO * np.sqrt(summary.variance)
     # Centring a rare column would make it collinear with the intercept, or dense.
     centred = far | (summary.storage.stores_zeros & (summary.density > 0.5))
@@ -80,8 +132,7 @@ def after_fit(problem: Problem, penalty: Penalty, solution: Solution) -> Inferen
     sums = problem.data.total(
         sums_at_model,
         problem.loss,
-        solution.coef,
-        solution.intercept,
+        *estimate.model,
         centre,
         summary.total_weight / summary.n_counted,
     )
@@ -92,8 +143,9 @@ def after_fit(problem: Problem, penalty: Penalty, solution: Solution) -> Inferen
         problem.fit_intercept,
         streamed=False,
         largest_label=max(problem.data.map(_largest_label)),
-        l2=problem.to_user(penalty.l2)[0][0],
+        l2=estimate.l2,
         squared_scale=summary.variance / np.maximum(summary.density, 1e-300),
+        nonzeros=summary.density * summary.n_counted,
     )
 
 
@@ -103,7 +155,12 @@ def _largest_label(part: Partition) -> float:
 
 @np.errstate(all="ignore")  # what overflows is left for the covariance to refuse
 def after_chunk(
-    before: Inference, stream: Stream, loss: Loss, batch: Batch, margins: Floats
+    before: Inference,
+    stream: Stream,
+    loss: Loss,
+    batch: Batch,
+    margins: Floats,
+    cov_type: str,
 ) -> Inference:
     """The statistics once `stream` has learned `batch`.
 
@@ -112,14 +169,19 @@ def after_chunk(
     """
     rule, weight = stream.rule, batch.weight
     n_new = len(batch.y) if weight is None else int(np.count_nonzero(weight))
+    before = before.sums if isinstance(before, AfterFit) else before
     known = before if isinstance(before, SandwichStatistics) else None
     if not n_new or not (known or before is NO_ROWS):
         return before
-    if reason := obstacle(loss, stream.n_outputs, stream.n_columns, rule.l1 > 0):
+    if reason := _stream_obstacle(
+        loss, stream.n_outputs, stream.n_columns, rule.l1 > 0
+    ):
         return Unavailable(reason)
     if stream.n_rows != n_new + (known.n_rows if known else 0):
         return MISSED_ROWS
     counted = np.ones(n_new, bool) if weight is None else weight > 0
+    nonzeros: Floats | None
+    nonzeros = n_new * batch.rows.moments(counted.astype(float), n_new).density
     if known is None:
         first = int(counted.argmax())
         centre = _first_centre(batch.rows.between(first, first + 1))
@@ -127,6 +189,7 @@ def after_chunk(
         centre *= rule.fit_intercept
     else:
         sums, centre, largest = known.sums, known.centre, known.largest_label
+        nonzeros = None if known.nonzeros is None else known.nonzeros + nonzeros
     # Early rows met a poor model, so row t gets the share (t / (t + t₀))².
     ages = (stream.n_rows - n_new) + counted.cumsum()
     shares = (ages / (ages + _WARM_UP * stream.n_columns)) ** 2
@@ -147,6 +210,8 @@ def after_chunk(
         True,
         largest,
         *stream.ridge(),
+        cov_type=cov_type,
+        nonzeros=nonzeros,
     )
 
 

@@ -5,11 +5,15 @@ from typing import Any, NamedTuple, NoReturn, Self
 from isgd.common import checks
 from isgd.common.types import Floats, Integers, widened
 from isgd.exceptions import InferenceError
+from isgd.inference.covariance import COV_TYPES, Covariance
+from isgd.inference.from_sums import covariance_of
+from isgd.inference.lines import Model
 from isgd.inference.sums import SandwichSums
+from isgd.model.losses import Loss
 from isgd.saving.checks import require_finite, saved_array
 
 # Keys of the stored format.
-_ENTRY = "evidence"
+_ENTRY, _COVARIANCE = "evidence", "covariance"
 _SUMS = ("bread", "meat", "target", "lean", "shares")
 _RIDGE = ("l2", "squared_scale", "fading")
 
@@ -28,9 +32,11 @@ class SandwichStatistics(NamedTuple):
     # Only in stored models, where `l2` is that of alpha="auto" and so must not hide
     # collinear or separating columns.
     fading: bool = False
+    cov_type: str = "HC0"
+    nonzeros: Floats | None = None  # rows that have each column; stored models lack it
 
-    def require(self) -> Self:
-        return self
+    def covariance(self, loss: Loss, model: Model) -> Covariance:
+        return covariance_of(self, loss, model[0][0], model[1][0])
 
     def widened(self, places: Integers, size: int) -> Self:
         """Its columns at `places`, among others that were 0 in every row."""
@@ -39,6 +45,9 @@ class SandwichStatistics(NamedTuple):
             centre=widened(self.centre, places, size),
             l2=widened(self.l2, places, size),
             squared_scale=widened(self.squared_scale, places, size),
+            nonzeros=None
+            if self.nonzeros is None
+            else widened(self.nonzeros, places, size),
         )
 
     def snapshot(self) -> dict[str, Any]:
@@ -52,6 +61,9 @@ class SandwichStatistics(NamedTuple):
             saved_array("a sum for inference", array, blank.shape)
         for array in (self.centre, self.l2, self.squared_scale):
             require_finite("a column's term", saved_array("it", array, (n_columns,)))
+        if self.nonzeros is not None:
+            saved_array("nonzeros", self.nonzeros, (n_columns,))
+        checks.choice("cov_type", self.cov_type, COV_TYPES)
         checks.whole("n_rows", self.n_rows, low=0)
         checks.number("largest_label", self.largest_label)
 
@@ -59,7 +71,7 @@ class SandwichStatistics(NamedTuple):
 class Unavailable(NamedTuple):
     reason: str
 
-    def require(self) -> NoReturn:
+    def covariance(self, loss: Loss, model: Model) -> NoReturn:
         raise InferenceError(self.reason)
 
     def snapshot(self) -> dict[str, Any]:
@@ -69,7 +81,26 @@ class Unavailable(NamedTuple):
         """Any reason will do."""
 
 
-Inference = SandwichStatistics | Unavailable
+class AfterFit(NamedTuple):
+    result: Covariance
+    sums: SandwichStatistics | Unavailable  # from which a stream can go on
+
+    @property
+    def n_rows(self) -> int:
+        return 0  # none that a stream has learned
+
+    def covariance(self, loss: Loss, model: Model) -> Covariance:
+        return self.result
+
+    def snapshot(self) -> dict[str, Any]:
+        return self.sums.snapshot() | {_COVARIANCE: self.result._asdict()}
+
+    def check(self, n_columns: int) -> None:
+        self.result.check(n_columns)
+        self.sums.check(n_columns)
+
+
+Inference = AfterFit | SandwichStatistics | Unavailable
 
 NO_ROWS = Unavailable("the model has learned no rows with inference=True")
 MISSED_ROWS = Unavailable(
@@ -79,7 +110,14 @@ MISSED_ROWS = Unavailable(
 
 
 def restored(snapshot: dict[str, Any]) -> Inference:
-    if (saved := snapshot.get(_ENTRY)) is None:
+    sums = _restored_sums(snapshot.get(_ENTRY))
+    if (saved := snapshot.get(_COVARIANCE)) is None:
+        return sums
+    return AfterFit(Covariance(**saved), sums)
+
+
+def _restored_sums(saved: Any) -> SandwichStatistics | Unavailable:
+    if saved is None:
         return NO_ROWS
     if isinstance(saved, str):
         return Unavailable(saved)

@@ -78,6 +78,12 @@ class Blocks:
             for name, data in others.items()
         ]
 
+    def pop_last(self) -> tuple[Sequence[Data], int]:
+        """Fetch the blocks of the last of `others`, and leave it out from now on."""
+        last = zip(self._columns.pop(), self._ends, strict=True)
+        blocks = [block for block, (start, stop) in last if stop > start]
+        return dask.compute(*blocks, scheduler=self._get), self._ends[-1][1]
+
     def _tasks(self, function: Callable[..., Any], with_x: bool = True) -> list[Any]:
         """function(first row, X, *others) of each block that has rows."""
         task = _task(function)

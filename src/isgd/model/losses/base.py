@@ -55,6 +55,7 @@ class Loss:
     needs_classes = False  # its margin gives a class, but no mean or probability
     has_log_link = False
     has_units = False  # its margins are in the units of y
+    has_dispersion = True  # its distribution leaves the scale of the variance free
     omits_constant = False  # a sweep's value exceeds ℓ by the label's least
 
     @property
@@ -133,6 +134,21 @@ class Loss:
     def relative_variance(self, mean: float, mean_loss: float) -> float | None:
         """Roughly Var(y) / mean², or None if the link is not the log."""
         return None
+
+    # For standard errors.
+
+    def score_variance(self, margin: Floats) -> Floats:
+        """At a dispersion of 1. For a likelihood, that is the expected curvature."""
+        return np.ones(margin.shape)
+
+    def runs_off(self, y: Floats, move: Floats) -> Array:
+        """Which margins move by over ½ the way in which their loss falls for ever."""
+        low, high = self.label_range
+        return np.where(move < 0, y == low, y == high) & (np.abs(move) > 0.5)
+
+    def with_density(self, y: Floats, margin: Floats) -> "Loss":
+        """For a kink: the loss with a curvature, estimated from these rows."""
+        raise NotImplementedError
 
     # For the solver.
 

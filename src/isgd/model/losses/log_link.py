@@ -30,6 +30,11 @@ class LogLinkLoss(Loss):
         level, code = max(float(mean[0]), 1e-100), self.code
         return np.array([level ** (2 - code.power) / (1 + code.dispersion * level)])
 
+    def score_variance(self, margin: Floats) -> Floats:
+        code = self.code
+        spread = 1 + code.dispersion * np.exp(margin) if code.dispersion else 1
+        return np.exp((2 - code.power) * margin) / spread
+
     def relative_variance(self, mean: float, mean_loss: float) -> float:
         """For a loss that is half a deviance, so about ½ (y − μ)² / variance."""
         return 2 * mean_loss / float(self.information(np.array([mean]))[0])
@@ -58,6 +63,7 @@ class Poisson(PowerVarianceLoss):
 
     name = "poisson"
     code = LossCode(family=3, power=1.0)
+    has_dispersion = False
 
     def relative_variance(self, mean: float, mean_loss: float) -> float:
         return 1 / mean
@@ -111,6 +117,7 @@ class NegativeBinomial(LogLinkLoss):
 
     dispersion: float
     name = "negative_binomial"
+    has_dispersion = False
 
     def __post_init__(self) -> None:
         dispersion = checks.number("dispersion", self.dispersion, 1e-50, 1e50, "[]")

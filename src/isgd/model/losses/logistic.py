@@ -23,7 +23,7 @@ class LogLoss(Loss):
     code = LossCode(family=2)
     label_range = (0.0, 1.0)
     label_rule = "between 0 and 1"
-    takes_classes = True
+    takes_classes, has_dispersion = True, False
 
     def predict(self, margin: Floats) -> Floats:
         return expit(margin)
@@ -36,6 +36,10 @@ class LogLoss(Loss):
 
     def information(self, mean: Floats) -> Floats:
         return np.maximum(mean * (1 - mean), 1e-6)
+
+    def score_variance(self, margin: Floats) -> Floats:
+        odds = np.exp(-np.abs(margin))
+        return odds / (1 + odds) ** 2
 
     def _first_constant(self, labels: Labels) -> Floats:
         return self._link(labels.label_mean) - labels.offset_mean
@@ -90,6 +94,9 @@ class Softmax(ClassIndexLoss, LogLoss):
 
     def separated(self, y: Floats, margin: Floats) -> bool:
         return np.count_nonzero(margin >= margin[self._indicators(y), None]) == len(y)
+
+    def runs_off(self, y: Floats, move: Floats) -> Array:
+        return move < move[self._indicators(y), None] - 0.5
 
     def _link(self, shares: Floats) -> Floats:
         logs = np.log(np.maximum(shares, _LEAST_SHARE))

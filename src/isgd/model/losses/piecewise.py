@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import ndtri
 
 from isgd.common import checks
 from isgd.common.types import Array, Floats
@@ -135,6 +136,34 @@ class Quantile(ClippedLoss):
     @property
     def code(self) -> LossCode:
         return LossCode(family=0, lower=self.level - 1, upper=self.level, width=0.0)
+
+    def with_density(self, y: Floats, margin: Floats) -> Loss:
+        """Hall and Sheather's bandwidth (1988), in y's units as in Koenker (2005)."""
+        level, z = self.level, ndtri(self.level)
+        shape = 1.5 * math.exp(-z * z) / (2 * math.pi) / (2 * z * z + 1)
+        reach = (ndtri(0.975) ** 2 * shape / len(y)) ** (1 / 3)
+        reach = min(reach, 0.9 * level, 0.9 * (1 - level))
+        low, high = np.quantile(y - margin, [0.25, 0.75])
+        scale = min(y.std(), (high - low) / 1.34)
+        return KernelQuantile(
+            self, scale * (ndtri(level + reach) - ndtri(level - reach))
+        )
+
+
+@dataclass(frozen=True)
+class KernelQuantile(ClippedLoss):
+    """Its curvature is Epanechnikov's kernel of the residual (Powell 1991)."""
+
+    loss: Quantile
+    bandwidth: float
+
+    @property
+    def code(self) -> LossCode:
+        return self.loss.code
+
+    def derivatives(self, y: Floats, margin: Floats) -> tuple[Floats, Floats]:
+        kernel = 0.75 * np.maximum(1 - ((y - margin) / self.bandwidth) ** 2, 0)
+        return self.loss.level - (y < margin).astype(float), kernel / self.bandwidth
 
 
 @dataclass(frozen=True)

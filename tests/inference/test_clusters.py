@@ -1,0 +1,171 @@
+"""Clustered errors and absorbed factors, against statsmodels and one-hot algebra."""
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import sklearn
+import statsmodels.api as sm
+from samples import targets
+from scipy import sparse, stats
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+from isgd import InferenceError, ISGDClassifier, ISGDRegressor
+from isgd.inference import fitted
+
+FAMILIES = {
+    "squared_error": sm.families.Gaussian(),
+    "log_loss": sm.families.Binomial(),
+    "poisson": sm.families.Poisson(),
+}
+
+
+def inferring(loss="squared_error", **options):
+    return ISGDRegressor(loss, inference=True, **options)
+
+
+def panel(loss="squared_error", n_rows=1200, n_firms=60):
+    rng = np.random.default_rng(0)
+    firm, year = rng.integers(0, n_firms, n_rows), rng.integers(0, 12, n_rows)
+    effect = rng.standard_normal(n_firms)[firm] / 3
+    x, z = rng.standard_normal((2, n_rows)) + effect
+    frame = pd.DataFrame({"x": x, "z": z + 100, "firm": firm, "year": year})
+    return frame, targets(loss, x / 2 + effect, rng)
+
+
+@pytest.mark.parametrize("loss", FAMILIES)
+@pytest.mark.parametrize("ways", [["firm"], ["firm", "year"]], ids=str)
+@pytest.mark.parametrize("layout", [np.array, sparse.csr_array])
+def test_clusters_agree_with_statsmodels(loss, ways, layout):
+    frame, y = panel(loss)
+    X = frame[["x", "z"]].to_numpy()
+    model = inferring(loss).fit(layout(X), y, clusters=frame[ways])
+    groups = {"groups": frame[ways].to_numpy().squeeze(), "use_correction": False}
+    theirs = sm.GLM(y, sm.add_constant(X), FAMILIES[loss]).fit(
+        cov_type="cluster", cov_kwds=groups
+    )
+    n_clusters = frame[ways].nunique().min()
+    expected = theirs.cov_params() * 1199 / 1197 * n_clusters / (n_clusters - 1)
+    np.testing.assert_allclose(model.covariance_, expected, 1e-3)
+    p = 2 * stats.t.sf(
+        np.abs(theirs.params) / np.sqrt(expected.diagonal()), n_clusters - 1
+    )
+    np.testing.assert_allclose(model.coef_table().p_value, p, 1e-2)
+    np.testing.assert_allclose(model.wald_test("x1").pvalue, p[2], 1e-2)
+
+
+def test_softmax_clusters_agree_with_statsmodels():
+    frame, y = panel()
+    X, y = frame[["x", "z"]].to_numpy(), np.digitize(y, [-0.5, 0.5])
+    model = ISGDClassifier(inference=True).fit(X, y, clusters=frame.firm)
+    groups = {"groups": frame.firm.to_numpy(), "use_correction": False}
+    theirs = sm.MNLogit(y, sm.add_constant(X)).fit(
+        cov_type="cluster", cov_kwds=groups, disp=0
+    )
+    expected = theirs.bse.T * np.sqrt(1199 / 1197 * 60 / 59)
+    np.testing.assert_allclose(model.standard_errors_, expected, 1e-3)
+
+
+@pytest.mark.parametrize("alpha", [0, 0.3])
+def test_a_cluster_for_each_row_is_hc1(alpha):
+    frame, y = panel()
+    X, weight, model = (
+        frame[["x", "z"]],
+        frame.year * 1.0,
+        inferring(alpha=alpha, cov_type="HC1"),
+    )
+    expected = model.fit(X, y, weight).standard_errors_
+    np.testing.assert_allclose(
+        model.fit(X, y, weight, clusters=frame.index).standard_errors_, expected
+    )
+
+
+def test_any_labels_will_do():
+    frame, y = panel()
+    X, text = frame[["x", "z"]], "f" + frame.firm.astype(str)
+    expected = inferring().fit(X, y, clusters=frame.firm.to_numpy()).standard_errors_
+    for labels in (
+        text,
+        [*text],
+        text.astype("category"),
+        pl.Series([*text]),
+        frame.firm / 7,
+    ):
+        np.testing.assert_allclose(
+            inferring().fit(X, y, clusters=labels).standard_errors_, expected
+        )
+
+
+def test_bad_clusters_are_refused():
+    frame, y = panel()
+    for model, clusters, reason in [
+        (inferring(), frame.firm[1:], "one label for each"),
+        (inferring(), frame, "two columns"),
+        (inferring(), frame.firm.where(frame.index != 7), "missing label in row 7"),
+        (ISGDRegressor(), frame.firm, "inference=True"),
+        (inferring(cov_type="HC3"), frame.firm, "independent rows"),
+    ]:
+        with pytest.raises(ValueError, match=reason):
+            model.fit(frame, y, clusters=clusters)
+        assert not hasattr(model, "coef_")
+    with pytest.warns(RuntimeWarning, match="one cluster"):
+        inferring().fit(frame, y, clusters=np.ones(len(y)))
+    with pytest.raises(InferenceError, match="clusters"):
+        inferring().fit(frame, y, clusters=frame.firm).partial_fit(frame, y).conf_int()
+
+
+def test_clusters_are_routed():
+    frame, y = panel()
+    with sklearn.config_context(enable_metadata_routing=True):
+        steps = FunctionTransformer(), inferring().set_fit_request(clusters=True)
+        pipeline = make_pipeline(*steps).fit(frame, y, clusters=frame.firm)
+    assert "from 60 clusters" in pipeline[-1].summary()
+
+
+@pytest.mark.parametrize("ways", ["firm", ["firm", "year"]], ids=str)
+def test_threads_and_dask_give_the_same_errors(ways):
+    frame, y = panel("poisson", 120_000)
+    lazy = dd.from_pandas(frame.assign(y=y), 3).set_index("z")
+    expected = inferring("poisson").fit(frame[["x"]], y, clusters=frame[ways])
+    for model in (
+        inferring("poisson", n_jobs=2).fit(frame[["x"]], y, clusters=frame[ways]),
+        inferring("poisson").fit(lazy[["x"]], lazy.y, clusters=lazy[ways]),
+    ):
+        np.testing.assert_allclose(
+            model.standard_errors_, expected.standard_errors_, 1e-4
+        )
+
+
+def with_dummies(loss, frame, y, **options):
+    dummies = pd.get_dummies(
+        frame, columns=["firm", "year"], drop_first=True, dtype=float
+    )
+    return sm.GLM(y, sm.add_constant(dummies.to_numpy()), FAMILIES[loss]).fit(**options)
+
+
+@pytest.mark.parametrize("loss", FAMILIES)
+@pytest.mark.parametrize("limit", [2000])
+def test_a_nested_factor_costs_no_freedom(loss, limit, monkeypatch):
+    monkeypatch.setattr(fitted, "MAX_COLUMNS", limit)
+    frame, y = panel(loss, 2400)
+    model = inferring(loss, categorical_features=["firm", "year"])
+    model.fit(frame, y, clusters=frame.firm)
+    groups = {"groups": frame.firm.to_numpy(), "use_correction": False}
+    with np.errstate(invalid="ignore"):
+        theirs = with_dummies(loss, frame, y, cov_type="cluster", cov_kwds=groups).bse
+    assert "Nested in the clusters (intercept" in model.summary()
+    errors = model.standard_errors_
+    factor = 2399 / (2400 - 14) * 60 / 59
+    np.testing.assert_allclose(errors[1:3], theirs[1:3] * np.sqrt(factor), 1e-4)
+    assert np.isnan(errors[4:63]).all()
+
+
+def test_a_column_within_one_cluster_is_named():
+    frame, y = panel()
+    model = inferring().fit(
+        frame[["x"]].assign(law=frame.firm == 3), y, clusters=frame.firm
+    )
+    with pytest.warns(RuntimeWarning, match=r"In one cluster \(law\)"):
+        assert np.isnan(model.standard_errors_).tolist() == [False, False, True]
