@@ -71,10 +71,10 @@ def table_values(
 
 
 def columns_in_place(
-    name: str, table: Data, least: int
+    name: str, table: Data, least: int, widest: int
 ) -> tuple[list[Array], type, float | Floats] | None:
     """A table's own columns, if a copy of them would take over `least` bytes."""
-    return _reader().columns_in_place(name, table, real_array, least)
+    return _reader().columns_in_place(name, table, real_array, least, widest)
 
 
 @contextmanager

@@ -24,8 +24,16 @@ def _series(column: Data) -> Any:
     return nw.from_native(column, series_only=True)
 
 
+def _holds_plain_numbers(column: Data) -> bool:
+    """Those need no narwhals, which would be most of the cost of a small call."""
+    dtype = getattr(column, "dtype", None)
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+
+
 def kind(column: Data) -> str:
     """One of "category", "text" and "other"."""
+    if _holds_plain_numbers(column):
+        return "other"
     dtype = _series(column).dtype
     if isinstance(dtype, nw.Categorical | nw.Enum):
         return "category"
@@ -36,6 +44,8 @@ def kind(column: Data) -> str:
 
 
 def numbers(label: object, column: Data) -> Array:
+    if _holds_plain_numbers(column):
+        return column.to_numpy()
     return frames.column_numbers("X", label, column, real_array)
 
 

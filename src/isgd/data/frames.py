@@ -124,17 +124,21 @@ def table_values(
 
 
 def columns_in_place(
-    name: str, table: Data, as_numbers: Callable[[str, Data], Array], least: int
+    name: str,
+    table: Data,
+    as_numbers: Callable[[str, Data], Array],
+    least: int,
+    widest: int,
 ) -> tuple[list[Array], type, float | Floats] | None:
     """Of a dense table in column order, if a copy would take over `least` bytes.
 
-    With the float type that holds them all, and `Design.epsilon`.
+    With the float type that holds them all, and `Design.epsilon`. None beyond `widest`.
     """
     is_pandas = is_pandas_dataframe(table)
     n_rows, n_columns = (table if is_pandas else eager(name, table)).shape
-    if 8 * n_rows * n_columns <= least or (
-        is_pandas and any(map(_is_sparse, table.dtypes))
-    ):
+    if 8 * n_rows * n_columns <= least or n_columns > widest:
+        return None
+    if is_pandas and any(map(_is_sparse, table.dtypes)):
         return None
     labels = column_names(table) or []
     items = table.items() if is_pandas else ((key, table[key]) for key in labels)

@@ -12,7 +12,7 @@ from scipy import sparse
 from isgd._kernels.common import scan
 from isgd.common.types import LARGEST, Array, Data, Floats, epsilon_of, float_type
 from isgd.data.batch import Batch
-from isgd.data.by_columns import ByColumns
+from isgd.data.by_columns import MOST_COLUMNS, ByColumns
 from isgd.data.containers import (
     MISSING_REMEDY,
     c_ordered_floats,
@@ -29,7 +29,7 @@ from isgd.model.losses import Loss
 
 MAX_COLUMNS = 2**28
 # A fit reads X some ten times. Putting blocks in row order at each read makes it about
-# four times as slow as one copy, so only a copy of more bytes than this is avoided.
+# three times as slow as one copy, so only a copy of more bytes than this is avoided.
 MOST_COPIED = 2**30
 
 
@@ -56,7 +56,9 @@ def as_rows(
             )
         if is_table(X):
             by_blocks = in_blocks and not to_predict
-            if by_blocks and (found := columns_in_place("X", X, MOST_COPIED)):
+            if by_blocks and (
+                found := columns_in_place("X", X, MOST_COPIED, MOST_COLUMNS)
+            ):
                 return ByColumns(*found)
             X, epsilon = table_values("X", X, by_rows=not to_predict)
         is_sparse = sparse.issparse(X)
@@ -87,6 +89,13 @@ def as_rows(
     is_mapped = in_blocks and (lies_in_map(values) or _is_too_large_to_copy(values))
     if not is_mapped:
         values = c_ordered_floats(values)
+    elif (
+        values.ndim == 2
+        and values.flags.f_contiguous
+        and 1 < n_columns <= MOST_COLUMNS
+        and not to_predict
+    ):
+        return ByColumns([*values.T], float_type(values.dtype), epsilon)
     if is_sparse:
         return Csr(values, indices[0], indices[1], n_columns, epsilon, is_mapped)
     return Dense(values, X.shape, epsilon, is_mapped)
