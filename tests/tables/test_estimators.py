@@ -375,3 +375,8 @@ def test_plots_show_levels_as_text():
     ax.figure.canvas.draw()
     assert "pay=" in ax.get_yticklabels()[0].get_text()
     plot.plt.close("all")
+
+
+def test_a_path_refuses_a_dask_frame_with_the_remedy():
+    with pytest.raises(ValueError, match=r"Pass X.compute\(\)"):
+        isgd.ISGDRegressorCV().fit(dd.from_pandas(X, 2), Y)

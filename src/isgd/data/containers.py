@@ -55,7 +55,7 @@ def column_names(X: Data) -> list[object] | None:
 
 def may_hold_levels(X: Data) -> bool:
     """Whether it is a frame with a column that could be of categories or text."""
-    return is_table(X) and _reader().may_hold_levels(X)
+    return is_table(X) and not is_lazy(X) and _reader().may_hold_levels(X)
 
 
 def common_container(data: Data) -> Data:
