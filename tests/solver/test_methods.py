@@ -23,6 +23,7 @@ METRICS = {
     "svrg": "diagonal",
     "quasi_newton": "diagonal",
     "newton": "matrix",
+    "newton_cg": "matrix",
     "dual": "ridge",
 }
 

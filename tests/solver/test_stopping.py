@@ -234,7 +234,7 @@ def test_ctrl_c_keeps_the_progress_of_dual_passes(monkeypatch):
         return step(*arguments)
 
     monkeypatch.setattr(dual, "step", interrupting)
-    model = isgd.ISGDClassifier(alpha=1e-3)
+    model = isgd.ISGDClassifier("hinge", alpha=1e-3)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, y)
     assert not model.converged_

@@ -9,6 +9,7 @@ kernels = {
     'histogram',
     'moments',
     'sampling',
+    'schur',
     'svrg',
     'sweep',
     'table_rows',

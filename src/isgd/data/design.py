@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 
-from isgd._kernels.solver import gram, moments, sweep
+from isgd._kernels.solver import gram, moments, schur, sweep
 from isgd.common.aligned import aligned_zeros
 from isgd.common.types import ALL, EPSILON, Array, Floats, Integers
 
@@ -82,6 +83,10 @@ class Design:
     @property
     def row_size(self) -> int:
         return self.n_stored // max(self.n_rows, 1) + 1
+
+    def n_pairs(self) -> float:
+        """Of entries of z in the same row."""
+        return self.n_rows * float(self.row_size) ** 2
 
     # Blocks of rows.
 
@@ -174,6 +179,10 @@ class Design:
         """X coef' + intercept, of shape (rows, outputs)."""
         raise NotImplementedError
 
+    def matrix(self) -> Any:
+        """Loaded rows as an array of NumPy or SciPy, without a copy."""
+        raise NotImplementedError
+
     def take(self, rows: Integers) -> "Design":
         """A loaded copy of some rows."""
         raise NotImplementedError
@@ -226,6 +235,41 @@ class Design:
             if vectors is not None:
                 sums += vectors[:, place] @ z
         return matrices, sums
+
+    def sparse_gram(self, chosen: Chosen, weights: Floats, total: Any = None) -> Any:
+        """`total` + Σ w z z' over all rows, as a CSR array of the pairs that occur."""
+        shape = (width := self.width(chosen),) * 2
+        total = sparse.csr_array(shape) if total is None else total
+        if self.stores_zeros:
+            return total + sparse.csr_array(self.gram(chosen, [weights])[0][0])
+        room, index = self.n_stored + self.n_rows, self.index_of(chosen.columns)
+        z = (
+            np.empty(room),
+            np.empty(room, np.int32),
+            np.empty(len(weights) + 1, np.int32),
+        )
+        gram.compress(self, chosen.centre, index, width, *z)
+        rows = sparse.csr_array(z, (self.n_rows, width))
+        return sparse.csr_array(schur.plus_gram(total, rows, weights), shape)
+
+    def row_gram(self, centre: Floats, weights: Floats) -> Floats:
+        """Each pair of rows' Σⱼ wⱼ (x − centre)ⱼ (x' − centre)ⱼ, as a dense matrix."""
+        X, roots = self.loaded().matrix(), np.sqrt(weights)
+        total = np.zeros((self.n_rows, self.n_rows))
+        if not self.stores_zeros:
+            values = (X.data - centre[X.indices]) * roots[X.indices]
+            X = sparse.csr_array((values, X.indices, X.indptr), X.shape)
+            transposed = X.T.tocsr()
+            for k in range(0, self.n_rows, _LEAST_ROWS):
+                some = slice(k, k + _LEAST_ROWS)
+                (X[some] @ transposed).toarray(out=total[some])
+            return total
+        size = cached_rows(self.n_rows)
+        for some in (slice(k, k + size) for k in range(0, self.n_columns, size)):
+            z = X[:, some] - centre[some]
+            z *= roots[some]
+            total += z @ z.T
+        return total
 
     @classmethod
     def gram_cost(cls, width: int, row_size: float) -> float:

@@ -66,6 +66,9 @@ class Dense(Design):
     def loaded(self) -> Self:
         return self._with(c_ordered_floats(self.values))
 
+    def matrix(self) -> Array:
+        return self.values
+
     def page_in(self) -> None:
         _touch_pages(self.values.reshape(-1))
 
@@ -121,12 +124,16 @@ class Csr(Design):
     def n_stored(self) -> int:
         return int(self.starts[-1] - self.starts[0])
 
+    def n_pairs(self) -> float:
+        sizes = np.diff(self.starts) + 1.0
+        return float(sizes @ sizes)
+
     def between(self, start: int, stop: int) -> Self:
         arrays = self.values, self.columns, self.starts[start : stop + 1]
         return type(self)(*arrays, self.n_columns, self.epsilon, self.is_mapped)
 
     def take(self, rows: Integers) -> Self:
-        X = self._matrix()[rows]
+        X = self.matrix()[rows]
         return type(self)(
             c_ordered_floats(X.data), X.indices, X.indptr, self.n_columns, self.epsilon
         )
@@ -138,7 +145,7 @@ class Csr(Design):
         arrays = c_ordered_floats(values), columns, self.starts - self.starts[0]
         return type(self)(*arrays, self.n_columns, self.epsilon)
 
-    def _matrix(self) -> Any:
+    def matrix(self) -> Any:
         # The constructor would copy a view of a much larger array.
         X = sparse.csr_array((self.n_rows, self.n_columns), dtype=self.values.dtype)
         X.data, X.indices = self.values[self._stored], self.columns[self._stored]
@@ -200,9 +207,7 @@ class Csr(Design):
 
     def product(self, coef: Floats, intercept: Floats) -> Floats:
         margins = _by_kernel(self, coef, intercept)
-        return (
-            _by_scipy(self._matrix(), coef, intercept) if margins is None else margins
-        )
+        return _by_scipy(self.matrix(), coef, intercept) if margins is None else margins
 
     def gram(
         self,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -180,3 +180,6 @@ class TableBlock(Table):
 
     def loaded(self) -> Self:
         return self
+
+    def matrix(self) -> Any:
+        return self.csr.matrix()

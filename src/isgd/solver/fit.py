@@ -5,15 +5,17 @@ import numpy as np
 from isgd.common.types import Floats
 from isgd.solver import policy
 from isgd.solver.line_search import line_search
+from isgd.solver.linear.diagonal import diagonal_solver
 from isgd.solver.methods.base import Method, Setting
 from isgd.solver.methods.dual import DualAscent
 from isgd.solver.methods.newton import Newton
+from isgd.solver.methods.newton_cg import NewtonCG
 from isgd.solver.methods.quadratic import Hessian
-from isgd.solver.methods.quasi_newton import QuasiNewton, steepest_step
+from isgd.solver.methods.quasi_newton import QuasiNewton
 from isgd.solver.methods.svrg import Svrg
 from isgd.solver.objective import Direction, Objective, Point
+from isgd.solver.outliers import Outliers, Safeguard
 from isgd.solver.progress import History, Progress
-from isgd.solver.safeguard import Outliers, Safeguard
 from isgd.solver.stopping import Stop, penalty_bound
 
 
@@ -30,17 +32,21 @@ class Fit:
     ) -> None:
         """`hessian` is a warm start's. `forced` names a method for every round."""
         self._setting, self._history = setting, history
-        objective, null, prices, keys, _ = setting
+        objective, null, prices, *_ = setting
         newton = Newton(setting, hessian)
         self.methods = policy.Methods(
-            DualAscent(setting), QuasiNewton(setting), Svrg(setting), newton
+            DualAscent(setting),
+            QuasiNewton(setting),
+            Svrg(setting),
+            newton,
+            NewtonCG(setting),
         )
         self._policy = (
             policy.Forced(getattr(self.methods, forced))
             if forced
             else policy.Policy(self.methods, prices, objective.penalty, null.smooth)
         )
-        self._stop = Stop(setting, Safeguard(outliers, keys))
+        self._stop = Stop(setting, Safeguard(outliers))
         self._progress = Progress(objective.loss.is_quadratic)
         self._method: Method | None = None
         self._last_optimum: Floats | None = None  # under the smoothed loss before this
@@ -123,7 +129,8 @@ class Fit:
         renew = self._progress.is_curving or bool(joins) or start.profile.sweep is None
         if (end := line_search(start, direction, renew=renew)) is None:
             self._forget()
-            direction = _within_orthant(start, steepest_step(start, start.subgradient))
+            steepest = diagonal_solver(start)(-start.subgradient)
+            direction = _within_orthant(start, steepest)
             if (end := line_search(start, direction, renew=True)) is None:
                 self.is_stalled = True
                 return start

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from isgd.model.penalties import Penalty
     from isgd.solver.methods.base import Method
     from isgd.solver.methods.newton import Newton
+    from isgd.solver.methods.newton_cg import NewtonCG
     from isgd.solver.objective import Point
     from isgd.solver.problem import Problem
     from isgd.solver.progress import Progress
@@ -34,6 +35,7 @@ class Methods(NamedTuple):
     quasi_newton: "Method"
     svrg: "Method"
     newton: "Newton"
+    newton_cg: "NewtonCG"
 
 
 class Policy:
@@ -51,24 +53,23 @@ class Policy:
     ) -> None:
         self._methods, self._prices, self._penalty = methods, prices, penalty
         self._problem = problem = prices.problem
-        self._is_tiny = methods.newton.cost(None) < TINY * prices.call
+        self._is_tiny = (
+            methods.newton.supports(None)
+            and methods.newton.cost(None) < TINY * prices.call
+        )
         self._spent = 0.0  # on first-order rounds
         self._in_dual = False
-        n_unknowns = problem.n_coefficients * problem.n_outputs
-        self._may_tie = (
-            problem.loss.is_quadratic
-            and bool(penalty.n_free)
-            and n_unknowns <= HESSIAN_LIMIT
-        )
-        self._quasi_newton_rounds: float = 0
-        if not methods.svrg.supports(None):
-            self._quasi_newton_rounds = math.inf
-        elif self._quasi_newton_pays(smooth):
+        self._may_tie = problem.loss.is_quadratic and bool(penalty.n_free)
+        self._in_cg = not self._is_tiny and self._cg_opens()
+        self._quasi_newton_rounds = 0
+        if not self._in_cg and self._quasi_newton_pays(smooth):
             self._quasi_newton_rounds = MOST_QUASI_NEWTON_ROUNDS
 
     def opener(self) -> "Method | None":
         """The method whose `opening` is the start of a cold fit."""
         methods, problem = self._methods, self._problem
+        if self._in_cg:
+            return None
         if methods.dual.supports(None) and self._dual_pays():
             self._in_dual = True
             return methods.dual
@@ -83,23 +84,52 @@ class Policy:
         self, point: "Point", progress: "Progress", bound: float, target: float
     ) -> "Method":
         """`bound` is the penalty's on F − F*, which is to reach `target`."""
-        dual, quasi_newton, svrg, newton = self._methods
+        dual, quasi_newton, svrg, newton, newton_cg = self._methods
+        if self._in_cg:
+            return newton_cg
         if self._in_dual and dual.supports(point):
             return dual
         first_order = quasi_newton if self._quasi_newton_rounds else svrg
+        second_order = self._second_order(point)
         if bound <= target:
             # Only a Hessian shows whether other least squares optima tie with this one.
-            return newton if self._may_tie else first_order
-        # Progress alone never ends a fit that a Hessian could check.
-        seems_done = excess_from(progress, self._penalty) <= 4 * target
-        if newton.supports(point) and (
-            newton.hessian
-            or self._is_tiny
-            or seems_done
-            or self._newton_pays(point, progress, bound, target, first_order)
-        ):
+            return newton if self._may_tie and second_order is newton else first_order
+        is_kept = second_order is newton and (newton.hessian or self._is_tiny)
+        # Progress alone never ends a fit.
+        seems_done = _excess_from(progress, self._penalty) <= 4 * target
+        if not (is_kept or seems_done):
+            if second_order is newton_cg and newton_cg.factoring_cost == math.inf:
+                if not self._penalty.n_free or progress.forecast(point)[0] > target:
+                    return first_order
+            elif not self._newton_pays(point, progress, bound, target, first_order):
+                return first_order
+        self._in_cg = second_order is newton_cg and self._penalty.is_smooth
+        return second_order
+
+    def _second_order(self, point: "Point | None") -> "Newton | NewtonCG":
+        """A dense Hessian, unless it is too large or another factorisation is cheap."""
+        newton, newton_cg = self._methods.newton, self._methods.newton_cg
+        if not newton.supports(point):
+            return newton_cg
+        n_unknowns = self._problem.n_coefficients * self._problem.n_outputs
+        if n_unknowns <= SMALL_HESSIAN or newton_cg.factoring_cost == math.inf:
             return newton
-        return first_order
+        return newton_cg if newton_cg.cost(point) < newton.cost(point) else newton
+
+    def _cg_opens(self) -> bool:
+        """Where no bound can end the fit, or factoring costs only a few rounds."""
+        newton_cg, penalty = self._methods.newton_cg, self._penalty
+        if not penalty.is_smooth or self._second_order(None) is not newton_cg:
+            return False
+        if self._may_tie:  # passes would break ties at random
+            return True
+        if self._problem.loss.is_piecewise or self._problem.n_outputs > 1:
+            return False
+        n_sweeps = LIKELY_PRODUCTS if penalty.n_free else RIDGE_SWEEPS
+        rival, dual = n_sweeps * self._prices.sweep, self._methods.dual
+        if dual.supports(None) and self._dual_pays():
+            rival = min(rival, dual.cost(None))
+        return newton_cg.factoring_cost <= rival
 
     def observe(self, method: "Method", point: "Point") -> None:
         """`method` takes a round from this point."""
@@ -144,7 +174,7 @@ class Policy:
         target: float,
         first_order: "Method",
     ) -> bool:
-        newton, penalty = self._methods.newton, self._penalty
+        newton, penalty = self._second_order(point), self._penalty
         likely, rate = progress.forecast(point)
         seems_done = likely <= target
         # [speed] Rounds before the rate means anything. The opening says little, and
@@ -226,6 +256,12 @@ class Prices:
         per_entry = 8 + self.problem.data.number_cost
         return n_unknowns**3 / (70 if is_smooth else 200) + per_entry * n_unknowns**2
 
+    def sparse_hessian(self, n_pairs: float) -> float:
+        """To sum it, and to eliminate what is easy."""
+        n_entries = min(n_pairs, self.problem.n_coefficients**2)
+        sending = self.problem.data.number_cost * n_entries
+        return 3 * n_pairs + 2 * n_entries + sending + 10 * self.call
+
     @property
     def is_uncorrelated(self) -> bool:
         """For standardised rows, E (x·x')² is the sum of all squared correlations."""
@@ -269,8 +305,8 @@ def default_tol(loss: "Loss", penalty: "Penalty") -> float:
     return NON_SMOOTH_TOL if penalty.selects or loss.n_outputs > 1 else TOL
 
 
-def excess_from(progress: "Progress", penalty: "Penalty") -> float:
-    """F − F* by progress alone. A penalty's bound, if any, is far preferred."""
+def _excess_from(progress: "Progress", penalty: "Penalty") -> float:
+    """F − F* by progress alone. It only says when to ask a Hessian."""
     return CAUTION ** (1 if penalty.n_free else 2) * progress.recent_decrease()
 
 
@@ -296,9 +332,8 @@ def newton_caution(
     return caution
 
 
-# The safeguard; see safeguard.py.
+# The safeguard; see outliers.py.
 OUTLYING = 200  # [safety] a standard deviation of this many median distances
-BLOCK_UNKNOWNS = 256  # [speed] its own Hessian then costs about a sweep
 SPENT = 1e-6  # [safety] of the target: with less to gain, ordinary rounds are spent
 OUTLIER_TRIES = 3  # [safety] more are in vain: the outlying rows are misfits
 
@@ -385,6 +420,57 @@ def hessian_sample_size(
     # [safety] If Hessians keep failing to end the fit, the sample may be the cause.
     n_rows *= 2.0 ** min(max(n_built - 2, 0), 60)
     return math.inf if 1.5 * n_rows >= prices.problem.summary.n_counted else n_rows
+
+
+# Truncated Newton.
+FLAT = 1e-20  # [theory] of the diagonal: columns that agree in ten digits are tied
+KINK_AHEAD = 1e-6, 1.0  # [speed] its range, of the mean curvature; see `KINK_REACH`
+DAMPING = 1e-13  # [theory] of the diagonal: some hundred roundings
+LIKELY_PRODUCTS = 60  # [speed] that the diagonal needs to take a residual to rounding
+RIDGE_SWEEPS = 25  # [speed] that first-order rounds need to reach a ridge's bound
+MOST_PRODUCTS, FEW_PRODUCTS = 30_000, 5  # [speed] in a fit, and in each round after it
+LEAST_FORCING = 1e-24  # [theory] of the squared gradient: near its rounding
+TIGHTENING = 1e-4  # [speed] of the forcing, after a slow round
+SLIGHT_TIE = 0.03  # [safety] of the target: a tie that gains less ends a solve
+INNER_SHARE = 0.1  # [speed] a core is solved this much better than its caller needs
+TIE_STEPS, TIE_TOL = 20, 1e-7  # [safety] towards the least norm; the last one's share
+
+
+def forcing(loss: "Loss") -> float:
+    """[speed] The share of the squared gradient that a step's residual may keep."""
+    return LEAST_FORCING if loss.is_quadratic else 1e-3
+
+
+def n_products(problem: "Problem", is_factored: bool) -> int:
+    """[speed] That a round is likely to take."""
+    if not is_factored:
+        return LIKELY_PRODUCTS
+    return 1 if problem.n_outputs == 1 else 20
+
+
+# Sparse elimination.
+SHORT_ROW = 24  # [theory] the most pairs for each stored value, if they are many
+MOST_HUBS = 32  # [speed] unknowns that are coupled to nearly all, and so bring no fill
+EAGER_DEGREE, EAGER_SHARE = 7, 0.13  # [speed] a cubic spline's; of the entries
+DEGREE_SPREAD = 1.5  # [speed] a level's degrees, over the lowest fifth's
+FEW_ITERATIONS, MANY_ITERATIONS = 50, 300  # [speed] on a core, for a full solve
+CORE_PATIENCE = 20  # [speed] iterations before their pace is judged
+FORESIGHT = 4  # [speed] times the iterations so far are taken to lie ahead
+MOST_ITERATIONS = 5000  # [speed] in one solve with a core
+FULL_SOLVE = 1e-20  # [safety] of the squared residual; it must resolve the damping
+
+
+def iteration_cost(size: int, n_entries: int) -> float:
+    """[speed] Nanoseconds, as are the next two."""
+    return 15e3 + 8 * size + n_entries
+
+
+def level_cost(n_entries: int, n_products: float) -> float:
+    return 200e3 + 10 * n_entries + n_products
+
+
+def dense_cost(size: int) -> float:
+    return size**3 / 100 + 5 * size**2
 
 
 # Dual ascent.

@@ -14,7 +14,7 @@ import numpy as np
 
 from isgd.common.types import ALL, EPSILON, Floats, Integers
 from isgd.model.losses.base import Loss, Sums
-from isgd.solver.rows.partition import Context, Snapshot, Sweep
+from isgd.solver.rows.partition import Context, Partition, Snapshot, Sweep
 from isgd.solver.rows.partitions import Partitions
 from isgd.solver.rows.sampling import Sample
 from isgd.solver.rows.summary import summarize
@@ -64,6 +64,10 @@ class Problem:
         full[self._rows_in_x] = values
         return full
 
+    def to_theta(self, values: Floats) -> Floats:
+        """The reverse of `to_x`."""
+        return values[self._rows_in_x]
+
     def in_x(self, rows: Integers | None) -> Integers | None:
         """The columns of X for these rows of θ. None stands for all, on both sides."""
         if rows is None or self._live is None:
@@ -91,6 +95,22 @@ class Problem:
         epsilon = self.from_x(np.full(self.n_columns, self.summary.epsilon), 0)
         # The cap keeps a column of few digits from being taken for a constant.
         return np.minimum(np.maximum(epsilon, 300 * EPSILON) * (1 + level), 0.1)
+
+    @cached_property
+    def shift(self) -> Floats:
+        """Each column's mean about its centre."""
+        return self.from_x(self.summary.mean, 0) - self.centre
+
+    @property
+    def tie_squares(self) -> Floats:
+        """Ties break towards the least Σ this · θ², the standardised norm."""
+        variance = self.from_x(self.summary.variance, 0)
+        return variance if self.fit_intercept else self.spread
+
+    @cached_property
+    def n_pairs(self) -> float:
+        """Of stored entries in the same row, which a sparse Hessian has to add up."""
+        return self.data.total(_n_pairs)
 
     def row_size(self, rows: Integers | None) -> float:
         """The mean number of non-zeros that X has in the columns of these rows of θ."""
@@ -128,3 +148,7 @@ class Problem:
                 "sample_weight, or lower alpha."
             )
         return Sample(snapshot, floor, importance, size, key)
+
+
+def _n_pairs(part: Partition) -> float:
+    return sum(batch.rows.n_pairs() for _, batch in part.blocks(read_x=False))

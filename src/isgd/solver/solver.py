@@ -15,10 +15,10 @@ from isgd.solver.methods.base import Setting
 from isgd.solver.methods.quadratic import Hessian
 from isgd.solver.null_model import NullModel
 from isgd.solver.objective import Objective, Point
+from isgd.solver.outliers import Outliers
 from isgd.solver.problem import Problem
 from isgd.solver.progress import History
 from isgd.solver.rows.partition import Partition, Sweep
-from isgd.solver.safeguard import Outliers
 
 
 class WarmStart(NamedTuple):

@@ -5,7 +5,6 @@ The least of these counts:
 
     the penalty's bound     by convexity, if no coefficient is free
     the method's own        a duality gap, which is a bound, or a Newton decrement
-    recent progress         an estimate, where the method has none
 
 An estimate stands only once the safeguard finds nothing that it overlooked. A piecewise
 loss adds the slack of its smoothed version.
@@ -20,9 +19,9 @@ from isgd.model.losses import Loss
 from isgd.solver import policy
 from isgd.solver.methods.base import Estimate, Method, Setting
 from isgd.solver.objective import Point
+from isgd.solver.outliers import Safeguard
 from isgd.solver.progress import Progress
 from isgd.solver.rows.partition import Partition, Sweep
-from isgd.solver.safeguard import Safeguard
 
 
 def _beyond_kinks(excess: float, overrun: float) -> float:
@@ -120,7 +119,7 @@ class Stop:
     ) -> Estimate:
         """Of F − F* for the smooth objective. `bound` is the penalty's."""
         own = method.assess(point, progress, goal.target)
-        found = own or Estimate(policy.excess_from(progress, point.objective.penalty))
+        found = own or Estimate(math.inf)
         seems_done = found.excess <= goal.target or goal.gap(found.excess) <= self._tol
         if seems_done and bound > goal.target and not method.is_dual:
             found = self._safeguard.check(point, found, goal.target)

@@ -7,7 +7,7 @@ from cpython.buffer cimport (
     PyBuffer_Release,
     PyObject_GetBuffer,
 )
-from libc.stdint cimport int64_t
+from libc.stdint cimport int32_t, int64_t
 
 
 cdef struct Array:
@@ -67,3 +67,11 @@ cdef inline int64_t* integers(object array, Py_ssize_t size) except? NULL:
     if found.code != b"q" or found.size < size:
         raise ValueError(f"Expected an int64 array of {size} values.")
     return <int64_t*>found.data
+
+
+cdef inline int32_t* indices(object array, Py_ssize_t size) except? NULL:
+    """At least `size` int32 values."""
+    cdef Array found = describe(array)
+    if found.code != b"i" or found.size < size:
+        raise ValueError(f"Expected an int32 array of {size} values.")
+    return <int32_t*>found.data

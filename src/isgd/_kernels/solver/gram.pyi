@@ -19,3 +19,12 @@ def add(
     out: Floats,
 ) -> None: ...
 def count(design: Design, index: Array | None, rows: Integers, out: Floats) -> None: ...
+def compress(
+    design: Design,
+    centre: Floats | None,
+    index: Array | None,
+    width: int,
+    values: Floats,
+    columns: Array,
+    starts: Array,
+) -> None: ...

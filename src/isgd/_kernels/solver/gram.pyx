@@ -1,10 +1,10 @@
 """Chosen rows z = (x - centre, 1) of X, on their way to a Gram matrix."""
 
-from libc.stdint cimport int64_t
+from libc.stdint cimport int32_t, int64_t
 
 from isgd.common.aligned import aligned_zeros
 
-from ..common.arrays cimport doubles, integers
+from ..common.arrays cimport doubles, indices, integers
 from ..common.rows cimport (
     DenseRow,
     Matrix,
@@ -25,6 +25,7 @@ cdef enum Task:
     ADD_PRODUCTS
     ADD_ROWS
     COUNT
+    COMPRESS
 
 cdef struct Job:
     Matrix X
@@ -37,6 +38,7 @@ cdef struct Job:
     double* out
     Py_ssize_t width  # the intercept's column comes last
     Entries entries
+    int32_t* starts  # of compressed rows
 
 
 cdef inline void place(
@@ -70,6 +72,15 @@ cdef Py_ssize_t run(const Row* kind, Job* shared_job) noexcept nogil:
     cdef Entries entries = job.entries
     cdef Py_ssize_t step
     cdef double factor
+    if Row not in DenseRow:
+        if job.task == COMPRESS:
+            for step in range(job.size):
+                read_row(&row, &job.X, step)
+                entries.slots = job.entries.slots + job.starts[step]
+                entries.values = job.entries.values + job.starts[step]
+                gather(&row, job.columns, &entries)
+                job.starts[step + 1] = job.starts[step] + entries.size
+            return 0
     for step in range(job.size):
         if step + 2 * ROWS_AHEAD < job.size:
             prefetch_extent(kind, &job.X, job.rows[step + 2 * ROWS_AHEAD])
@@ -98,7 +109,7 @@ cdef perform(Task task, design, centre, index, rows, factors, blank, out):
         X, selection_of(centre, index, width - 1, &X), task, integers(rows, size),
         doubles(factors, size), size, doubles(blank, width),
         doubles(out, width * (width if task == ADD_PRODUCTS else n_lines)), width,
-        entries_in(scratch, X.n_columns),
+        entries_in(scratch, X.n_columns), NULL,
     )
     with nogil:
         dispatch(X.storage, &job)
@@ -124,3 +135,19 @@ def count(design, index, rows, out):
         out += len(rows)
     else:
         perform(COUNT, design, None, index, rows, None, None, out)
+
+
+def compress(design, centre, index, width, values, columns, starts):
+    """Write z for all sparse rows as CSR. Only stored entries are centred."""
+    cdef Matrix X = matrix_of(design)
+    cdef Py_ssize_t size = design.n_rows, room = design.n_stored + size
+    if not X.columns:
+        raise ValueError("Only sparse rows are compressed.")
+    cdef Job job = Job(
+        X, selection_of(centre, index, width - 1, &X), COMPRESS, NULL, NULL, size,
+        NULL, NULL, width, Entries(indices(columns, room), doubles(values, room), 0),
+        indices(starts, size + 1),
+    )
+    job.starts[0] = 0
+    with nogil:
+        dispatch(X.storage, &job)

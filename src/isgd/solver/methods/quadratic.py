@@ -155,10 +155,8 @@ class Quadratic:
         if not isinstance(self._solver, Factor) or not self._solver.null_space.shape[1]:
             return theta
         problem, rows = self._problem, self._hessian.rows
-        basis, squares = self._solver.null_space * self._scale[:, None], problem.spread
-        if problem.fit_intercept:
-            squares = problem.from_x(problem.summary.variance, 0)
-        sizes = np.sqrt(squares[rows]).repeat(problem.n_outputs)
+        basis = self._solver.null_space * self._scale[:, None]
+        sizes = np.sqrt(problem.tie_squares[rows]).repeat(problem.n_outputs)
         basis /= np.linalg.norm(basis * sizes[:, None], axis=0)
         if not np.isfinite(basis).all():  # no row has any curvature left
             return theta

@@ -11,6 +11,7 @@ import numpy as np
 
 from isgd.common.types import Array, Floats
 from isgd.model.penalties import Box
+from isgd.solver.linear.diagonal import diagonal_solver
 from isgd.solver.methods.base import Method, Setting
 from isgd.solver.methods.lbfgs import Memory
 from isgd.solver.objective import Direction, Point
@@ -44,25 +45,10 @@ class QuasiNewton(Method):
     def _first_step(
         self, point: Point, gradient: Floats, moving: Array | None, box: Box | None
     ) -> Floats:
-        return steepest_step(point, gradient)
+        return diagonal_solver(point)(-gradient)
 
     def observe(self, start: Point, end: Point, progress: Progress) -> None:
         self._memory.observe(start, end, progress)
 
     def forget(self) -> None:
         self._memory.clear()
-
-
-def steepest_step(point: Point, gradient: Floats) -> Floats:
-    """−M⁻¹ g. With no penalty, columns count as centred even if the rows are not.
-
-    Steps then stay in the span of the standardised rows, and lead to the least norm.
-    """
-    problem, metric = point.objective.problem, point.preconditioner
-    if not (problem.fit_intercept and point.objective.penalty.is_zero):
-        return -gradient / metric
-    shift = (problem.from_x(problem.summary.mean, 0) - problem.centre)[:, None]
-    shrink = np.maximum(1 - shift * shift / problem.spread[:, None], 1e-12)
-    step = (shift * gradient[-1] - gradient) / (metric * shrink)
-    step[-1] -= (shift * step).sum(axis=0)
-    return step

@@ -35,18 +35,6 @@ class Svrg(QuasiNewton):
         super().__init__(setting)
         self._slowest = policy.FIRST_CURVATURE  # along the last step, over M's
 
-    def supports(self, point: Point | None) -> bool:
-        """Not least squares with ties that no Hessian can break afterwards.
-
-        Lazy drift, and averaging over partitions, leave the span of the rows.
-        """
-        problem = self.problem
-        keeps_span = problem.summary.storage.stores_zeros and len(problem.data) == 1
-        may_tie = problem.loss.is_quadratic and self.penalty.is_zero
-        return (
-            keeps_span or not may_tie or problem.n_coefficients <= policy.HESSIAN_LIMIT
-        )
-
     def cost(self, point: Point | None) -> float:
         prices, n_moving = self.prices, self.problem.n_coefficients
         if point is not None and self.penalty.selects:

@@ -1,0 +1,69 @@
+"""Hard designs beside scikit-learn or sparse LU, and how honest the stop is.
+
+The peer solves least squares on a design's easy twin if it is sparse, and its time
+includes forming the normal equations. The last rows fit generated designs with hidden
+near-collinear groups; most are small, and sent along the route of wide ones.
+"""
+
+import warnings
+from collections.abc import Iterator
+from functools import partial
+from unittest.mock import patch
+
+import numpy as np
+from scipy import sparse
+from sklearn.linear_model import LinearRegression
+
+from bench import designs
+from bench.harness import Options, Row, race
+
+LARGE = {
+    "panel, near moves": designs.panel,
+    "panel, random moves": partial(designs.panel, reach=5000),
+    "panel, near moves, Poisson": partial(designs.panel, loss="poisson"),
+    "chain, Poisson": partial(designs.chain, loss="poisson"),
+    "chain of a million levels": partial(designs.chain, scale=167),
+}
+
+
+def _peer(design: designs.Design) -> object:
+    if not sparse.issparse(design.X):
+        return LinearRegression().fit(design.X, design.y)
+    return designs.solve(design.twin.T @ design.twin, design.twin.T @ design.y)
+
+
+def _honesty(case: str, seeds: range, width: int) -> Row:
+    n_converged, worst = 0, 0.0
+    for seed in seeds:
+        design = designs.hidden_groups(seed, width)
+        with patch("isgd.solver.policy.HESSIAN_LIMIT", min(width // 2, 4096)):
+            model = designs.fit(design, tol=1e-6)
+        n_converged += model.converged_
+        claimed = max(model.history_["gap"][-1], 1e-6)
+        worst = max(worst, designs.true_gap(design, model) / claimed)
+    counts = {"fits": len(seeds), "converged": n_converged}
+    return {"case": case, **counts, "worst gap / claim": worst}
+
+
+def run(options: Options) -> Iterator[Row]:
+    """Yield a row for each design, and one for each width of the generated ones."""
+    cases = {"chain": designs.chain} if options.quick else designs.HARD | LARGE
+    for case, make in cases.items():
+        if not options.wants(case):
+            continue
+        design, is_small = make(np.random.default_rng(0)), case in designs.HARD
+        has_peer = is_small and design.loss == "squared_error"
+        calls = [partial(call, design) for call in (designs.fit, _peer)]
+        ours, *peer = race(*calls[: 1 + has_peer], seconds=0 if options.quick else 0.5)
+        yield {
+            "case": case,
+            "seconds": ours.seconds,
+            "peer": peer[0].seconds if peer else None,
+            "rounds": ours.result.n_iter_,
+            "MB": ours.megabytes,
+            "true gap": designs.true_gap(design, ours.result) if is_small else None,
+        }
+    for width, count in [(40, 3)] if options.quick else [(40, 2000), (8400, 10)]:
+        if options.wants(case := f"hidden groups, {width} columns"):
+            with warnings.catch_warnings(action="ignore"):
+                yield _honesty(case, range(count), width)

@@ -1,0 +1,1 @@
+"""Solving with a Hessian that is too large to hold as a dense matrix."""

@@ -1,0 +1,251 @@
+"""Truncated Newton (Dembo and Steihaug 1983), which takes any number of unknowns.
+
+Conjugate gradients solve H s = −g with products from all rows. The preconditioner is
+the diagonal, or the cheapest factorisation in linear/ once that pays. At a penalty's
+kinks only the unknowns that are free to move take part.
+
+The stop trusts no preconditioner. If r is the residual, the model can still fall by
+
+    ½ r'H⁻¹r ≤ ½ Σ rⱼ² / floorⱼ
+
+where the floor is the ridge plus the curvature below which a direction counts as a
+tie. That is tiny, so without a ridge r must fall to near its rounding, and no signal
+between nearly equal columns can stay hidden.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+
+from isgd.common.types import Floats
+from isgd.solver import policy
+from isgd.solver.linear.base import Factorisation
+from isgd.solver.linear.conjugate import Iterate, iterates
+from isgd.solver.linear.curvature import Curvature
+from isgd.solver.linear.diagonal import diagonal_solver
+from isgd.solver.linear.gram import Gram
+from isgd.solver.linear.row_space import RowSpace
+from isgd.solver.linear.sparse import Sparse
+from isgd.solver.methods.base import Estimate, Method, Setting
+from isgd.solver.objective import Direction, Point
+from isgd.solver.progress import Progress
+
+FACTORISATIONS: list[type[Factorisation]] = [Sparse, RowSpace, Gram]
+
+
+class NewtonCG(Method):
+    metric = "matrix"
+
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        self._factors: Factorisation | None = None
+        self._forcing = policy.forcing(self.problem.loss)
+        self._kink_ahead = policy.KINK_AHEAD[1]
+        self._n_products = 0  # in this fit
+        self._wasted = 0.0  # nanoseconds that a new factorisation would have saved
+
+    @cached_property
+    def _cheapest(self) -> tuple[float, type[Factorisation]]:
+        costs = [(kind.cost(self.prices), kind) for kind in FACTORISATIONS]
+        return min(costs, key=lambda pair: pair[0])
+
+    @property
+    def factoring_cost(self) -> float:
+        return self._cheapest[0] if self.penalty.is_smooth else math.inf
+
+    def supports(self, point: Point | None) -> bool:
+        return True
+
+    def cost(self, point: Point | None, *, to_judge: bool = False) -> float:
+        """Of a round that factors anew, or of one that does without."""
+        n_products = policy.n_products(self.problem, self.factoring_cost < math.inf)
+        factoring = self.factoring_cost if self.factoring_cost < math.inf else 0
+        return factoring + n_products * self.prices.sweep
+
+    def propose(self, point: Point, progress: Progress) -> Direction:
+        direction = self.assess(point, progress, 0.0).direction
+        assert direction is not None
+        return direction
+
+    def assess(self, point: Point, progress: Progress, target: float) -> Estimate:
+        caution = policy.newton_caution(
+            is_sampled=False,
+            staleness=1,
+            is_proximal=not self.penalty.is_smooth,
+            progress=progress,
+        )
+        step, decrease, unseen = self._solve(point, target / caution)
+        box = self.penalty.orthant(point.theta, point.subgradient)
+        return Estimate(caution * (decrease + unseen), Direction(step, decrease, box))
+
+    def _solve(self, point: Point, enough: float) -> tuple[Floats, float, float]:
+        """A step, the model's decrease by it, and the most that it can fall besides.
+
+        It goes on until their sum is known to be within `enough`, or above it.
+        """
+        model = _Model(point, self._kink_ahead)
+        step, decrease = np.zeros(point.theta.shape), 0.0
+        rough = self._forcing * model.size(point.subgradient)
+        most = max(policy.MOST_PRODUCTS, self._n_products + policy.FEW_PRODUCTS)
+
+        def share_wanted(residual: Floats) -> float:
+            """Of its square. Far from the optimum a rough step will do."""
+            size, room = model.size(residual), max(enough - decrease, enough / 100)
+            is_far = max(decrease, size) > enough
+            share = max(room / model.unseen(residual), is_far * rough / size)
+            return policy.INNER_SHARE * share
+
+        if (unseen := model.unseen(point.subgradient)) <= enough:
+            return step, decrease, unseen
+        for found in self._iterates(model, share_wanted):
+            unseen = model.unseen(found.residual)
+            if not model.is_tie(found):
+                step, decrease = step + found.step, decrease + found.decrease
+            elif found.decrease <= policy.SLIGHT_TIE * max(enough, 1e-4 * decrease):
+                # Rounding now leads the residual, and what it masks gains even less.
+                return step, decrease, found.decrease / policy.SLIGHT_TIE
+            if (
+                unseen <= max(enough - decrease, policy.INNER_TOL * enough)
+                or (decrease > enough and model.size(found.residual) <= rough)
+                or self._n_products >= most
+            ):
+                break
+        return step, decrease, unseen
+
+    def _iterates(
+        self, model: "_Model", share: Callable[[Floats], float]
+    ) -> Iterator[Iterate]:
+        """They start afresh from where they are whenever a new factorisation pays."""
+        point, n_usual = model.point, policy.n_products(self.problem, True)
+        diagonal = diagonal_solver(point)
+
+        def precondition(right: Floats) -> Floats:
+            if not self._factors:
+                return model.moving * diagonal(right)
+            return model.moving * self._factors.solve(right, share(right))
+
+        residual = -point.subgradient
+        while True:
+            if self._wants_factors(point):
+                self._renew(model.curvature)
+            steps = iterates(model.times, precondition, residual)
+            for count, found in enumerate(steps):
+                self._n_products, residual = self._n_products + 1, found.residual
+                yield found
+                if count + 1 >= n_usual:
+                    self._wasted += self.prices.sweep
+                    self._wasted += self._factors.last_cost if self._factors else 0
+                    if self._wants_factors(point):
+                        break
+            else:
+                return
+
+    def observe(self, start: Point, end: Point, progress: Progress) -> None:
+        """If rounds along a parabola are slow, their steps were too rough."""
+        recent = progress.decreases[-3:]
+        # As in Levenberg and Marquardt's method: trust the model as far as it held.
+        held = recent[-1] / max(progress.predicted, 1e-300)
+        ahead = self._kink_ahead * (4 if held < 0.3 else 0.25 if held > 0.9 else 1)
+        self._kink_ahead = float(np.clip(ahead, *policy.KINK_AHEAD))
+        if not progress.is_curving and recent[-1] > policy.FAST * min(
+            recent[:-1], default=math.inf
+        ):
+            self._forcing = max(self._forcing * policy.TIGHTENING, policy.LEAST_FORCING)
+
+    def _wants_factors(self, point: Point) -> bool:
+        """As in ski rental: once products have cost as much as factoring would."""
+        cost = self.factoring_cost
+        if not self._factors:
+            return cost <= self._wasted + policy.LIKELY_PRODUCTS * self.prices.sweep
+        is_old = self._factors.sweep is not point.sweep
+        return (
+            is_old
+            and not self.problem.loss.is_quadratic
+            and cost + self._factors.effort / policy.FORESIGHT <= self._wasted
+        )
+
+    def _renew(self, curvature: Curvature) -> None:
+        effort = self._factors.effort if self._factors else 0.0
+        self._factors = None  # so that there are never two in memory
+        self._factors, self._wasted = self._cheapest[1](curvature, effort), 0.0
+
+    def finish(self, point: Point, estimate: Estimate, spare: float | None) -> Floats:
+        """Take least squares' last step unchecked, and break its ties."""
+        theta, factors = point.theta, self._factors
+        if not (self.problem.loss.is_quadratic and self.penalty.is_smooth):
+            return theta
+        if estimate.direction and spare is not None:
+            theta = theta + estimate.direction.step
+        if not (factors and self.penalty.n_free) or factors.keeps_least_norm:
+            return theta
+        if (least := self._least_norm(theta, factors)) is theta:
+            return theta
+        # The damping makes the flattest directions pass for ties; solve for them again.
+        moved = point.objective.at(least, point.profile, renew=False)
+        noise = 1e-13 * abs(point.value) + 1e3 * point.rounding + (spare or 0)
+        if moved.value > point.value + noise:
+            least = least + self._solve(moved, noise)[0]
+            moved = point.objective.at(least, point.profile, renew=False)
+        return least if moved.value <= point.value + noise else theta
+
+    def _least_norm(self, theta: Floats, factors: Factorisation) -> Floats:
+        """Minimise the standardised norm along the null space.
+
+        With the damping Λ, P⁻¹Λ all but projects onto that space, so this is projected
+        CG (Gould, Hribar and Nocedal 2001), for as long as its steps stay there.
+        """
+        squares, damping = self.problem.tie_squares[:, None], factors.damping[:, None]
+        least, norm = theta, float(np.vdot(theta, squares * theta))
+
+        def slope(step: Floats) -> Floats:
+            return damping * factors.solve(squares * step, policy.FULL_SOLVE)
+
+        steps = iterates(slope, (1 / damping).__mul__, -slope(theta))
+        for found in islice(steps, policy.TIE_STEPS):
+            length = float(np.vdot(found.step, squares * found.step))
+            if 2 * found.decrease < 0.9 * length:
+                break
+            least = least + found.step
+            if length <= policy.TIE_TOL**2 * norm:
+                break
+        return least
+
+
+class _Model:
+    """The objective's Hessian at a point, in the unknowns that may move."""
+
+    def __init__(self, point: Point, kink_ahead: float) -> None:
+        problem, penalty = point.objective.problem, point.objective.penalty
+        self.point, self.curvature = point, Curvature(point, kink_ahead)
+        moving = point.working_set(math.inf)
+        self.moving = np.ones(point.theta.shape) if moving is None else moving * 1.0
+        self.moving[-1] = problem.fit_intercept
+        diagonal = np.nan_to_num(point.preconditioner, posinf=1.0)
+        flat = np.maximum(problem.column_rounding**2, policy.FLAT)[:, None]
+        self._flat, self._inverse = flat * diagonal, 1 / diagonal
+        self._ridge = penalty.l2 + self._flat
+        self._reach = 1 / self._ridge
+        if not penalty.n_free:  # the intercept acts only through the columns' means
+            through = problem.shift**2 @ self._reach
+            self._reach[-1] = policy.CAUTION * self._inverse[-1] + through
+
+    def times(self, step: Floats) -> Floats:
+        return self.moving * (self.curvature.times(step) + self._ridge * step)
+
+    def size(self, residual: Floats) -> float:
+        """The decrease that the diagonal would promise."""
+        return 0.5 * float(np.vdot(residual, self._inverse * residual))
+
+    def unseen(self, residual: Floats) -> float:
+        return 0.5 * float(np.vdot(residual, self._reach * residual))
+
+    def is_tie(self, found: Iterate) -> bool:
+        """Whether a step is flat, and gains no more than rounding can explain."""
+        flat, point = float(np.vdot(found.step, self._flat * found.step)), self.point
+        remaining = point.value - point.objective.problem.summary.perfect_loss
+        return found.decrease <= min(
+            flat, policy.CAUTION * (remaining + point.rounding)
+        )
