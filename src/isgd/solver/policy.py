@@ -41,11 +41,12 @@ class Methods(NamedTuple):
 class Policy:
     """For one fit. In order of preference:
 
-    1. dual ascent, from a cold start, for as long as it keeps its pace;
-    2. Newton's method, once a Hessian pays: from the start if it is tiny, when
-       first-order rounds are slow, or to check that they are done;
-    3. quasi-Newton steps, where the columns are nearly uncorrelated;
-    4. SVRG passes.
+    1. truncated Newton, where the Hessian is large but cheap to factor;
+    2. dual ascent, from a cold start, for as long as it keeps its pace;
+    3. Newton's method, dense or truncated, once a Hessian pays: from the start if it
+       is tiny, when first-order rounds are slow, or to check that they are done;
+    4. quasi-Newton steps, where the columns are nearly uncorrelated;
+    5. SVRG passes.
     """
 
     def __init__(
