@@ -50,3 +50,13 @@ def test_a_difference_above_the_rounding_still_counts(dtype, size):
     x, hidden = np.random.default_rng(0).normal(size=(2, 2000))
     X = np.column_stack([x, x + size * hidden]).astype(dtype)
     assert isgd.ISGDRegressor().fit(X, hidden).score(X, hidden) > 0.999
+
+
+def test_a_direction_whose_curvature_has_faded_is_no_tie():
+    X = np.zeros((4, 10), np.float32)
+    X[0, :4], X[1, 4:8] = [1, -0.5, -1, 0.875], [-0.875, -0.75, -0.125, -0.5]
+    X[3, [3, 5, 8, 9]] = -0.25, 0.5, 0.75, -0.375
+    X[3, 2] = 0.125
+    model = isgd.ISGDRegressor(isgd.Tweedie(1.5)).fit(X, [0, 1, 0, 1], [1, 0.5, 1, 1])
+    assert model.converged_
+    assert model.predict(X)[[0, 2]].max() < 1e-20

@@ -16,11 +16,16 @@ class Factor:
 
     `along(basis)` measures basis' matrix basis for the others, as accurately as it can.
     Those that are still flat are the `null_space`. `rounding` is the relative error of
-    each unknown's column.
+    each unknown's column. `evenly` is `along` with the same curvature in all rows: it
+    tells a tie from a direction that moves only rows whose curvature has faded.
     """
 
     def __init__(
-        self, matrix: Floats, along: Callable[[Floats], Floats], rounding: Floats
+        self,
+        matrix: Floats,
+        along: Callable[[Floats], Floats],
+        rounding: Floats,
+        evenly: Callable[[Floats], Floats] | None = None,
     ) -> None:
         size = len(matrix)
         self.null_space = self._weak = np.zeros((size, 0))
@@ -47,6 +52,10 @@ class Factor:
         least_pivot = self._lower.diagonal().min() ** 2 if rank else 1.0
         noise = (rounding * rounding) @ (basis * basis) + 1e-30 / least_pivot
         is_curved = eigenvalues > np.maximum(noise, 1e-14 * eigenvalues[-1])
+        is_seen = eigenvalues > max(1e-26 / least_pivot, 1e-14 * eigenvalues[-1])
+        if evenly and (doubtful := is_seen & ~is_curved).any():
+            even = evenly(basis[:, doubtful]).diagonal()
+            is_curved[doubtful] = even > 4 * np.maximum(noise, eigenvalues)[doubtful]
         self._weak = basis[:, is_curved] / np.sqrt(eigenvalues[is_curved])
         self.null_space = basis[:, ~is_curved]
 

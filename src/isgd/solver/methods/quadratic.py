@@ -48,16 +48,22 @@ class Hessian:
         older.age += 1
         return older
 
-    def along(self, basis: Floats) -> Floats:
-        """basis' H basis from all rows, as accurate as X basis is."""
+    def along(self, basis: Floats, *, evenly: bool = False) -> Floats:
+        """basis' H basis from all rows, as accurate as X basis is.
+
+        `evenly` gives every row the mean curvature.
+        """
         n_missing = 0 if self._problem.fit_intercept else self._problem.n_outputs
         basis = np.vstack([basis, np.zeros((n_missing, basis.shape[1]))])
-        return self._total(self._sample._replace(size=math.inf), basis)
+        sample = self._sample._replace(size=math.inf)
+        return self._total(sample, basis, self.curvature if evenly else None)
 
-    def _total(self, sample: Sample, basis: Floats | None) -> Floats:
+    def _total(
+        self, sample: Sample, basis: Floats | None, even: float | None = None
+    ) -> Floats:
         columns = self._problem.in_x(self._rows)
         return self._problem.data.total(
-            _hessian_term, self._context, sample, columns, basis
+            _hessian_term, self._context, sample, columns, basis, even
         )
 
     def covers(self, point: Point) -> bool:
@@ -75,10 +81,15 @@ def _hessian_term(
     sample: Sample,
     columns: Integers | None,
     basis: Floats | None,
+    even: float | None,
 ) -> Floats:
     terms = (
         context.loss.hessian(
-            batch.rows, state, Chosen(rows, columns, context.centre), shares, basis
+            batch.rows,
+            state if even is None else state.evened(even),
+            Chosen(rows, columns, context.centre),
+            shares,
+            basis,
         )
         for batch, state, rows, shares in distinct_draws(part, sample)
     )
@@ -112,7 +123,8 @@ class Quadratic:
         self._solver: Factor | ProximalSolver
         if penalty.is_smooth:
             rounding = problem.column_rounding[rows].repeat(n_outputs)
-            self._solver = Factor(matrix, self._along, rounding)
+            evenly = None if problem.loss.is_quadratic else self._evenly
+            self._solver = Factor(matrix, self._along, rounding, evenly)
         else:
             ends_free = problem.fit_intercept and n_outputs == 1
             self._solver = ProximalSolver(matrix, penalty.kinks(rows, scale), ends_free)
@@ -121,6 +133,9 @@ class Quadratic:
         unscaled, pinned = basis * self._scale[:, None], self._pins.T @ basis
         ridge = unscaled.T @ (self._l2[:, None] * unscaled)
         return self._hessian.along(unscaled) + ridge + pinned.T @ pinned
+
+    def _evenly(self, basis: Floats) -> Floats:
+        return self._hessian.along(basis * self._scale[:, None], evenly=True)
 
     def minimum(self, point: Point, memory: Memory, enough: float) -> Direction:
         """Its `decrease` is the model's gap, to within `enough`."""

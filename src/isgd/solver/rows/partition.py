@@ -65,6 +65,11 @@ class RowState(NamedTuple):
             return self
         return RowState(self.margins[place], self.curvatures[place], self.norms[place])
 
+    def evened(self, curvature: float) -> "RowState":
+        """As if all rows had this curvature, and all classes the same probability."""
+        curvatures = np.full(len(self.norms), curvature)
+        return RowState(np.zeros(self.margins.shape), curvatures, self.norms)
+
 
 class Partition:
     """Its rows may be a memory map, so they are read through `blocks` or `paged_in`."""
