@@ -159,7 +159,8 @@ class NewtonCG(Method):
         """As in ski rental: once products have cost as much as factoring would."""
         cost = self.factoring_cost
         if not self._factors:
-            return cost <= self._wasted + policy.LIKELY_PRODUCTS * self.prices.sweep
+            ahead = policy.FORESIGHT * self._wasted
+            return cost <= ahead + policy.LIKELY_PRODUCTS * self.prices.sweep
         is_old = self._factors.sweep is not point.sweep
         return (
             is_old
