@@ -431,6 +431,7 @@ LIKELY_PRODUCTS = 60  # [speed] that the diagonal needs to take a residual to ro
 RIDGE_SWEEPS = 25  # [speed] that first-order rounds need to reach a ridge's bound
 MOST_PRODUCTS, FEW_PRODUCTS = 30_000, 5  # [speed] in a fit, and in each round after it
 LEAST_FORCING = 1e-24  # [theory] of the squared gradient: near its rounding
+FACTORED_FORCING = 1e-14  # [theory] well above that rounding over the damping
 TIGHTENING = 1e-4  # [speed] of the forcing, after a slow round
 SLIGHT_TIE = 0.03  # [safety] of the target: a tie that gains less ends a solve
 INNER_SHARE = 0.1  # [speed] a core is solved this much better than its caller needs

@@ -88,14 +88,16 @@ class NewtonCG(Method):
         """
         model = _Model(point, self._kink_ahead)
         step, decrease = np.zeros(point.theta.shape), 0.0
-        rough = self._forcing * model.size(point.subgradient)
+        first = model.size(point.subgradient)
         most = max(policy.MOST_PRODUCTS, self._n_products + policy.FEW_PRODUCTS)
 
         def share_wanted(residual: Floats) -> float:
             """Of its square. Far from the optimum a rough step will do."""
             size, room = model.size(residual), max(enough - decrease, enough / 100)
             is_far = max(decrease, size) > enough
-            share = max(room / model.unseen(residual), is_far * rough / size)
+            share = max(
+                room / model.unseen(residual), is_far * self._rough * first / size
+            )
             return policy.INNER_SHARE * share
 
         if (unseen := model.unseen(point.subgradient)) <= enough:
@@ -109,11 +111,20 @@ class NewtonCG(Method):
                 return step, decrease, found.decrease / policy.SLIGHT_TIE
             if (
                 unseen <= max(enough - decrease, policy.INNER_TOL * enough)
-                or (decrease > enough and model.size(found.residual) <= rough)
+                or (
+                    decrease > enough
+                    and model.size(found.residual) <= self._rough * first
+                )
                 or self._n_products >= most
             ):
                 break
         return step, decrease, unseen
+
+    @property
+    def _rough(self) -> float:
+        """The forcing. Factors stretch a gradient's rounding, so it is spent sooner."""
+        is_exact = self._factors and not self._factors.keeps_least_norm
+        return max(self._forcing, policy.FACTORED_FORCING if is_exact else 0)
 
     def _iterates(
         self, model: "_Model", share: Callable[[Floats], float]
