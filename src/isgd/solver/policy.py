@@ -191,6 +191,8 @@ class Policy:
         if seems_done:
             cost = newton.cost(point, to_judge=True)
             return bool(penalty.n_free) or cost < max(ahead, self._spent / 4)
+        if newton is self._methods.newton_cg and self._problem.n_outputs > 1:
+            return newton.cost(point) < self._spent  # it is no surer than the forecast
         # [speed] Newton's method needs about this many Hessians, and three rounds.
         cost = (3 if progress.is_curving else 1.5) * newton.cost(point)
         return cost + 3 * self._prices.sweep < max(ahead, self._spent)
@@ -428,6 +430,7 @@ FLAT = 1e-20  # [theory] of the diagonal: columns that agree in ten digits are t
 KINK_AHEAD = 1e-6, 1.0  # [speed] its range, of the mean curvature; see `KINK_REACH`
 DAMPING = 1e-13  # [theory] of the diagonal: some hundred roundings
 LIKELY_PRODUCTS = 60  # [speed] that the diagonal needs to take a residual to rounding
+CLASS_PRODUCTS = 1000  # [speed] softmax's classes share factors, which fit none well
 RIDGE_SWEEPS = 25  # [speed] that first-order rounds need to reach a ridge's bound
 MOST_PRODUCTS, FEW_PRODUCTS = 30_000, 5  # [speed] in a fit, and in each round after it
 LEAST_FORCING = 1e-24  # [theory] of the squared gradient: near its rounding

@@ -62,6 +62,8 @@ class NewtonCG(Method):
     def cost(self, point: Point | None, *, to_judge: bool = False) -> float:
         """Of a round that factors anew, or of one that does without."""
         n_products = policy.n_products(self.problem, self.factoring_cost < math.inf)
+        if self.problem.n_outputs > 1:
+            n_products = policy.CLASS_PRODUCTS
         factoring = self.factoring_cost if self.factoring_cost < math.inf else 0
         return factoring + n_products * self.prices.sweep
 
