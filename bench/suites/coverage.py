@@ -1,17 +1,20 @@
-"""How often 95% intervals cover the truth after one pass of 50,000 simulated rows.
+"""How often default 95% intervals cover the truth, on simulated rows.
 
-"width" is the mean ratio of a stream's intervals to those of an exact fit of the same
-rows, and "widest" the largest such mean of any one coefficient.
-
+The first cases compare one pass over 50,000 rows with a fit. "width" is the mean ratio
+of the stream's intervals to the fit's, and "widest" the largest of any one coefficient.
 The Huber cases have 2,000 rows, of which about the stated number lie within delta.
-They count only the intervals that are not refused.
+The cases named "fit" have unequal noise where the loss allows it. Coverage counts only
+the intervals that are given, and "none %" is the share that is refused with a reason.
 """
 
-from collections.abc import Iterator
-from contextlib import suppress
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import product
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import signal, special
 
 import isgd
@@ -61,32 +64,111 @@ def _study(loss: str, columns: int, rho: float, n_runs: int) -> Row:
     }
 
 
-def _huber_study(n_within: int, n_runs: int) -> Row:
-    rng, n_rows = np.random.default_rng(0), 2000
-    loss = isgd.Huber(special.ndtri(0.5 + n_within / n_rows / 2))
-    covered: dict[str, list[bool]] = {"partial_fit": [], "fit": []}
-    for _ in range(n_runs):
-        X, y = rng.standard_normal((n_rows, 4)), rng.standard_normal(n_rows)
-        for method, hits in covered.items():
-            model = getattr(isgd.ISGDRegressor(loss, inference=True), method)(X, y)
-            with suppress(isgd.InferenceError):
-                hits.extend(model.conf_int().prod(axis=1) < 0)
-    stream, fit = (100 * np.mean(hits) if hits else None for hits in covered.values())
+# A model's intervals, and the truth that they should cover.
+Trial = tuple[Array, Any]
+
+
+def _bounds(model: Any) -> Array:
+    try:
+        return np.asarray(model.conf_int())
+    except isgd.InferenceError:
+        return np.full((model.coef_.size + 1, 2), np.nan)
+
+
+def _huber(method: str, n_within: int, rng: np.random.Generator) -> Trial:
+    loss = isgd.Huber(special.ndtri(0.5 + n_within / 2000 / 2))
+    X, y = rng.standard_normal((2000, 4)), rng.standard_normal(2000)
+    return _bounds(getattr(isgd.ISGDRegressor(loss, inference=True), method)(X, y)), 0
+
+
+def _ordinary(loss: str, n_rows: int, rng: np.random.Generator) -> Trial:
+    X, truth = _columns(rng, (n_rows, 5), 0.5), np.array([0.3, 0.4, -0.3, 0, 0.2, 0])
+    y = _labels(rng, loss, X, truth[0] + X @ truth[1:])
+    return _bounds(isgd.ISGDRegressor(loss, inference=True).fit(X, y)), truth
+
+
+def _softmax(rng: np.random.Generator) -> Trial:
+    X = _columns(rng, (1000, 3), 0.5)
+    truth = np.array([[0.3, 0.5, -0.5, 0], [-0.3, 0, 0.4, 0.2], [0, -0.3, 0, 0.5]])
+    margins = np.pad(truth[:, 0] + X @ truth[:, 1:].T, ((0, 0), (1, 0)))
+    y = np.argmax(margins + rng.gumbel(size=margins.shape), axis=1)
+    return _bounds(isgd.ISGDClassifier(inference=True).fit(X, y)), truth
+
+
+def _quantile(level: float, rng: np.random.Generator) -> Trial:
+    X, z = rng.uniform(0, 2, (1000, 4)), special.ndtri(level)
+    y = X[:, 1] + (0.5 + X[:, 0]) * rng.standard_normal(1000)
+    model = isgd.ISGDRegressor(isgd.Quantile(level), inference=True).fit(X, y)
+    return _bounds(model), np.array([z / 2, z, 1, 0, 0])
+
+
+def _clustered(loss: str, rng: np.random.Generator) -> Trial:
+    """The columns do nothing, but they and the noise both vary by cluster."""
+    group = np.arange(1500) // 30
+    X = rng.standard_normal((1500, 3)) + rng.standard_normal((50, 3))[group]
+    y = _labels(rng, loss, X, rng.normal(0, 0.5, 50)[group])
+    model = isgd.ISGDRegressor(loss, inference=True).fit(X, y, clusters=group)
+    return _bounds(model)[1:], 0
+
+
+def _panel(rng: np.random.Generator) -> Trial:
+    person = np.arange(600) // 3
+    X = rng.standard_normal((600, 3)) + (
+        effect := rng.standard_normal(200)[person, None]
+    )
+    frame = pd.DataFrame(X, columns=[*"abc"]).assign(person=pd.Categorical(person))
+    y = _labels(rng, "squared_error", X, effect[:, 0])
+    return _bounds(isgd.ISGDRegressor(inference=True).fit(frame, y))[1:4], 0
+
+
+def _thin(loss: str, n_rows: int, rng: np.random.Generator) -> Trial:
+    X = np.column_stack([np.arange(500) < n_rows, rng.standard_normal(500)])
+    y = _labels(rng, loss, X, 0.5 + 0.3 * X[:, 1])
+    return _bounds(isgd.ISGDRegressor(loss, inference=True).fit(X, y))[1], 0
+
+
+def _exposed(rng: np.random.Generator) -> Trial:
+    X = (np.arange(2000) < 25)[:, None]
+    y = rng.random(2000) < special.expit(4 * X[:, 0] - 3)
+    return _bounds(isgd.ISGDClassifier(inference=True).fit(X, y))[1], 4
+
+
+def _trials() -> Iterator[tuple[str, Callable[[np.random.Generator], Trial]]]:
+    for method, n in product(("partial_fit", "fit"), (5, 25, 100, 1000)):
+        yield f"huber, {method}, {n} rows within delta", partial(_huber, method, n)
+    for loss, n in product(LOSSES, (100, 1000)):
+        yield f"fit: {loss}, {n} rows", partial(_ordinary, loss, n)
+    yield "fit: softmax, 4 classes", _softmax
+    for level in (0.5, 0.9):
+        yield f"fit: quantile {level}", partial(_quantile, level)
+    for loss in LOSSES:
+        yield f"fit: {loss}, 50 clusters", partial(_clustered, loss)
+    yield "fit: 200 levels of 3 rows", _panel
+    for loss, n in product(LOSSES, (1, 2, 3, 5, 10)):
+        yield f"fit: {loss}, a level of {n}", partial(_thin, loss, n)
+    yield "fit: 25 exposed rows", _exposed
+
+
+def _repeated(trial: Callable[[np.random.Generator], Trial], n_runs: int) -> Row:
+    rng = np.random.default_rng(0)
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        bounds, truths = zip(*(trial(rng) for _ in range(n_runs)), strict=True)
+    low, high = np.moveaxis(bounds, -1, 0)
+    covered = ((low < truths[0]) & (truths[0] < high))[~np.isnan(low)]
     return {
-        "intervals": len(covered["fit"]),
-        "stream %": stream,
-        "fit %": fit,
-        "width": None,
-        "widest": None,
+        "runs": n_runs,
+        "intervals": covered.size,
+        "covered %": 100 * covered.mean() if covered.size else None,
+        "none %": 100 * np.isnan(low).mean(),
     }
 
 
 def run(options: Options) -> Iterator[Row]:
-    """Yield a row for each loss, width and correlation, and for each Huber delta."""
+    """Yield a row for each loss, width and correlation, and then for each design."""
     for loss, columns, kind in product(LOSSES, (5, 20), CORRELATIONS):
         if options.wants(case := f"{loss}, {columns} columns, {kind}"):
             n_runs = 2 if options.quick else 2000 // columns
             yield {"case": case} | _study(loss, columns, CORRELATIONS[kind], n_runs)
-    for n_within in (5, 25, 100, 1000):
-        if options.wants(case := f"huber, {n_within} rows within delta"):
-            yield {"case": case} | _huber_study(n_within, 2 if options.quick else 400)
+    for case, trial in _trials():
+        if options.wants(case):
+            yield {"case": case} | _repeated(trial, 2 if options.quick else 400)

@@ -111,8 +111,10 @@ def coefficients(
     if not hasattr(model, "conf_int"):
         raise ValueError("model must be an ISGDRegressor or an ISGDClassifier.")
     top = checks.whole("top", top)
-    low, high = model.conf_int(level)[1:].T
-    names, values = model._terms(intercepts=False)
+    low, high = (bounds := model.conf_int(level))[..., 1:, :].reshape(-1, 2).T
+    names, _, values, _ = (
+        part.reshape(bounds.shape[:-1])[..., 1:].ravel() for part in model._contrasts()
+    )
     with np.errstate(all="ignore"):
         shown = np.sort(np.argsort(-np.abs(values) / (high - low))[:top])
     ax = _axes(ax, height=max(2.5, 1 + 0.22 * len(shown)))

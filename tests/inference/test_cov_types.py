@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from matplotlib.figure import Figure
 from samples import sample, weights_and_offsets
 from scipy import sparse, stats
 from scipy.special import softmax
@@ -249,3 +250,13 @@ def test_a_stream_gives_what_its_sums_allow():
     for method in (ISGDRegressor.fit, ISGDRegressor.partial_fit):
         with pytest.raises(ValueError, match="cov_type"):
             method(inferring(cov_type="HC9"), X, y)
+
+
+def test_softmax_contrasts_can_be_plotted():
+    model = ISGDClassifier(inference=True).fit(*three_classes(300))
+    ax = isgd.plot.coefficients(model, ax=Figure().subplots())
+    labels = [label.get_text() for label in ax.get_yticklabels()]
+    assert labels == ["1: x0", "1: x1", "2: x0", "2: x1"]
+    np.testing.assert_allclose(
+        ax.lines[1].get_xdata().astype(float), model.coef_table().coef[labels]
+    )
