@@ -22,7 +22,7 @@ from isgd.inference.lines import Lines
 from isgd.solver.rows.partitions import Partitions
 
 # No share exceeds its row's leverage, so rows below this add less than it to Σ a².
-_SLIGHT = 1e-3
+_SLIGHT = 0.01
 # Closer to a leverage of 1, a residual is only the fit's own error.
 _FITTED_EXACTLY = 1e-7
 
