@@ -1,5 +1,7 @@
 """Clustered errors and absorbed factors, against statsmodels and one-hot algebra."""
 
+import pickle
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -12,6 +14,7 @@ from scipy import sparse, stats
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
+import isgd
 from isgd import InferenceError, ISGDClassifier, ISGDRegressor
 from isgd.inference import fitted
 
@@ -146,7 +149,7 @@ def with_dummies(loss, frame, y, **options):
 
 
 @pytest.mark.parametrize("loss", FAMILIES)
-@pytest.mark.parametrize("limit", [2000])
+@pytest.mark.parametrize("limit", [2000, 20, 5], ids=["none absorbed", "one", "both"])
 def test_a_nested_factor_costs_no_freedom(loss, limit, monkeypatch):
     monkeypatch.setattr(fitted, "MAX_COLUMNS", limit)
     frame, y = panel(loss, 2400)
@@ -160,6 +163,57 @@ def test_a_nested_factor_costs_no_freedom(loss, limit, monkeypatch):
     factor = 2399 / (2400 - 14) * 60 / 59
     np.testing.assert_allclose(errors[1:3], theirs[1:3] * np.sqrt(factor), 1e-4)
     assert np.isnan(errors[4:63]).all()
+
+
+@pytest.mark.parametrize("loss", FAMILIES)
+@pytest.mark.parametrize("limit", [20, 5], ids=["one", "both"])
+@pytest.mark.parametrize(
+    "options",
+    [{"cov_type": "classical"}, {"cov_type": "HC1"}, {}, {"alpha": 0.01}],
+    ids=str,
+)
+def test_absorbing_changes_no_error(loss, limit, options, monkeypatch):
+    frame, y = panel(loss, 2400)
+    model = inferring(loss, categorical_features=["firm", "year"], **options)
+    expected = model.fit(frame, y).coef_table().loc[["x", "z"]]
+    monkeypatch.setattr(fitted, "MAX_COLUMNS", limit)
+    table = model.fit(frame, y).coef_table()
+    assert len(table) == len(model.covariance_) == (15 if limit == 20 else 3)
+    np.testing.assert_allclose(
+        table.loc[["x", "z"]].std_error, expected.std_error, 2e-3
+    )
+    assert np.isnan(model.standard_errors_[3:63]).all()
+    assert "Absorbed (60 levels of firm" in model.summary()
+
+
+def test_thousands_of_levels_with_singletons_and_separation(tmp_path):
+    frame, y = panel("poisson", 20_000, 5000)
+    frame["size"] = frame.firm % 17
+    model = inferring("poisson", categorical_features=["firm"], cov_type="HC0").fit(
+        frame, y
+    )
+    with pytest.warns(RuntimeWarning, match=r"size\).*not identified"):
+        table = model.coef_table()
+    # The within transformation, by hand.
+    mean, X = pd.Series(model.predict(frame)), frame[["x", "z", "year"]]
+    sums = X.mul(mean, axis=0).groupby(frame.firm).transform("sum")
+    X = X - sums.div(mean.groupby(frame.firm).transform("sum"), axis=0)
+    response = np.linalg.solve(X.T * mean @ X, X.T * (y - mean))
+    np.testing.assert_allclose(
+        table.std_error[1:4], np.linalg.norm(response, axis=1), 1e-4
+    )
+    totals = pd.Series(y).groupby(frame.firm).agg(["sum", "size"])[1:]
+    text = " ".join(model.summary().split())
+    assert f"{(totals['sum'] == 0).sum()} absorbed levels are separated" in text
+    assert (
+        f"{((totals['sum'] > 0) & (totals['size'] == 1)).sum()} levels are singletons"
+        in text
+    )
+    model.save(tmp_path / "model.npz")
+    assert isgd.load(tmp_path / "model.npz").summary() == model.summary()
+    assert len(pickle.dumps(model._state.inference)) < 20_000
+    with pytest.raises(InferenceError, match="absorbed"):
+        model.predict_interval(frame)
 
 
 def test_a_column_within_one_cluster_is_named():

@@ -16,7 +16,7 @@ from isgd.data.columns import Columns
 from isgd.data.containers import is_table, unspelled_array
 from isgd.data.factors import Factor
 from isgd.inference.information import Information, over_lines
-from isgd.inference.lines import Lines, Reader, as_matrix
+from isgd.inference.lines import Lines, Reader
 from isgd.inference.meat import Meat
 from isgd.solver.rows.partition import Partition
 from isgd.solver.rows.partitions import Partitions
@@ -80,7 +80,7 @@ def _census(part: Partition, reader: Reader, codes: Integers) -> list[tuple[Any,
     found = []
     for place, batch in reader.blocks(part):
         counted = (reader.weights(batch) > 0) & ~reader.escaped(batch).all(axis=1)
-        X, width = as_matrix(batch.rows), batch.rows.n_columns
+        X, width = batch.rows.matrix(), batch.rows.n_columns
         rows, columns = (X if counted.all() else X[counted]).nonzero()
         lows, highs = np.full((2, len(codes), width), -1, codes.dtype)
         lows[:], seen = np.iinfo(codes.dtype).max, []

@@ -56,6 +56,9 @@ def layout_of(problem: Problem) -> tuple[Layout, list[slice]]:
     is_own = problem.to_x(np.ones(problem.n_coefficients)) > 0
     is_own[-1], is_absorbed = problem.fit_intercept, np.zeros(width + 1, bool)
     factors, size = problem.data.map(_factors)[0], width
+    for span in sorted(factors, key=lambda span: span.start - span.stop):
+        if k == 1 and (size > MAX_COLUMNS or size * (width - size) > _MOST_PARTIALLED):
+            is_absorbed[span], size = True, size - (span.stop - span.start)
     if k * size > MAX_COLUMNS:
         raise InferenceError(too_wide(k * size))
     absorbed, is_own = np.flatnonzero(is_own & is_absorbed), is_own & ~is_absorbed

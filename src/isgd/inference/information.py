@@ -19,6 +19,7 @@ from isgd.common.factor import Factor
 from isgd.common.types import Array, Floats, Integers
 from isgd.exceptions import InferenceError
 from isgd.inference.lines import Lines, Model, Reader
+from isgd.solver.linear.elimination import Elimination
 from isgd.solver.rows.partition import Partition, added
 from isgd.solver.rows.partitions import Partitions
 
@@ -102,6 +103,8 @@ class Squares(NamedTuple):
             roots = np.sqrt(weights)[:, None]
             scaled = (z * roots[some] for some, z in lines.times(self.basis))
             return reduce(add, (z.T @ z for z in scaled))
+        if self.is_sparse:
+            return lines.rows.sparse_gram(lines.chosen, weights)
         return lines.rows.gram(lines.chosen, [weights])[0][0]
 
 
@@ -120,7 +123,21 @@ class Information:
         # 1 / A's diagonal, and 0 elsewhere.
         self.inverse_sizes = np.zeros(layout.size)
         self._absorbed = absorbed = absorbed[diagonal[absorbed] > 0]
-        matrix = matrix[np.ix_(own, own)]
+        if len(layout.absorbed):
+            self.inverse_sizes[absorbed] = 1 / diagonal[absorbed]
+            rows = matrix[absorbed]
+            self._elimination = Elimination(
+                rows[:, absorbed],
+                _DAMPING * diagonal[absorbed],
+                self.inverse_sizes[absorbed, None].__mul__,
+            )
+            sizes = np.sqrt(np.maximum(diagonal[own], 1e-300))
+            solved = self._elimination.solve(rows[:, own].toarray() / sizes, _SOLVED)
+            partialled[absorbed] = -solved * sizes
+            matrix = partialled.T @ (matrix @ partialled)
+            layout = layout._replace(rounding=np.maximum(layout.rounding, _ELIMINATED))
+        else:
+            matrix = matrix[np.ix_(own, own)]
 
         def spread(directions: Floats) -> Floats:
             """T times them."""
@@ -149,7 +166,10 @@ class Information:
 
     def newton_step(self) -> Model:
         """Without the ridge's gradient."""
-        step = self.basis @ (self.gradient @ self.basis)
+        step, absorbed = self.basis @ (self.gradient @ self.basis), self._absorbed
+        if len(absorbed):
+            right = self.gradient[absorbed, None]
+            step[absorbed] += self._elimination.solve(right, _SOLVED)[:, 0]
         return self.layout.to_model(step)
 
 

@@ -47,7 +47,7 @@ class Lines:
     @cached_property
     def matrix(self) -> Any:
         """z for each line, but for its 1: an array of NumPy or SciPy."""
-        X, centre = as_matrix(self.rows), self.chosen.centre
+        X, centre = self.rows.matrix(), self.chosen.centre
         if centre is None or not centre.any():
             return X
         if not sparse.issparse(X):
@@ -64,15 +64,6 @@ class Lines:
         size = 8 * cached_rows(basis.shape[1] + 1)
         for some in (slice(k, k + size) for k in range(0, len(self.weight), size)):
             yield some, self.matrix[some] @ basis[:-1] + basis[-1]
-
-
-def as_matrix(rows: Any) -> Any:
-    if rows.stores_zeros:
-        return rows.values
-    starts = rows.starts
-    stored = slice(starts[0], starts[-1])
-    arrays = rows.values[stored], rows.columns[stored], starts - starts[0]
-    return sparse.csr_array(arrays, (rows.n_rows, rows.n_columns))
 
 
 class Reader(NamedTuple):
