@@ -155,3 +155,10 @@ def test_a_streams_rare_columns_get_students_t():
     np.testing.assert_allclose(
         ((table.upper - table.coef) / table.std_error)["x1"], 4.303, 1e-3
     )
+
+
+def test_separation_is_named_where_a_ridge_frees_every_level():
+    group, x, y = groups("poisson")
+    model = inferring("poisson", alpha=1e-4, categorical_features=["group"])
+    model.fit(pd.DataFrame({"group": group, "x": x}), y)
+    assert lacking(model, "Separates") == ["intercept", "group=0", "group=1", "group=2"]

@@ -87,7 +87,10 @@ def fit_and_infer(
 
     def unpenalised() -> Model:
         none = Penalty(np.zeros_like(penalty.l2))
-        return solver.solve(none, tol=tight, max_iter=100, start=solution[:2])[:2]
+        found = solver.solve(none, tol=tight, max_iter=100, start=solution[:2])
+        if found.interrupted:
+            raise KeyboardInterrupt
+        return found[:2]
 
     if solution.interrupted or solution.failure:
         cause = (solution.failure or "It was interrupted.").removesuffix(".")

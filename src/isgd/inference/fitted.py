@@ -230,7 +230,7 @@ class Analysis:
             flat = self._reader._replace(model=blank, expected=1.0)
             collinear = Information(self._data, flat, self._layout).aliased[reported]
         lacking = is_open & ~collinear
-        if self._has_ridge and lacking.any():
+        if self._has_ridge and free.reader.escapes:
             # A strong ridge keeps separated rows' scores, and so their noise, large.
             seen, modelled = (
                 covariance._replace(
@@ -238,7 +238,7 @@ class Analysis:
                 ).variances()
                 for kind in ("HC0", "classical")
             )
-            lacking &= seen < modelled / 2
+            lacking = is_open & (seen < modelled / 2)
             if lacking.any():
                 covariance = covariance._replace(null=free.null[reported])
         cause = Status.THIN if loss.is_piecewise else Status.SEPARATING

@@ -84,7 +84,7 @@ def covariance_of(
 
 def _whitening(layout: Layout, matrix: Floats) -> Whitening:
     own = matrix[np.ix_(layout.own, layout.own)]
-    return Whitening(layout, own, own.diagonal(), lambda basis: basis.T @ own @ basis)
+    return Whitening(layout, own, matrix.diagonal(), lambda z: z.T @ own @ z)
 
 
 def _fixed_at_zero(statistics: "SandwichStatistics") -> Array:

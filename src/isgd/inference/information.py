@@ -27,7 +27,7 @@ OUT_OF_RANGE = "their sums left the range of float64. Rescale X, y or sample_wei
 # A sum of squared columns keeps six digits up to this condition number.
 _WELL_CONDITIONED = 1e10
 # The elimination's relative damping, and the share of its squared residual left.
-_DAMPING, _SOLVED = 1e-13, 1e-20
+_DAMPING, _SOLVED = 1e-13, 1e-16
 # The relative error of a column from which absorbed ones were eliminated.
 _ELIMINATED = 1e-6
 
@@ -65,7 +65,7 @@ class Layout(NamedTuple):
 
 
 class Whitening:
-    """Of a matrix over the own entries, whose columns had these `squares`.
+    """Of a matrix over the own entries. `diagonal` is that of all of H.
 
     `along` measures it in directions that are too flat for its sums, as in `Factor`.
     """
@@ -74,9 +74,10 @@ class Whitening:
         self,
         layout: Layout,
         matrix: Floats,
-        squares: Floats,
+        diagonal: Floats,
         along: Callable[[Floats], Floats],
     ) -> None:
+        squares = diagonal[layout.own]
         scale = 1 / np.sqrt(np.where(squares > 0, squares, 1))[:, None]
         matrix = matrix * scale * scale.T
         if not np.isfinite(matrix).all():
@@ -89,7 +90,7 @@ class Whitening:
         null = report @ factor.null_space
         sizes = np.linalg.norm(report, axis=1)
         self.aliased: Array = np.linalg.norm(null, axis=1) > 1e-5 * sizes
-        self.null = null * np.sqrt(squares[-1])  # for columns of about unit size
+        self.null = null * np.sqrt(diagonal[-1])  # for columns of about unit size
 
 
 class Squares(NamedTuple):
@@ -150,7 +151,7 @@ class Information:
             found = data.total(_hessian, reader, Squares(basis))[0]
             return found if ridge is None else found + basis.T @ (ridge @ basis)
 
-        whitening = Whitening(layout, matrix, diagonal[own], along)
+        whitening = Whitening(layout, matrix, diagonal, along)
         self.aliased, self.null = whitening.aliased, whitening.null
         self.basis = spread(whitening.root)
         self.rank = self.basis.shape[1] + len(absorbed)
