@@ -7,6 +7,7 @@ they set apart, which is the limit. "off %" is the share of a plain fit's time t
 profiling finds in `isgd/inference/`.
 
 The panels have clustered errors. Both sides are timed from the frame to the table.
+pyfixest takes the normal distribution for counts and classes, which "width %" shows.
 """
 
 import cProfile

@@ -162,3 +162,9 @@ def test_separation_is_named_where_a_ridge_frees_every_level():
     model = inferring("poisson", alpha=1e-4, categorical_features=["group"])
     model.fit(pd.DataFrame({"group": group, "x": x}), y)
     assert lacking(model, "Separates") == ["intercept", "group=0", "group=1", "group=2"]
+
+
+def test_an_exact_fit_cannot_be_tested():
+    model = inferring().fit(np.linspace(-1, 1, 40)[:, None], np.ones(40))
+    with pytest.raises(ValueError, match="no noise"):
+        model.wald_test("x0")

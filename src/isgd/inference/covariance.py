@@ -129,6 +129,8 @@ class Covariance(NamedTuple):
         varies = variances > 1e-12 * variances[-1]
         statistic = float(((whitened @ axes)[varies] ** 2 / variances[varies]).sum())
         rank, df = int(varies.sum()), self.df[terms].min()
+        if not rank:
+            raise InferenceError("the fit is exact, so there is no noise to test by")
         if df < _NORMAL_DF:
             return WaldTest(statistic, rank, float(fdtrc(rank, df, statistic / rank)))
         return WaldTest(statistic, rank, float(chdtrc(rank, statistic)))
