@@ -16,6 +16,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -76,7 +77,11 @@ def _share_in_inference(call: Callable[[], Any]) -> float:
     with cProfile.Profile() as profile:
         call()
     stats: Any = pstats.Stats(profile)
-    inside = (row[3] for (path, *_), row in stats.stats.items() if "inference" in path)
+    inside = (
+        row[3]
+        for (path, *_), row in stats.stats.items()
+        if Path(path).parent.name == "inference"
+    )
     return float(sum(inside) / stats.total_tt)
 
 
