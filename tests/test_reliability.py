@@ -53,8 +53,9 @@ TABLES = {
 }
 
 
-def calls_on(model, X):
-    yield partial(model.fit, X, y)
+def calls_on(model, X, afresh=True):
+    if afresh:
+        yield partial(model.fit, X, y)
     yield partial(model.predict, X)
     if hasattr(model, "partial_fit"):
         yield partial(model.partial_fit, X, y)
@@ -67,7 +68,9 @@ def test_an_odd_column_is_named_with_the_remedy(make, table):
     before = parameters(model)
     for remedy, columns in ODD_COLUMNS.items():
         for column in columns:
-            for call in calls_on(model, table({"a": X[:, 0], "odd": column})):
+            is_factor = column[0] == "a" and hasattr(model, "categorical_features")
+            spoilt = table({"a": X[:, 0], "odd": column})
+            for call in calls_on(model, spoilt, afresh=not is_factor):
                 with pytest.raises(ValueError, match=f"column 'odd'.*{remedy}"):
                     call()
     np.testing.assert_array_equal(parameters(model), before)

@@ -125,6 +125,13 @@ class Newton(Method):
         self.hessian = self.hessian and self.hessian.aged()
         if self.penalty.is_smooth:
             self._memory.observe(start, end, progress)
+        elif (
+            self.hessian
+            and not self._is_exact
+            and len(self.hessian.matrix) <= policy.BFGS_LIMIT
+        ):
+            # A proximal model cannot use the memory. A path's steps are much alike.
+            self.hessian, self._model = self.hessian.updated(start, end), None
 
     def forget(self) -> None:
         self._is_outdated = True

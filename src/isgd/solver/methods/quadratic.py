@@ -48,6 +48,19 @@ class Hessian:
         older.age += 1
         return older
 
+    def updated(self, start: Point, end: Point) -> "Hessian":
+        """By BFGS, to agree with a round, unless their curvatures are far apart."""
+        step = (end.theta - start.theta)[self.rows]
+        change = (end.gradient - start.gradient)[self.rows]
+        change -= start.objective.penalty.l2[self.rows] * step
+        s, y = step.ravel(), change.ravel()
+        hs, other = self.matrix @ s, copy.copy(self)
+        if 0 < (shs := s @ hs) / policy.BFGS_TRUST < s @ y < policy.BFGS_TRUST * shs:
+            other.matrix = (
+                self.matrix + np.outer(y, y / (s @ y)) - np.outer(hs, hs / shs)
+            )
+        return other
+
     def along(self, basis: Floats, *, evenly: bool = False) -> Floats:
         """basis' H basis from all rows, as accurate as X basis is.
 
