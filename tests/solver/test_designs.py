@@ -123,3 +123,12 @@ def test_elimination_solves_at_any_depth(reach, effort):
     solver = Elimination(matrix, ridge, lambda residual: residual)
     solver.deepen(effort)
     np.testing.assert_allclose(solver.solve(right, 1e-24), expected, atol=1e-7)
+
+
+def test_a_large_core_is_solved():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.integers(0, n, 300_000) for n in (70_000, 40_000)])
+    y = rng.normal(size=len(X))
+    model = isgd.ISGDRegressor(categorical_features=[0, 1], max_iter=5).fit(X, y)
+    for levels in X.T:  # the normal equations
+        assert np.abs(np.bincount(levels, y - model.predict(X))).max() < 1e-2

@@ -130,7 +130,7 @@ class Information:
             self._elimination = Elimination(
                 rows[:, absorbed],
                 _DAMPING * diagonal[absorbed],
-                self.inverse_sizes[absorbed, None].__mul__,
+                lambda right: self.inverse_sizes[absorbed, None] * right,
             )
             sizes = np.sqrt(np.maximum(diagonal[own], 1e-300))
             solved = self._elimination.solve(rows[:, own].toarray() / sizes, _SOLVED)

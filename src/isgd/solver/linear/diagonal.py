@@ -15,7 +15,7 @@ def diagonal_solver(point: Point) -> Operator:
     problem, penalty = point.objective.problem, point.objective.penalty
     inverse = 1 / point.preconditioner
     if not (problem.fit_intercept and penalty.is_smooth and penalty.n_free):
-        return inverse.__mul__
+        return lambda right: inverse * right
     shift = problem.shift[:, None]
     inverse /= np.maximum(1 - shift * shift / problem.spread[:, None], 1e-12)
 

@@ -13,6 +13,7 @@ levels, or on a dense factor of the core, which is quick where it is not.
 """
 
 import math
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -99,7 +100,8 @@ class Elimination:
         self._ridge, self._sizes = self._ridge[kept], self._sizes[kept]
         # Only rounding can take a pivot below its ridge.
         self._pivots = np.maximum(self._core.diagonal(), self._ridge)
-        self._precondition = (1 / self._pivots[:, None]).__mul__
+        # Not the array's own `__mul__`: NumPy would take a large one for a temporary.
+        self._precondition = partial(np.multiply, 1 / self._pivots[:, None])
         return True
 
     def deepen(self, effort: float) -> bool:

@@ -217,7 +217,7 @@ class NewtonCG(Method):
         def slope(step: Floats) -> Floats:
             return damping * factors.solve(squares * step, policy.FULL_SOLVE)
 
-        steps = iterates(slope, (1 / damping).__mul__, -slope(theta))
+        steps = iterates(slope, lambda right: right / damping, -slope(theta))
         for found in islice(steps, policy.TIE_STEPS):
             length = float(np.vdot(found.step, squares * found.step))
             if 2 * found.decrease < 0.9 * length:
