@@ -29,6 +29,7 @@ from generated.options import (
     estimator_options,
     optimizer_options,
 )
+from generated.tables import check_table
 
 
 def run_case(seed):
@@ -43,6 +44,8 @@ def run_case(seed):
         except isgd.DivergenceError:  # a stream finds overflow when it is read
             assert wild
             outcome = "overflowed"
+        if seed % 100 == 0:
+            check_table(rng)
     assert not unraisable, unraisable[0].exc_value
     return f"{case.__name__[1:]}, {'wild' if wild else 'tame'}: {outcome}"
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from isgd import _kernels
+from isgd.data.design import Design
 
 # The chance of each group of changes to the thresholds.
 _AS_IF_LARGE = [
@@ -54,4 +55,8 @@ def counted_kernels():
                     stack.enter_context(
                         patch.object(module, name, counted(kernel, member))
                     )
+        for kernel in ("sweep", "moments"):  # a design binds these on import
+            name = f"{kernel}_kernel"
+            bound = staticmethod(counted(kernel, getattr(Design, name)))
+            stack.enter_context(patch.object(Design, name, bound))
         yield calls
