@@ -16,6 +16,7 @@ from isgd.saving.checks import require_finite, require_indices, saved_array
 
 # The totals that format version 1 stores under another name.
 _STORED = {"log_boost": "caution", "averaging_power": "lateness"}
+_TOTALS = list(stream.empty_totals())
 
 
 class Rule(NamedTuple):
@@ -53,8 +54,24 @@ class State:
         self.table = aligned_zeros(n_columns, n_outputs, len(Field))
         self.intercepts = np.zeros((n_outputs, 4))
         self.centred = np.zeros(n_columns, np.int64)
-        self.n_centred = 0
-        self.totals = stream.empty_totals()
+        self.count = np.zeros(1, np.int64)
+        self.scalars = np.zeros(len(_TOTALS))
+
+    @property
+    def n_centred(self) -> int:
+        return int(self.count[0])
+
+    @n_centred.setter
+    def n_centred(self, count: int) -> None:
+        self.count[0] = count
+
+    @property
+    def totals(self) -> dict[str, float]:
+        return dict(zip(_TOTALS, self.scalars.tolist(), strict=True))
+
+    @totals.setter
+    def totals(self, totals: dict[str, float]) -> None:
+        self.scalars[:] = [totals[name] for name in _TOTALS]
 
     def widened(self, places: Integers, size: int) -> "State":
         """Its columns at `places`, among others that no row has held."""
@@ -63,6 +80,16 @@ class State:
         wide.centred[: self.n_centred] = places[self.centred[: self.n_centred]]
         wide.n_centred, wide.totals = self.n_centred, dict(self.totals)
         return wide
+
+    def selected(self, columns: Integers) -> "State":
+        """With these columns, in this order. No row has held the others."""
+        state = State(len(columns), self.table.shape[1])
+        state.table[:], state.intercepts[:] = self.table[columns], self.intercepts
+        places = np.zeros(len(self.table), np.int64)
+        places[columns] = np.arange(len(columns))
+        state.centred[: self.n_centred] = places[self.centred[: self.n_centred]]
+        state.n_centred, state.totals = self.n_centred, self.totals
+        return state
 
     def snapshot(self) -> dict[str, Any]:
         """A copy, without the columns that no row has held, whose lines are all 0."""

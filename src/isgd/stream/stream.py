@@ -33,7 +33,9 @@ class Stream:
         self.n_columns, self.n_outputs = state.table.shape[:2]
         # The kernel releases the GIL while the table is half written.
         self._lock = threading.Lock()
+        self.learner = stream.Learner(rule, state)
         self._coef: Floats | None = None
+        self._coef_rows = 0
 
     def check(self, batch: Batch, names: Sequence[object] | None = None) -> None:
         """Refuse what `learn` could not finish, as it keeps no copy to go back to."""
@@ -68,14 +70,14 @@ class Stream:
         margins = np.zeros(shape)
         with self._lock:
             self._coef = None
-            stream.learn(self.rule, self.state, batch, margins)
+            self.learner.learn(batch, margins)
         return margins
 
     def coef(self, columns: Integers | slice = ALL) -> Floats:
         """Shape (outputs, columns). All of them cost O(columns) once after a batch."""
         listed = None if isinstance(columns, slice) else columns
         with self._lock:
-            if self._coef is not None:
+            if self._coef is not None and self._coef_rows == self.n_rows:
                 return self._coef if listed is None else self._coef.take(listed, axis=1)
             size = self.n_columns if listed is None else len(listed)
             coef = np.empty((self.n_outputs, size))
@@ -83,7 +85,7 @@ class Stream:
             _refuse_overflow(coef)
             if listed is None:
                 coef.flags.writeable = False  # a write would not reach the state
-                self._coef = coef
+                self._coef, self._coef_rows = coef, self.n_rows
         return coef
 
     def intercept(self) -> Floats:
@@ -126,6 +128,7 @@ class Stream:
         with self._lock:
             self.rule, self._coef = rule, None
             stream.adopt(rule, self.state, coef, intercept * rule.fit_intercept)
+            self.learner = stream.Learner(rule, self.state)
 
     def widened(self, places: Integers, size: int, later: Rule) -> "Stream":
         """With new columns, which take their penalty factors from a `later` rule."""
@@ -136,6 +139,14 @@ class Stream:
             rule = rule._replace(factors=factors)
         with self._lock:
             return Stream(rule, self.state.widened(places, size))
+
+    def selected(self, columns: Integers) -> "Stream":
+        """With these columns, in this order. No row has held the others."""
+        rule = self.rule
+        if rule.factors is not None:
+            rule = rule._replace(factors=rule.factors[columns])
+        with self._lock:
+            return Stream(rule, self.state.selected(columns))
 
     def snapshot(self) -> dict[str, Any]:
         """A copy, so that another thread may go on learning."""

@@ -4,6 +4,7 @@ Start with state.pxd, then step.pxd.
 """
 
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.pycapsule cimport PyCapsule_New
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
@@ -12,7 +13,19 @@ import numpy as np
 from ..common.arrays cimport doubles, integers
 from ..common.elementary cimport sign
 from ..common.losses cimport loss_of
-from ..common.rows cimport DenseRow, Row, batch_of, prefetch_row, read_row, weight_at
+from ..common.rows cimport (
+    LONG_CSR64,
+    Batch,
+    DenseRow,
+    LongCsr64,
+    Matrix,
+    Row,
+    batch_of,
+    prefetch_row,
+    read_row,
+    weight_at,
+)
+from .calls cimport LEARNED, OUT_OF_MEMORY, Outcome, RowCalls
 from .loss cimport BLOCK, block_losses
 from .panel cimport (
     LANES,
@@ -139,12 +152,12 @@ cdef Job job_of(object rule, object state) except *:
     job.loss = loss_of(rule.loss)
     job.penalty = Penalty(rule.l1, rule.l2, rule.scaled, rule.fading)
     job.has_intercept = rule.fit_intercept
-    job.totals = state.totals
+    job.totals = (<Totals*>doubles(state.scalars, 0))[0]
     job.intercepts = <Intercept*>doubles(state.intercepts, 4 * n_outputs)
     job.panel.table = <Column*>doubles(state.table, 8 * n_columns * n_outputs)
     job.panel.factors = doubles(rule.factors, n_columns)
     job.panel.centred = integers(state.centred, n_columns)
-    job.panel.n_centred = state.n_centred
+    job.panel.n_centred = integers(state.count, 1)[0]
     job.panel.n_columns = n_columns
     job.panel.n_outputs = n_outputs
     job.form = form_of(job.penalty, job.has_intercept and not job.panel.factors)
@@ -170,7 +183,85 @@ cdef object make_room(Job* job, Py_ssize_t slots):
     return scratch
 
 
-def learn(rule, state, batch, margins):
+cdef class Learner:
+    """A rule and a state, bound once."""
+
+    cdef Job job
+    cdef RowCalls calls
+    cdef Totals* totals
+    cdef int64_t* n_centred
+    cdef object rule, state, scratch, margins
+
+    def __init__(self, rule, state):
+        self.rule, self.state, self.job = rule, state, job_of(rule, state)
+        self.totals = <Totals*>doubles(state.scalars, 0)
+        self.n_centred = integers(state.count, 1)
+        self.scratch = make_room(&self.job, 64)
+        self.margins = np.zeros(self.job.panel.n_outputs)
+        self.job.margins = doubles(self.margins, 0)
+        self.calls = RowCalls(<void*>self, False, margins_of_row, learn_one_row)
+
+    @property
+    def capsule(self):
+        return PyCapsule_New(&self.calls, "RowCalls", NULL)
+
+    def learn(self, batch, margins):
+        self.calls.busy = True
+        try:
+            learn(self.rule, self.state, batch, margins)
+        finally:
+            self.calls.busy = False
+
+
+cdef Job* current_job(void* learner) noexcept nogil:
+    cdef Job* job = &(<Learner>learner).job
+    job.totals = (<Learner>learner).totals[0]
+    job.panel.n_centred = (<Learner>learner).n_centred[0]
+    return job
+
+
+cdef void margins_of_row(
+    void* learner, const LongCsr64* row, double* margins
+) noexcept nogil:
+    cdef Job* job = current_job(learner)
+    cdef Py_ssize_t i, j, k, n_outputs = job.panel.n_outputs
+    cdef Moment at = moment(job, True)
+    cdef Column column
+    for k in range(n_outputs):
+        margins[k] = job.totals.origin + averaged_intercept(job.intercepts + k, &at)
+        for i in range(row.size + job.panel.n_centred):
+            j = row.columns[i] if i < row.size else job.panel.centred[i - row.size]
+            column = job.panel.table[j * n_outputs + k]
+            margins[k] += averaged_coef(
+                column, factor_of(&job.panel, j), &at, job.form
+            ) * (row.values[i] if i < row.size else -column.centre)
+
+
+cdef Outcome learn_one_row(
+    void* learner, const LongCsr64* row, double y, double weight, const double* offsets
+) noexcept nogil:
+    cdef Job* job = current_job(learner)
+    cdef int64_t[2] starts = [0, row.size]
+    cdef Py_ssize_t width = job.panel.n_columns
+    cdef Py_ssize_t needed = job.panel.n_centred + row.size + LANES
+    if needed > job.panel.capacity:
+        with gil:
+            try:
+                (<Learner>learner).scratch = make_room(job, 2 * needed)
+            except MemoryError:
+                return OUT_OF_MEMORY
+    job.batch = Batch(
+        Matrix(LONG_CSR64, row.values, row.columns, &starts[0], 1, width),
+        &y, &weight, NULL,
+    )
+    job.offsets, job.next_row = offsets, 0
+    dispatch(LONG_CSR64, job)
+    (<Learner>learner).totals[0] = job.totals
+    (<Learner>learner).n_centred[0] = job.panel.n_centred
+    return LEARNED
+
+
+cdef learn(rule, state, batch, margins):
     """Learn a validated batch, and fill `margins`."""
     cdef Job job = job_of(rule, state)
     job.batch = batch_of(batch)
@@ -189,8 +280,8 @@ def learn(rule, state, batch, margins):
         )
         with nogil:
             job.next_row = dispatch(job.batch.X.storage, &job)
-        state.totals = job.totals
-        state.n_centred = job.panel.n_centred
+        (<Totals*>doubles(state.scalars, 0))[0] = job.totals
+        state.count[0] = job.panel.n_centred
         PyErr_CheckSignals()
 
 
@@ -256,13 +347,13 @@ def adopt(rule, state, coef, intercept):
         job.intercepts[k].dual = level * job.intercepts[k].precision
         job.intercepts[k].dual_lag = job.intercepts[k].precision_lag = 0
     job.totals.exposure_lag = job.totals.damping_lag = 0
-    state.totals = job.totals
+    (<Totals*>doubles(state.scalars, 0))[0] = job.totals
 
 
 def retune_totals(rule, state):
     cdef Job job = job_of(rule, state)
     retune(&job.totals, job.loss, job.penalty)
-    state.totals = job.totals
+    (<Totals*>doubles(state.scalars, 0))[0] = job.totals
 
 
 def empty_totals():
