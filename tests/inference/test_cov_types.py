@@ -154,6 +154,22 @@ def test_softmax_is_against_the_first_class(ours, theirs, rtol, layout):
     assert "against class 0" in model.summary()
 
 
+def test_softmax_probabilities_are_covered():
+    rng, covered = np.random.default_rng(0), []
+    coef, offset = np.array([[0, 1, -1], [0, 0.5, 1]]), np.array([[0, 0.5, -1]] * 3)
+    new = np.array([[0.0, 0], [1, -1], [-1, 1.5]])
+    truth = softmax(new @ coef + offset, axis=1)
+    for _ in range(150):
+        X = rng.normal(size=(400, 2))
+        y = np.argmax(X @ coef + rng.gumbel(size=(400, 3)), axis=1)
+        bounds = (
+            ISGDClassifier(inference=True).fit(X, y).predict_interval(new, 0.9, offset)
+        )
+        covered.append((bounds[..., 0] < truth) & (truth < bounds[..., 1]))
+    assert 0.87 < np.mean(covered) < 0.93
+    assert np.mean(covered, axis=0).min() > 0.82
+
+
 def test_penalised_softmax_errors_measure_each_rows_influence():
     X, y = three_classes(60)
     model = ISGDClassifier(alpha=0.1, inference=True, cov_type="HC0", tol=1e-20)

@@ -128,6 +128,10 @@ def test_labels_weights_and_offsets_may_be_cut_in_any_way():
         model.predict(X, offset).compute(), model.predict(in_memory[0], in_memory[3])
     )
     assert model.score(*given) == pytest.approx(model.score(*in_memory), rel=1e-9)
+    np.testing.assert_allclose(
+        model.predict_interval(X, 0.9, offset).compute(),
+        model.predict_interval(in_memory[0], 0.9, in_memory[3]),
+    )
 
 
 @pytest.mark.parametrize(

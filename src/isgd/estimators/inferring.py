@@ -1,20 +1,23 @@
 """What a model trained with `inference=True` can report."""
 
+import copy
 import warnings
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 from isgd.common import checks
 from isgd.common.types import Array, Data, Floats
 from isgd.data.containers import is_lazy
-from isgd.data.design import cached_rows
 from isgd.estimators.base import LinearModel
 from isgd.estimators.columns import Columns
 from isgd.estimators.state import Streaming
 from isgd.exceptions import InferenceError
 from isgd.inference import notes
 from isgd.inference.covariance import Covariance, Status, WaldTest
+from isgd.inference.predictions import margin_intervals
 from isgd.inference.statistics import MISSED_ROWS, SandwichStatistics
 from isgd.inference.table import TableText, rows_of
 
@@ -138,10 +141,11 @@ class InferringModel(LinearModel):
 
     def predict_interval(
         self, X: Data, level: float = 0.95, offset: Data = None
-    ) -> Floats:
+    ) -> Data:
         """Bounds for each row's mean, not for its y: g⁻¹(u ± t √(x'V x)).
 
-        For two classes, the mean is the probability of the second.
+        For two classes, the mean is the probability of the second. For more, the shape
+        is (rows, classes, 2), and u is each class's log odds against all the others.
 
         >>> from isgd import ISGDRegressor
         >>> x = np.arange(100.0)[:, None]
@@ -150,19 +154,17 @@ class InferringModel(LinearModel):
         array([[ 99.9, 100.1]])
         """
         level, covariance = _checked(level), self._covariance()
-        if len(self._model()[1]) > 1 or not covariance.reported.all():
-            raise InferenceError(
-                "predictions have them only for one output and no absorbed columns"
-            )
-        if is_lazy(X):
-            raise ValueError("predict_interval needs rows in memory. Compute X first.")
+        if not covariance.reported.all():
+            raise InferenceError("predictions have none beside absorbed columns")
         margins = self._of_margins(np.asarray, X, offset)
+        if is_lazy(X):
+            from isgd.parallel import blocks
+
+            like = np.empty((0, *margins.shape[1:], 2))
+            of_block = partial(_block_intervals, copy.deepcopy(self), level, like)
+            return blocks.mapped(of_block, X, offset, like)
         rows, _, unseen = Columns.of(self).read(X, {"in_blocks": True})
-        factors = np.hstack([covariance.loadings, covariance.null])
-        coef, size = np.ascontiguousarray(factors[1:].T), cached_rows(len(factors))
-        blocks = (rows.between(k, k + size) for k in range(0, rows.n_rows, size))
-        products = (block.loaded().product(coef, factors[0]) for block in blocks)
-        reach = np.concatenate([covariance.reach(one, level) for one in products])
+        margins, reach = margin_intervals(covariance, rows, margins, level)
         for found in unseen or ():
             reach[found.rows] = np.nan
         if n_open := np.count_nonzero(np.isnan(reach)):
@@ -171,9 +173,9 @@ class InferringModel(LinearModel):
                 "means: they have a separated or unseen level, or break a collinearity."
             )
             warnings.warn(message, RuntimeWarning, stacklevel=2)
+        mean = expit if margins.ndim > 1 else self._trained().loss.predict
         with np.errstate(over="ignore"):
-            ends = np.column_stack([margins - reach, margins + reach])
-            return self._trained().loss.predict(ends)
+            return mean(np.stack([margins - reach, margins + reach], axis=-1))
 
     def summary(self, level: float = 0.95) -> TableText:
         """A table of the coefficients, with their intervals or why they have none."""
@@ -302,6 +304,12 @@ class InferringModel(LinearModel):
         found[covariance.reported] = values
         n_outputs = len(self._model()[1])
         return found.reshape(n_outputs - 1, -1) if n_outputs > 1 else found
+
+
+def _block_intervals(
+    model: InferringModel, level: float, like: Floats, X: Data, offset: Data
+) -> Data:
+    return model.predict_interval(X, level, offset) if X.shape[0] else like
 
 
 def _checked(level: float) -> float:
