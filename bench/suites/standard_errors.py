@@ -1,9 +1,10 @@
 """Standard errors against statsmodels and pyfixest, and what they cost.
 
-Against statsmodels, "HC0 %" and "classical %" are the largest differences of any error,
-and isgd is timed with its default `cov_type`. Columns that isgd finds no error for have
-no finite estimate. statsmodels gets the data without them and without the rows that
-they set apart, which is the limit. "off %" is the share of a plain fit's time that
+Against statsmodels, each `cov_type`'s column is the largest difference of any error,
+interval's width, or Wald statistic of all columns. It has HC1 and HC3 only for least
+squares. isgd is timed with its default `cov_type`. Columns that isgd finds no error for
+have no finite estimate. statsmodels gets the data without them and without the rows
+that they set apart, which is the limit. "off %" is the share of a plain fit's time that
 profiling finds in `isgd/inference/`.
 
 The panels have clustered errors. Both sides are timed from the frame to the table.
@@ -26,7 +27,6 @@ from scipy import sparse
 import isgd
 from bench.data import real_sets
 from bench.harness import Options, Row, race, timed
-from bench.losses import Array
 from bench.problem import Problem
 
 FAMILIES = {
@@ -57,16 +57,32 @@ PANELS = {
 }
 
 
-def _statsmodels(problem: Problem, columns: Any, cov_type: str) -> Array:
+def _statsmodels(problem: Problem, columns: Any, cov_type: str) -> Any:
     rows = ~problem.X[:, ~columns].any(axis=1)
     weight, offset = (
         None if part is None else part[rows]
         for part in (problem.weight, problem.offset)
     )
     X = sm.add_constant(problem.X[rows][:, columns].astype(float))
-    family = FAMILIES[problem.loss.name]
-    model = sm.GLM(problem.y[rows], X, family, offset=offset, var_weights=weight)
-    return np.asarray(model.fit(cov_type=cov_type, wls_method="qr").bse)
+    y, family = problem.y[rows], FAMILIES[problem.loss.name]
+    if cov_type in ("HC1", "HC3"):
+        model = sm.WLS(y, X, 1.0 if weight is None else weight)
+        return model.fit(method="qr", cov_type=cov_type)
+    model = sm.GLM(y, X, family, offset=offset, var_weights=weight)
+    kind = "nonrobust" if cov_type == "classical" else cov_type
+    return model.fit(cov_type=kind, wls_method="qr")
+
+
+def _difference(model: Any, theirs: Any, known: Any) -> float:
+    slopes = np.eye(known.sum())[1:]
+    return max(
+        _worst(model.standard_errors_[known], theirs.bse),
+        _worst(np.diff(model.conf_int()[known]), np.diff(theirs.conf_int())),
+        _worst(
+            model.wald_test(model.feature_names_[known[1:]]).statistic,
+            theirs.wald_test(slopes, use_f=False, scalar=True).statistic,
+        ),
+    )
 
 
 def _worst(found: Any, expected: Any) -> float:
@@ -91,7 +107,7 @@ def _row(problem: Problem) -> Row:
             problem.loss.name, inference=inference, cov_type=cov_type
         )
         getattr(model, method)(problem.X, problem.y, problem.weight, problem.offset)
-        return model.standard_errors_ if inference else None
+        return model, inference and model.standard_errors_
 
     fit, inferring, stream, inferring_stream = race(
         *(
@@ -100,20 +116,25 @@ def _row(problem: Problem) -> Row:
             for on in (False, True)
         )
     )
-    hc0, classical = (train("fit", True, kind) for kind in ("HC0", "classical"))
-    known = np.isfinite(hc0)
-    seconds, expected = timed(partial(_statsmodels, problem, known[1:], "HC0"))
+    known = np.isfinite(inferring.result[1])
+    differences, seconds = {}, {}
+    for kind in ("HC0", "classical", "HC1", "HC3"):
+        differences[f"{kind} %"] = None
+        if kind in ("HC0", "classical") or problem.loss.name == "squared_error":
+            seconds[kind], theirs = timed(
+                partial(_statsmodels, problem, known[1:], kind)
+            )
+            model = train("fit", True, kind)[0]
+            differences[f"{kind} %"] = _difference(model, theirs, known)
     return {
+        "rows": len(problem.y),
         "errors": int(known.sum()),
         "refused": int((~known).sum()),
-        "HC0 %": _worst(hc0[known], expected),
-        "classical %": _worst(
-            classical[known], _statsmodels(problem, known[1:], "nonrobust")
-        ),
+        **differences,
         "fit s": fit.seconds,
         "with errors": inferring.seconds,
-        "statsmodels": seconds,
-        "ratio": seconds / inferring.seconds,
+        "statsmodels": seconds["HC0"],
+        "ratio": seconds["HC0"] / inferring.seconds,
         "stream s": stream.seconds,
         "stream, errors": inferring_stream.seconds,
         "off %": 100 * _share_in_inference(partial(train, "fit", False)),
