@@ -171,4 +171,6 @@ def run(options: Options) -> Iterator[Row]:
             yield {"case": case} | _study(loss, columns, CORRELATIONS[kind], n_runs)
     for case, trial in _trials():
         if options.wants(case):
-            yield {"case": case} | _repeated(trial, 2 if options.quick else 400)
+            # Clustered errors cover near 94%, and 400 runs place that only within 1.5.
+            n_runs = 2000 if "clusters" in case else 400
+            yield {"case": case} | _repeated(trial, 2 if options.quick else n_runs)
