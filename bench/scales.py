@@ -1,10 +1,13 @@
 """The columns' scales under alpha="auto" and "scale", by the documented rule.
 
-A heavy-tailed column gets a robust scale if a score test at a reference fit shows that
-its typical values matter.
+A column gets a smaller scale if a score test at a reference fit shows that its typical
+values matter, under a heavy tail, or its difference from nearly equal columns.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import compress
 
 import numpy as np
 from scipy import sparse
@@ -13,29 +16,55 @@ from bench.exact import null_model, optimum
 from bench.losses import Array, Loss
 from bench.problem import Problem
 
+# A column, the scale that it may take, and the values to test.
+Suspect = tuple[int, float, Callable[[], Array]]
+
 
 def with_scales(problem: Problem) -> Problem:
     """The problem under the estimators' scales. Split several hinge classes first."""
     is_scaled = problem.alpha == "auto" or isinstance(problem.penalty_factor, str)
-    if not (is_scaled and problem.alpha) or problem.loss.name == "squared_error":
+    if not (is_scaled and problem.alpha):
         return problem
-    scales, heavy = problem.plain_scales.copy(), _heavy_tails(problem)
-    if heavy:
+    scales, suspects = problem.plain_scales.copy(), []
+    if problem.loss.name != "squared_error":
+        suspects += _heavy_tails(problem)
+    if problem.alpha == "auto":
+        suspects += _collinear(problem)
+    if suspects:
         loss, unit = _reference_loss(problem)
         ridge = {"alpha": unit / problem.n_rows, "l1_ratio": 0.0, "bounds": None}
         reference = replace(problem, loss=loss, penalty_factor="scale", **ridge)
-    while heavy:
+    while suspects:
         u = problem.margins(optimum(replace(reference, scales=scales)).model)
         scores = loss.derivatives(problem.y, u)[0].reshape(len(u), -1)
-        clear = [
-            j
-            for j in heavy
-            if _is_clear(problem, scores, _column(problem, j), *heavy[j])
-        ]
-        if not clear:
+        is_clear = [_is_clear(problem, scores, values()) for *_, values in suspects]
+        if not any(is_clear):
             break
-        scales[clear] = [heavy.pop(j)[1] for j in clear]
+        for j, scale, _ in compress(suspects, is_clear):
+            scales[j] = min(scales[j], scale)
+        suspects = [*compress(suspects, np.logical_not(is_clear))]
     return replace(problem, scales=scales)
+
+
+def _collinear(problem: Problem) -> list[Suspect]:
+    mean, variance = problem.moments[:2]
+    read = np.flatnonzero((problem.share @ (problem.X != 0) > 0.49) & (variance > 0))
+    if not 1 < len(read) <= 100 or problem.n_rows <= 16:
+        return []
+    deviation = np.sqrt(variance[read])
+    Z = (np.column_stack([_column(problem, j) for j in read]) - mean[read]) / deviation
+    Z[problem.share == 0] = 0
+    inverse = np.linalg.pinv(Z * np.sqrt(problem.share)[:, None], 1e-13**0.5)
+    inverse = inverse @ inverse.T
+    return [
+        (j, deviation[k] / inverse[k, k] ** 0.5, partial(np.dot, Z, inverse[k]))
+        for k, j in enumerate(read)
+        if inverse[k, k] > max(100, problem.n_rows / 100)
+    ]
+
+
+def _clipped(problem: Problem, j: int, median: float, scale: float) -> Array:
+    return np.clip(_column(problem, j) - median, -3 * scale, 3 * scale)
 
 
 def _column(problem: Problem, j: int) -> Array:
@@ -49,11 +78,10 @@ def _lower_median(values: Array, weight: Array) -> float:
     return float(values[order[totals.searchsorted(totals[-1] * (0.5 - 1e-10))]])
 
 
-def _heavy_tails(problem: Problem) -> dict[int, tuple[float, float]]:
-    """The median and the robust scale of each heavy-tailed column."""
+def _heavy_tails(problem: Problem) -> list[Suspect]:
     X, share, plain = problem.X, problem.share, problem.plain_scales
     X = sparse.csc_array(X) if sparse.issparse(X) else X
-    density, found = share @ (X != 0), {}
+    density, found = share @ (X != 0), []
     for j in np.flatnonzero((problem.n_rows * density > 16 + 1e-6) & (plain > 0)):
         if sparse.issparse(X):  # the zeros count as one value
             stored = slice(*X.indptr[j : j + 2])
@@ -64,14 +92,12 @@ def _heavy_tails(problem: Problem) -> dict[int, tuple[float, float]]:
         distance = np.abs(x - (median := _lower_median(x, weight)))
         robust = 3 * _lower_median(distance, weight * (distance > 0))
         if plain[j] > robust * max(2, (problem.n_rows / 1000) ** 0.25):
-            found[j] = median, robust
+            found.append((j, robust, partial(_clipped, problem, j, median, robust)))
     return found
 
 
-def _is_clear(
-    problem: Problem, q: Array, x: Array, median: float, scale: float
-) -> bool:
-    z = np.clip(x - median, -3 * scale, 3 * scale)[:, None]
+def _is_clear(problem: Problem, q: Array, values: Array) -> bool:
+    z = values[:, None]
     once = problem.weighted(q)
     twice = once * np.where(once != 0, q, 0)
     z = z - (twice * z).sum(axis=0) / np.maximum(twice.sum(axis=0), 1e-300)

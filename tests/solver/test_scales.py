@@ -1,4 +1,4 @@
-"""The default penalties do not override what a heavy-tailed column clearly shows."""
+"""The default penalties do not override what the data clearly show."""
 
 from functools import partial
 
@@ -10,6 +10,10 @@ from scipy.special import expit, softmax
 from sklearn.metrics import log_loss
 
 import isgd
+from bench.exact import optimum
+from bench.losses import Loss
+from bench.problem import Problem
+from bench.scales import with_scales
 from isgd.data.batch import Batch
 from isgd.data.validation import as_rows
 from isgd.model.losses import as_loss
@@ -131,3 +135,44 @@ def test_medians_are_those_of_the_repeated_rows(seed, storage):
         medians(data, summary, columns, centre),
         np.nanquantile(distances, 0.5, 0, method="lower"),
     )
+
+
+def calls(rng, n_rows):
+    """Start and end times over a year. Only the duration matters."""
+    start, duration = rng.uniform(1.7e9, 1.73e9, n_rows), rng.exponential(600, n_rows)
+    X = np.column_stack([start, rng.normal(size=n_rows), start + duration])
+    return X, rng.random(n_rows) < expit(duration / 200 - 3)
+
+
+def totals(rng, n_rows):
+    """A bill and its two parts. Only the fee on top of them matters."""
+    parts, fee = rng.gamma(4, 500, (n_rows, 2)), rng.uniform(0, 4, n_rows)
+    X = np.column_stack([parts, parts.sum(axis=1) + fee])
+    return X, rng.random(n_rows) < expit(2 * fee - 4)
+
+
+@STORAGES
+@pytest.mark.parametrize("draw", [calls, totals])
+def test_a_difference_of_nearly_equal_columns_keeps_its_effect(draw, storage):
+    rng = np.random.default_rng(0)
+    (X, y), (new, truth) = draw(rng, 3000), draw(rng, 3000)
+    default, free, hinge = (
+        isgd.ISGDClassifier(**options).fit(storage(X), y)
+        for options in ({}, {"alpha": 0}, {"loss": "hinge"})
+    )
+    losses = [log_loss(truth, model.predict_proba(new)) for model in (default, free)]
+    assert losses[0] < 1.01 * losses[1] < 0.5
+    assert hinge.score(new, truth) > free.score(new, truth) - 0.01
+    problem = with_scales(Problem(storage(X), 1.0 * y, Loss("log_loss"), alpha="auto"))
+    np.testing.assert_allclose(default.coef_[0], optimum(problem).model.coef, 2e-2)
+
+
+def test_a_difference_that_does_nothing_stays_held_down():
+    rng = np.random.default_rng(0)
+    X = calls(rng, 3000)[0]
+    X = np.column_stack([X, X[:, 1]])
+    y = rng.random(3000) < expit(X[:, 1])
+    default = isgd.ISGDClassifier().fit(X, y)
+    ridge = isgd.ISGDClassifier(alpha=1 / 3000, penalty_factor="scale").fit(X, y)
+    np.testing.assert_allclose(default.predict_proba(X), ridge.predict_proba(X), 1e-2)
+    assert abs(default.coef_[0, 0] - default.coef_[0, 2]) * 600 < 1e-4

@@ -28,11 +28,11 @@ def margin_intervals(
         if margins.ndim == 1:
             reach[some] = covariance.reach(products, level)
             continue
-        products = products.reshape(block.n_rows, margins.shape[1] - 1, -1)
+        by_class = products.reshape(block.n_rows, margins.shape[1] - 1, -1)
         for k, is_own in enumerate(np.eye(margins.shape[1], dtype=bool)):
             others = np.where(is_own, -np.inf, margins[some])
             total = logsumexp(others, axis=1)
             slopes = (is_own - np.exp(others - total[:, None]))[:, None, 1:]
             centres[some, k] -= total
-            reach[some, k] = covariance.reach((slopes @ products)[:, 0], level)
+            reach[some, k] = covariance.reach((slopes @ by_class)[:, 0], level)
     return centres, reach

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,10 +38,7 @@ class Penalizer:
 
     def __init__(self, solver: Solver, options: PenaltyOptions) -> None:
         self._solver, self._options = solver, options
-
-    @cached_property
-    def _scales(self) -> Floats:
-        return self._solver.problem.from_x(column_scales(self._solver), 0)
+        self._scales = cache(partial(column_scales, solver))
 
     @np.errstate(all="ignore")
     def at(self, alpha: float | str) -> Penalty:
@@ -53,7 +50,8 @@ class Penalizer:
         factors = strength * problem.from_x(factors, 0)
         l1, l2 = l1_ratio * factors, (1 - l1_ratio) * factors
         if isinstance(alpha, str) or (alpha and isinstance(factor, str)):
-            l1, l2 = l1 * self._scales, l2 * self._scales**2
+            scales = problem.from_x(self._scales(is_auto=isinstance(alpha, str)), 0)
+            l1, l2 = l1 * scales, l2 * scales**2
         if not math.isfinite(l1.max() + l2.max()):
             raise ValueError(
                 "alpha times a column's penalty factor overflows. Lower it."

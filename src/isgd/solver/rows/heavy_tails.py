@@ -6,20 +6,34 @@ from typing import NamedTuple
 import numpy as np
 
 from isgd._kernels.solver import histogram
-from isgd.common.types import Floats, Integers
+from isgd.common.types import Array, Floats, Integers
 from isgd.solver.rows.partition import Partition
 from isgd.solver.rows.partitions import Partitions
 from isgd.solver.rows.sampling import probe
 from isgd.solver.rows.summary import Summary
 
 _BINS = 2**14  # for all columns together, so that they stay in the cache
-_COMMON = 0.49  # below this share of non-zeros, a column's median is 0
+COMMON = 0.49  # below this share of non-zeros, a column's median is 0
 
 
 class HeavyTails(NamedTuple):
     columns: Integers
     median: Floats
     distance: Floats  # the median of the distances from it that are above 0
+
+    @property
+    def read(self) -> Integers:
+        return self.columns
+
+    @property
+    def scales(self) -> Floats:
+        return 3 * self.distance
+
+    def tested(self, x: Floats) -> Floats:
+        return np.clip(x - self.median, -3 * self.scales, 3 * self.scales)
+
+    def only(self, kept: Array) -> "HeavyTails":
+        return HeavyTails(self.columns[kept], self.median[kept], self.distance[kept])
 
 
 @np.errstate(all="ignore")
@@ -30,7 +44,7 @@ def heavy_tails(
     columns = _suspects(data, summary, limit, n_probed)
     if not len(columns):
         return HeavyTails(columns, np.zeros(0), np.zeros(0))
-    median, is_common = np.zeros(len(columns)), summary.density[columns] > _COMMON
+    median, is_common = np.zeros(len(columns)), summary.density[columns] > COMMON
     median[is_common] = medians(data, summary, columns[is_common])
     distance = medians(data, summary, columns, median, limit[columns])
     is_heavy = distance < limit[columns]
@@ -47,7 +61,7 @@ def _suspects(
     deviation = np.sqrt(np.abs(summary.variance / density - (1 - density) * mean**2))
     is_suspect = (mean - deviation < limit) & (limit > 0)
     is_dummy = (deviation < 1e-6 * mean) & (density < 1 - 1e-6)
-    if len(common := np.flatnonzero((density > _COMMON) & (limit > 0) & ~is_dummy)):
+    if len(common := np.flatnonzero((density > COMMON) & (limit > 0) & ~is_dummy)):
         per_weight = n_probed / summary.total_weight
         values = np.vstack(data.map(probe, common, per_weight)).T.copy()
         values.sort()
