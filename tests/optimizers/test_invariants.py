@@ -110,6 +110,46 @@ def test_learn_one_is_partial_fit(problem):
     )
 
 
+@pytest.mark.parametrize(
+    "row_of",
+    [
+        lambda x: sparse.csr_array(x[None]),
+        lambda x: sparse.csr_matrix(x[None]),
+        sparse.coo_array,
+        np.ndarray.tolist,
+    ],
+)
+@given(streams)
+def test_learn_one_takes_other_rows(row_of, problem):
+    make, X, y = problem
+    model, rows = make(), [*map(row_of, X)]
+    for x, label in zip(rows, y, strict=True):
+        model.learn_one(x, label)
+    assert_same_model(model, make().partial_fit(X, y))
+    np.testing.assert_allclose(
+        [model.predict_one(x) for x in rows], model.predict(X), atol=1e-12
+    )
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        partial(isgd.SGD, "squared_error", 0.01, momentum=0.9),
+        partial(isgd.ImplicitSGD, "squared_error", 0.5, alpha=1.0, l1_ratio=0.01),
+        partial(isgd.FTRL, "squared_error", 0.5, l1=0.1),
+    ],
+)
+def test_wide_sparse_rows_one_by_one_give_the_bits_of_a_chunk(make):
+    X, y = sample(rows=400, columns=2000, density=0.01)
+    X, model = sparse.csr_array(X), make()
+    for i, label in enumerate(y):
+        model.learn_one(X[[i]], label)
+        if i % 100 == 1:
+            with pytest.raises(ValueError, match="NaN"):
+                model.learn_one(X[[i]] * np.nan, label)
+    assert_same_model(model, make().partial_fit(X, y), tolerance=0)
+
+
 @given(streams, storages)
 def test_looking_changes_no_bit(problem, store):
     make, X, y = problem

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from isgd._kernels.common import evaluate, order
+from isgd._kernels.common import order
 from isgd.common import checks
 from isgd.common.progress import progress_bar
 from isgd.common.types import Array, Data, Floats
@@ -144,9 +144,8 @@ class Optimizer(Saveable, ABC):
             self._learner, self._names = learner, names
 
     def learn_one(self, x: Data, y: float) -> Self:
-        """Continue with one row. A float64 NumPy vector is the quickest."""
-        learner = self._learner
-        if type(x) is np.ndarray and learner is not None:
+        """Continue with one row: a vector, a list or a sparse row."""
+        if (learner := self._learner) is not None:
             try:
                 if learner.stepper.learn_one(x, y):
                     return self
@@ -159,10 +158,7 @@ class Optimizer(Saveable, ABC):
 
     def predict_one(self, x: Data) -> float:
         """The prediction for one row."""
-        margin = math.nan
-        if type(x) is np.ndarray:
-            coef, intercept = self._trained.read()
-            margin = evaluate.margin_of_one(x, coef) + intercept
+        margin = self._trained.stepper.margin_of_one(x)
         if not math.isfinite(margin):
             X, names = _as_one_row(x)
             margin = self._margins(validation.as_rows(X), names, None)[0]

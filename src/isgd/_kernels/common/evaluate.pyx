@@ -1,11 +1,11 @@
 """Margins and losses of a fixed model."""
 
-from libc.math cimport NAN, fabs
+from libc.math cimport fabs
 
-from .arrays cimport Array, describe, doubles
+from .arrays cimport doubles
 from .elementary cimport exp
 from .losses cimport Loss, add_least_values, expand_many, loss_of, loss_values
-from .rows cimport Dense64, Matrix, Row, dot, matrix_of, read_row
+from .rows cimport Matrix, Row, dot, matrix_of, read_row
 from .softmax cimport softmax
 
 
@@ -67,20 +67,6 @@ def probabilities(margin, out):
                 large = 1 / (1 + tail)
                 shares[2 * i] = tail * large if u[i] > 0 else large
                 shares[2 * i + 1] = large if u[i] > 0 else tail * large
-
-
-def margin_of_one(x, coef):
-    """x . coef, or NaN unless x is a plain float64 vector of the same length."""
-    cdef Array vector
-    cdef Dense64 row
-    try:
-        vector = describe(x)
-    except (BufferError, TypeError, ValueError):
-        return NAN
-    if vector.code != b"d" or vector.ndim != 1 or vector.size != len(coef):
-        return NAN
-    row = Dense64(<const double*>vector.data, vector.size)
-    return dot(&row, doubles(coef, vector.size))
 
 
 def losses(code, y, margin, out):

@@ -1,10 +1,9 @@
 """The pass over rows that the implicit and the explicit optimizers share."""
 
-from libc.math cimport INFINITY, isfinite
+from libc.math cimport INFINITY, NAN, isfinite
 from libc.stdint cimport int64_t
-from libc.string cimport memcpy
 
-from ..common.arrays cimport Array, describe, doubles, integers
+from ..common.arrays cimport doubles, integers
 from ..common.fetching cimport fetch_of, fetch_rest
 from ..common.losses cimport (
     expand,
@@ -16,15 +15,12 @@ from ..common.losses cimport (
 )
 from ..common.rows cimport (
     CACHED_COLUMNS,
-    DENSE64,
     Batch,
     Dense64,
     DenseRow,
     LongCsr64,
-    Matrix,
     Row,
     batch_of,
-    dot,
     offset_at,
     prefetch_columns,
     prefetch_extent,
@@ -199,6 +195,8 @@ cdef Py_ssize_t run(const Row* kind, Job* job) noexcept nogil:
 
 
 include "../common/dispatch.pxi"
+include "../common/one_row.pxi"
+include "one_step.pxi"
 
 
 cdef class Stepper:
@@ -272,43 +270,36 @@ cdef class Stepper:
         return bool(self.submit(batch, None, 0, batch.rows.n_rows, mean_loss))
 
     def learn_one(self, x, double y):
-        """Learn a plain float64 row. On anything unusual, do nothing and say False."""
-        cdef Array vector
-        try:
-            vector = describe(x)
-        except (BufferError, TypeError, ValueError):
-            return False
+        """Learn a plain row. On anything unusual, do nothing and say False."""
+        cdef OneRow row
         cdef Model model = self.current()
-        if (
-            vector.code != b"d" or vector.ndim != 1 or vector.size != model.n_columns
-            or model.now.renorms  # `spare` holds no past scalings
-            or not self.lowest_label <= y <= self.highest_label
-            or not takes_label(model.loss, y)
+        if not (
+            self.lowest_label <= y <= self.highest_label
+            and takes_label(model.loss, y)
+            and read_one(&row, x, model.n_columns)
         ):
             return False
-        cdef Matrix X = Matrix(DENSE64, vector.data, NULL, NULL, 1, vector.size)
         cdef Job job = Job(
-            &model, Batch(X, &y, NULL, NULL), NULL, 0, 1, False, -INFINITY
+            &model, Batch(row.X, &y, NULL, NULL), NULL, 0, 1, False, -INFINITY
         )
-        memcpy(self.spare, self.columns, self.n_values * sizeof(double))
-        cdef bint learned = learn(<Dense64*>NULL, &job) < 0
-        if learned and not model.rule.implicit:
-            if model.rule.batch_size == INFINITY:
-                close_batch(&model)
-            learned = not looks_blown_up(<Dense64*>NULL, &job)
-        cdef Dense64 row = Dense64(<const double*>vector.data, vector.size)
-        cdef double totals = model.now.l1_total + model.now.truncation_total
-        if model.velocity:
-            totals += dot(&row, model.velocity)
-        if model.gradient:  # an open batch shows in no weight yet
-            totals += dot(&row, model.gradient) + model.now.intercept_gradient
-        if not isfinite(dot(&row, model.weight) + model.now.intercept + totals):
-            learned = False
-        if learned:
-            self.scalars[0] = model.now
-        else:
-            memcpy(self.columns, self.spare, self.n_values * sizeof(double))
-        return learned
+        if not (
+            sparse_step(&row.sparse, &job, self.columns, self.spare, self.n_values)
+            if row.X.columns
+            else dense_step(&row.dense, &job, self.columns, self.spare, self.n_values)
+        ):
+            return False
+        self.scalars[0] = model.now
+        return True
+
+    def margin_of_one(self, x):
+        """NaN unless x is a plain row."""
+        cdef OneRow row
+        cdef Model model = self.current()
+        if not read_one(&row, x, model.n_columns):
+            return NAN
+        if row.X.columns:
+            return reported_margin(&row.sparse, &model)
+        return reported_margin(&row.dense, &model)
 
     def close_batch(self):
         cdef Model model = self.current()

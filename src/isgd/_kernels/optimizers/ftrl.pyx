@@ -1,17 +1,14 @@
 """FTRL-Proximal (McMahan et al. 2013)."""
 
-from libc.math cimport isfinite, sqrt
+from libc.math cimport NAN, isfinite, sqrt
 from libc.stdint cimport int64_t
 
-from ..common.arrays cimport Array, describe, doubles, integers
+from ..common.arrays cimport doubles, integers
 from ..common.elementary cimport soft_threshold
 from ..common.losses cimport Loss, expand, loss_of, loss_value, takes_label
 from ..common.rows cimport (
-    DENSE64,
     Batch,
-    Dense64,
     DenseRow,
-    Matrix,
     Row,
     batch_of,
     column,
@@ -119,6 +116,7 @@ cdef Py_ssize_t run(const Row* kind, Job* job) noexcept nogil:
 
 
 include "../common/dispatch.pxi"
+include "../common/one_row.pxi"
 
 
 cdef class Stepper:
@@ -153,21 +151,24 @@ cdef class Stepper:
         return bad_row
 
     def learn_one(self, x, double y):
-        """Learn a plain float64 row. On anything unusual, do nothing and say False."""
-        cdef Array vector
+        """Learn a plain row. On anything unusual, do nothing and say False."""
+        cdef OneRow row
         cdef Job job = self.job
-        try:
-            vector = describe(x)
-        except (BufferError, TypeError, ValueError):
-            return False
-        if (
-            vector.code != b"d" or vector.ndim != 1 or vector.size != self.n_columns
-            or not self.lowest_label <= y <= self.highest_label
-            or not takes_label(job.loss, y)
+        if not (
+            self.lowest_label <= y <= self.highest_label
+            and takes_label(job.loss, y)
+            and read_one(&row, x, self.n_columns)
         ):
             return False
-        job.batch = Batch(
-            Matrix(DENSE64, vector.data, NULL, NULL, 1, vector.size), &y, NULL, NULL
-        )
+        job.batch = Batch(row.X, &y, NULL, NULL)
         job.order, job.start, job.size = NULL, 0, 1
-        return run(<Dense64*>NULL, &job) < 0
+        return dispatch(row.X.storage, &job) < 0
+
+    def margin_of_one(self, x):
+        """NaN unless x is a plain row."""
+        cdef OneRow row
+        if not read_one(&row, x, self.n_columns):
+            return NAN
+        if row.X.columns:
+            return dot(&row.sparse, self.job.coef) + self.job.scalars.intercept
+        return dot(&row.dense, self.job.coef) + self.job.scalars.intercept
