@@ -60,6 +60,8 @@ _answer_for_old_names()
 def __getattr__(name: str) -> Any:
     if name == "plot":  # not in __all__, as it needs matplotlib
         return import_module("isgd.plot")
+    if name == "__version__":
+        return import_module("importlib.metadata").version("implicit-sgd")
     if name not in _LAZY:
         raise AttributeError(f"module 'isgd' has no attribute {name!r}")
     found = globals()[name] = getattr(import_module(_LAZY[name]), name)

@@ -1,8 +1,15 @@
 """Errors of this library's own."""
 
+from typing import Any
+
 
 class DivergenceError(ArithmeticError):
-    """Explicit steps blew up. The model is as it was before the call."""
+    """Explicit steps blew up. The model is as it was before the call.
+
+    From an optimizer, `history_` has the records up to the blow-up.
+    """
+
+    history_: Any = None
 
 
 class NotTrainedError(ValueError, AttributeError):

@@ -12,11 +12,10 @@ from isgd.data.batch import Batch
 from isgd.data.containers import is_lazy, real_array
 from isgd.data.design import Design
 from isgd.estimators.base import LinearModel
-from isgd.estimators.explained import explained_deviance
 from isgd.estimators.single import SingleModel
 from isgd.estimators.target import Target
 from isgd.model.losses import Loss, as_loss
-from isgd.solver.rows.partition import Partition
+from isgd.solver.explained import explained_deviance, in_memory
 from isgd.solver.rows.partitions import Partitions
 
 if TYPE_CHECKING:
@@ -66,7 +65,7 @@ class LinearRegressor(RegressorMixin, LinearModel):
             blocks = Blocks(margins, y=y, sample_weight=sample_weight, offset=offset)
             data = blocks.partitions(read, 1)
         else:
-            data = Partitions([Partition(read(margins, y, sample_weight, offset), 1)])
+            data = in_memory(read(margins, y, sample_weight, offset))
         return explained_deviance(data, self._trained().loss)
 
 

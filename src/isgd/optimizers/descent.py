@@ -32,7 +32,7 @@ class Descent(Optimizer):
     def _new_learner(self, n_columns: int, coef_init: Floats | None) -> Learner:
         return DescentLearner(self._rule, self._loss, n_columns, coef_init)
 
-    def _strengths(self) -> tuple[float, float]:
+    def _strengths(self, learner: Learner) -> tuple[float, float]:
         return float(self.alpha) * float(self.l1_ratio), self._rule.l2
 
 

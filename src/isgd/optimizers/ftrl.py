@@ -74,8 +74,8 @@ class FTRL(Optimizer):
     def _new_learner(self, n_columns: int, coef_init: Floats | None) -> Learner:
         return FTRLLearner(self._rule, self._loss, n_columns, coef_init)
 
-    def _strengths(self) -> tuple[float, float]:
-        n_updates = max(self.n_updates_, 1)
+    def _strengths(self, learner: Learner) -> tuple[float, float]:
+        n_updates = max(learner.n_updates, 1)
         return self._rule.l1 / n_updates, self._rule.l2 / n_updates
 
 
@@ -97,6 +97,12 @@ class FTRLLearner(Learner):
             self.sums[:, 0] = -precision * coef_init - rule.l1 * np.sign(coef_init)
         self.stepper = ftrl.Stepper(
             rule, loss.code, loss.label_range, self.scalars, self.coef, self.sums
+        )
+
+    def start_intercept(self, intercept: float) -> None:
+        super().start_intercept(intercept)
+        self.scalars[self.at["intercept_z"]] = (
+            -intercept * self.rule.beta / self.rule.rate
         )
 
     def arrays(self) -> dict[str, Array]:

@@ -10,6 +10,7 @@ import numpy as np
 from isgd.common.types import ALL, Array, Floats, Integers
 from isgd.data.batch import Batch
 from isgd.data.design import Design
+from isgd.data.margins import checked_margins
 from isgd.exceptions import DivergenceError
 from isgd.model.losses import Loss
 
@@ -33,6 +34,10 @@ class Learner(ABC):
 
     def scalar(self, name: str) -> float:
         return float(self.scalars[self.at[name]])
+
+    def start_intercept(self, intercept: float) -> None:
+        """Before the first row."""
+        self.scalars[self.at["intercept"]] = intercept
 
     def learn(self, batch: Batch, order: Integers | None, start: int, size: int) -> int:
         """Learn rows order[:size], or `size` rows from `start`.
@@ -95,6 +100,14 @@ class Learner(ABC):
     def read(self, columns: Integers | slice = ALL) -> tuple[Floats, float]:
         """A copy of these columns' coefficients, and the intercept."""
 
+    def margins(
+        self, rows: Design, names: list[object] | None, offset: Floats | None
+    ) -> Floats:
+        intercept = np.array([self.read(slice(0))[1]])
+        return checked_margins(
+            rows, lambda columns: self.read(columns)[0], intercept, offset, names
+        )
+
     def coef_blocks(self) -> Iterator[Floats]:
         """All coefficients, in pieces that stay in the cache."""
         for start in range(0, self.n_columns, _BLOCK):
@@ -115,11 +128,6 @@ class Learner(ABC):
     @property
     def n_updates(self) -> int:
         return int(self.scalar("n_updates"))
-
-    def tally(self) -> tuple[float, float] | None:
-        """The mean loss since `clear_tally` and the last rate, or None if no rows."""
-        n_rows = self.scalar("loss_rows")
-        return (self.scalar("loss_sum") / n_rows, self.rate) if n_rows else None
 
     def clear_tally(self) -> None:
         self.scalars[self.at["loss_sum"]] = self.scalars[self.at["loss_rows"]] = 0

@@ -16,16 +16,18 @@ def run_pass(
     learner: Learner,
     batch: Batch,
     names: list[object] | None,
+    span: tuple[int, int],
     arrange: Callable[..., None] | None = None,
     key: int = 0,
     advance: Callable[[int], object] | None = None,
 ) -> None:
-    rows = batch.rows
+    """Over the steps from span[0] to span[1]."""
+    rows, (first, last) = batch.rows, span
     width = rows.n_columns if learner.sweeps else rows.row_size
     stride = _VALUES_A_CALL // (width + 256) + 1
-    order = None if arrange is None else np.empty(min(stride, rows.n_rows), np.int64)
-    for start in range(0, rows.n_rows, stride):
-        size = min(stride, rows.n_rows - start)
+    order = None if arrange is None else np.empty(min(stride, last - first), np.int64)
+    for start in range(first, last, stride):
+        size = min(stride, last - start)
         if arrange is not None and order is not None:
             arrange(rows.n_rows, key, start, order[:size])
         if (bad_row := learner.learn(batch, order, start, size)) >= 0:

@@ -29,6 +29,10 @@ def explained_deviance(data: Partitions, loss: Loss) -> float:
     return 1 - own / constant if constant > 0 else float(own <= 0)
 
 
+def in_memory(batch: Batch) -> Partitions:
+    return Partitions([Partition(batch, 1)])
+
+
 def _constant_deviance(data: Partitions, loss: Loss) -> float:
     blank = data.derived(_without_margins)
     null = NullModel(Problem(blank, loss, fit_intercept=True))
