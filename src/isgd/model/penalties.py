@@ -5,11 +5,10 @@ column for each output. A penalty's arrays broadcast against it.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from isgd._kernels.solver import coordinates
 from isgd.common.types import Array, Floats, Integers
 
 
@@ -105,7 +104,7 @@ class Penalty:
         """
         return float((score[~self.free] ** 2 / self.l2[~self.free, 0]).sum() / gain)
 
-    def kinks(self, rows: Integers, scale: Floats) -> "ElasticNet":
+    def kinks(self, rows: Integers, scale: Floats) -> "Bounded":
         """Its part with kinks, for the flat vector θ[rows] / scale."""
         raise NotImplementedError
 
@@ -181,15 +180,15 @@ class ElasticNet(Penalty):
     def entry_strength(self, score: Floats, gain: float) -> float:
         return float((score[~self.free] / self.l1[~self.free, 0]).max())
 
-    def kinks(self, rows: Integers, scale: Floats) -> "ElasticNet":
-        l1 = self.l1[rows].repeat(len(scale) // len(rows)) * scale
-        return ElasticNet(np.zeros(len(l1)), l1)
+    def edges(self, rows: Integers, n_outputs: int) -> Box:
+        """The bounds on θ[rows]."""
+        far = np.full((len(rows), n_outputs), np.inf)
+        return Box(-far, far)
 
-    def proximal_sweeps(
-        self, matrix: Floats, theta: Floats, gradient: Floats, *stop: Any
-    ) -> tuple[float, bool]:
-        """Of `kinks`: coordinate descent on it plus a quadratic, in place."""
-        return coordinates.descend(matrix, self.l1, None, None, theta, gradient, *stop)
+    def kinks(self, rows: Integers, scale: Floats) -> "Bounded":
+        l1 = self.l1[rows].repeat(n_outputs := len(scale) // len(rows)) * scale
+        box = Box(*(edge.ravel() / scale for edge in self.edges(rows, n_outputs)))
+        return Bounded(np.zeros(len(l1)), l1, box)
 
 
 class Bounded(ElasticNet):
@@ -227,14 +226,5 @@ class Bounded(ElasticNet):
     def ignores_shift(self) -> Array:
         return self.free & np.isinf(self.bounds).all(axis=(0, 2))
 
-    def kinks(self, rows: Integers, scale: Floats) -> "Bounded":
-        flat = super().kinks(rows, scale)
-        box = Box(*(edge[rows].ravel() / scale for edge in self.bounds))
-        return Bounded(flat.l2, flat.l1, box)
-
-    def proximal_sweeps(
-        self, matrix: Floats, theta: Floats, gradient: Floats, *stop: Any
-    ) -> tuple[float, bool]:
-        return coordinates.descend(
-            matrix, self.l1, *self.bounds, theta, gradient, *stop
-        )
+    def edges(self, rows: Integers, n_outputs: int) -> Box:
+        return Box(*(edge[rows] for edge in self.bounds))

@@ -407,6 +407,7 @@ BFGS_LIMIT = 200  # [speed] unknowns; a larger Hessian is soon replaced anyway
 BFGS_TRUST = 4  # [safety] a step's curvature may be this many times off the model's
 QUICK_DESCENT = 1e-4  # [speed] of the decrease so far: less ends the sweeps
 INNER_PROGRESS = 0.01  # [speed] of that decrease: less ends the exact solves
+PROXIMAL_DAMPING = 1e-12  # [theory] of the diagonal: it outweighs the rounding
 INNER_TOL = 1e-3  # [safety] the share of the target to solve a lasso's model to
 
 

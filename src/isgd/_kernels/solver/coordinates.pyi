@@ -1,13 +1,12 @@
+from typing import Any
+
 from isgd.common.types import Floats
 
-def descend(
-    matrix: Floats,
-    l1: Floats,
-    low: Floats | None,
-    high: Floats | None,
-    point: Floats,
+def minimize(
+    hessian: Any,
+    penalty: Any,
+    start: Floats,
     gradient: Floats,
-    n_sweeps: int,
-    enough: float,
-    share: float,
-) -> tuple[float, bool]: ...
+    factor: Any,
+    plan: tuple[int, float, float, float, float],
+) -> tuple[Floats, Floats, float, bool, int, int]: ...
