@@ -12,6 +12,7 @@ kernels = {
     'schur',
     'svrg',
     'sweep',
+    'table_gram',
     'table_rows',
     'table_sweep',
   ],

@@ -11,7 +11,7 @@ class Cholesky:
 
     def __init__(self, matrix: Floats, sizes: Floats) -> None:
         """The factor takes the place of one triangle of `matrix`."""
-        diagonal = matrix.diagonal().copy()
+        diagonal, self.n_entries = matrix.diagonal().copy(), matrix.size // 2
         for power in range(2, 20, 2):
             self._lower, failed = lapack.dpotrf(matrix.T, True, False, overwrite_a=True)
             if not failed:

@@ -10,9 +10,10 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from isgd._kernels.solver import gram, moments, schur, sweep
+from isgd._kernels.solver import gram, moments, sweep
 from isgd.common.aligned import aligned_zeros
 from isgd.common.types import ALL, EPSILON, Array, Floats, Integers
+from isgd.data.symmetric import Compressed, PlusGram, Symmetric
 
 # A kernel call reads about this many values, so that Ctrl-C is seen soon.
 VALUES_A_CALL = 2**24
@@ -236,21 +237,27 @@ class Design:
                 sums += vectors[:, place] @ z
         return matrices, sums
 
-    def sparse_gram(self, chosen: Chosen, weights: Floats, total: Any = None) -> Any:
-        """`total` + Σ w z z' over all rows, as a CSR array of the pairs that occur."""
-        shape = (width := self.width(chosen),) * 2
-        total = sparse.csr_array(shape) if total is None else total
-        if self.stores_zeros:
-            return total + sparse.csr_array(self.gram(chosen, [weights])[0][0])
-        room, index = self.n_stored + self.n_rows, self.index_of(chosen.columns)
-        z = (
-            np.empty(room),
-            np.empty(room, np.int32),
-            np.empty(len(weights) + 1, np.int32),
-        )
-        gram.compress(self, chosen.centre, index, width, *z)
-        rows = sparse.csr_array(z, (self.n_rows, width))
-        return sparse.csr_array(schur.plus_gram(total, rows, weights), shape)
+    def symmetric_gram(
+        self, columns: Integers | None, centre: Floats | None, weights: Floats
+    ) -> Symmetric:
+        """Σ w z z' over all rows, in the pairs of `columns` that occur."""
+        index = self.index_of(columns)
+        width = (self.n_columns if columns is None else len(columns)) + 1
+        total = Symmetric.with_room(width, 0)
+        for place, block in self.blocks():
+            n, room = block.n_rows, block.n_stored + block.n_rows
+            if self.stores_zeros:
+                chosen = Chosen(np.arange(n), columns, centre)
+                total += Symmetric.of(block.gram(chosen, [weights[place]])[0][0])
+                continue
+            z = np.empty(room), np.empty(room, np.int32), np.empty(n + 1, np.int32)
+            gram.compress(block, centre, index, width, *z)
+            total = PlusGram(total, Compressed(*z, (n, width)), weights[place]).formed()
+        return total
+
+    def sparse_gram(self, chosen: Chosen, weights: Floats) -> Any:
+        """The same as a CSR array."""
+        return self.symmetric_gram(chosen.columns, chosen.centre, weights).tocsr()
 
     def row_gram(self, centre: Floats, weights: Floats) -> Floats:
         """Each pair of rows' Σⱼ wⱼ (x − centre)ⱼ (x' − centre)ⱼ, as a dense matrix."""

@@ -1,7 +1,8 @@
 """A design of numbers and factors, read in place by columns."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,6 +12,11 @@ from isgd._kernels.solver import table_rows, table_sweep
 from isgd.common.types import ALL, EPSILON, Array, Floats, Integers
 from isgd.data.design import Chosen, Design, cached_rows
 from isgd.data.storages import Csr
+from isgd.data.symmetric import Symmetric
+from isgd.data.table_gram import counted_gram
+
+# A Gram matrix is counted from rows that have up to this many entries at a time.
+_COUNTED_VALUES = 2**25
 
 
 class Term(NamedTuple):
@@ -122,9 +128,7 @@ class Table(Design):
         assert slots is not None
         used = [term for term in self.terms if slots[term.span].max() >= 0]
         coded = [term for term in used if term.codes is not None]
-        if basis is not None or (
-            centre is not None and any(centre[term.span].any() for term in coded)
-        ):
+        if basis is not None or self._centres_codes(centre):
             return super().gram(chosen, weights, vectors, basis)
         numbers, width = [one for one in used if one.codes is None], self.width(chosen)
         dense = np.array([*(slots[term.first] for term in numbers), width - 1])
@@ -145,6 +149,25 @@ class Table(Design):
             cross[dense] /= 2
             half[ALL, dense] += cross
         return halves + halves.transpose(0, 2, 1), crossed[len(weights) :, :, -1]
+
+    def _centres_codes(self, centre: Floats | None) -> bool:
+        """As for a factor of one level."""
+        coded = (term for term in self.terms if term.codes is not None)
+        return centre is not None and any(centre[term.span].any() for term in coded)
+
+    def symmetric_gram(
+        self, columns: Integers | None, centre: Floats | None, weights: Floats
+    ) -> Symmetric:
+        if self._centres_codes(centre):
+            return super().symmetric_gram(columns, centre, weights)
+        slots = self.index_of(np.arange(self.n_columns) if columns is None else columns)
+        assert slots is not None
+        size = _COUNTED_VALUES // len(self.terms) + 1
+        parts = (
+            counted_gram(self.between(k, k + size), slots, centre, weights[k:][:size])
+            for k in range(0, self.n_rows, size)
+        )
+        return reduce(add, parts)
 
     @classmethod
     def gram_cost(cls, width: int, row_size: float) -> float:

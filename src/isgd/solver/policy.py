@@ -460,6 +460,9 @@ def n_products(problem: "Problem", is_factored: bool) -> int:
 SHORT_ROW = 24  # [theory] the most pairs for each stored value, if they are many
 MOST_HUBS = 32  # [speed] unknowns that are coupled to nearly all, and so bring no fill
 EAGER_DEGREE, EAGER_SHARE = 7, 0.13  # [speed] a cubic spline's; of the entries
+EAGER_FILL = 1.5  # [speed] the pairs that it may add, over those that it removes
+LONG_RUN = 0.2  # [speed] of the unknowns: so many uncoupled ones in a row are a factor
+BORDER_DEGREE = 8  # [speed] times the median degree: beyond it, out of the band
 DEGREE_SPREAD = 1.5  # [speed] a level's degrees, over the lowest fifth's
 FEW_ITERATIONS, MANY_ITERATIONS = 50, 300  # [speed] on a core, for a full solve
 CORE_PATIENCE = 20  # [speed] iterations before their pace is judged
@@ -469,12 +472,16 @@ FULL_SOLVE = 1e-20  # [safety] of the squared residual; it must resolve the damp
 
 
 def iteration_cost(size: int, n_entries: int) -> float:
-    """[speed] Nanoseconds, as are the next two."""
+    """[speed] Nanoseconds, as are the next three."""
     return 15e3 + 8 * size + n_entries
 
 
 def level_cost(n_entries: int, n_products: float) -> float:
     return 200e3 + 10 * n_entries + n_products
+
+
+def band_cost(size: int, width: int) -> float:
+    return size * width * (width / 20 + 10)
 
 
 def dense_cost(size: int) -> float:

@@ -1,6 +1,6 @@
-"""Sparse Gram matrices and Schur complements, on SciPy's CSR arrays.
+"""Sparse Gram matrices and Schur complements; see data/symmetric.py.
 
-They hold float64 values and 32-bit indices. Results have each row in order.
+Compressed rows have SciPy's names, with float64 values and 32-bit indices.
 """
 
 from libc.stdint cimport int32_t, int64_t
@@ -8,201 +8,302 @@ from libc.stdint cimport int32_t, int64_t
 import numpy as np
 
 from ..common.arrays cimport doubles, indices, integers
+from ..common.lanes cimport prefetch
+from .line cimport Csr, Line, add_to, csr_in
 
-
-cdef extern from *:
-    void __builtin_prefetch(const void*) noexcept nogil
 
 cdef enum:
     AHEAD = 8  # entries
-
-cdef struct Csr:
-    double* values
-    int32_t* columns
-    int32_t* starts
-    Py_ssize_t n_rows
-
-
-cdef Csr csr_in(values, columns, starts) except *:
-    return Csr(
-        doubles(values, 0), indices(columns, len(values)), indices(starts, 1),
-        len(starts) - 1,
-    )
 
 
 cdef Csr csr_of(matrix) except *:
     return csr_in(matrix.data, matrix.indices, matrix.indptr)
 
 
-def add_diagonal(matrix, ridge, diagonal):
-    """Add `ridge` to the stored diagonal, and write the result to `diagonal`."""
-    cdef Csr A = csr_of(matrix)
-    cdef const double* more = doubles(ridge, A.n_rows)
-    cdef double* out = doubles(diagonal, A.n_rows)
-    cdef Py_ssize_t i, k
+def survey(half, degrees, below):
+    """Add up each unknown's neighbours, and raise `below` to the last one before it."""
+    cdef Csr A = csr_of(half)
+    cdef int32_t* degree = indices(degrees, A.n_rows)
+    cdef int32_t* last = indices(below, A.n_rows)
+    cdef int32_t i, j, k, own
     with nogil:
         for i in range(A.n_rows):
-            out[i] = more[i]
+            own = last[i]
             for k in range(A.starts[i], A.starts[i + 1]):
-                if A.columns[k] == i:
-                    A.values[k] += more[i]
-                    out[i] = A.values[k]
-                    break
+                j = A.columns[k]
+                degree[j] += 1
+                own = max(own, j if j < i else -1)
+                last[j] = max(last[j], i if i < j else -1)
+            degree[i] += A.starts[i + 1] - A.starts[i]
+            last[i] = own
 
 
-def choose(matrix, order, place):
+def choose(half, order, marks):
     """Take unknowns in this order, but none that is coupled to one already taken.
 
-    `place` comes as zeros. It becomes -1 for those, and numbers the others.
+    `marks` come as zeros, and become -1 for those.
     """
-    cdef Csr A = csr_of(matrix)
-    cdef Py_ssize_t i, k, step, n_kept = 0, size = len(order)
+    cdef Csr A = csr_of(half)
+    cdef Py_ssize_t i, k, step, size = len(order)
     cdef const int64_t* candidates = integers(order, size)
-    cdef int64_t* out = integers(place, A.n_rows)
+    cdef int32_t* mark = indices(marks, A.n_rows)
     with nogil:
         for step in range(size):
             i = candidates[step]
-            if out[i] == 0:
+            for k in range(A.starts[i], A.starts[i + 1]):
+                mark[i] |= mark[A.columns[k]] < 0
+            if mark[i] == 0:
                 for k in range(A.starts[i], A.starts[i + 1]):
-                    out[A.columns[k]] = 1
-                out[i] = -1
-        for i in range(A.n_rows):
-            if out[i] >= 0:
-                out[i] = n_kept
-                n_kept += 1
+                    mark[A.columns[k]] = 1
+                mark[i] = -1
 
 
-def take(matrix, rows, place, values, columns, starts):
-    """Copy some rows, with column j at place[j] unless that is -1."""
-    cdef Csr A = csr_of(matrix), out = csr_in(values, columns, starts)
-    cdef const int64_t* chosen = integers(rows, out.n_rows)
-    cdef const int64_t* new = integers(place, A.n_rows)
-    cdef Py_ssize_t i, k, size = 0
+def split(half, places, coupling, rest):
+    """Unknown j becomes number places[j] of `rest`, or row ~places[j] of `coupling`.
+
+    The starts of that are given, each one a place late, and end up in place.
+    """
+    cdef Csr A = csr_of(half), B = csr_of(coupling), C = csr_of(rest)
+    cdef const int32_t* place = indices(places, A.n_rows)
+    cdef int32_t* ends = B.starts + 1
+    cdef int32_t i, j, k, own, at, size = 0
     with nogil:
-        out.starts[0] = 0
-        for i in range(out.n_rows):
-            for k in range(A.starts[chosen[i]], A.starts[chosen[i] + 1]):
-                out.values[size], out.columns[size] = A.values[k], new[A.columns[k]]
-                size += out.columns[size] >= 0
-            out.starts[i + 1] = size
+        C.starts[0] = 0
+        for i in range(A.n_rows):
+            own = place[i]
+            if own < 0:
+                at = ends[~own]
+                for k in range(A.starts[i], A.starts[i + 1]):
+                    B.values[at], B.columns[at] = A.values[k], place[A.columns[k]]
+                    at += 1
+                ends[~own] = at
+                continue
+            for k in range(A.starts[i], A.starts[i + 1]):
+                j = place[A.columns[k]]
+                if j < 0:
+                    B.values[ends[~j]], B.columns[ends[~j]] = A.values[k], own
+                    ends[~j] += 1
+                else:
+                    C.values[size], C.columns[size] = A.values[k], j
+                    size += 1
+            C.starts[own + 1] = size
 
 
-cdef struct Line:
-    # One row of a result, as it is summed.
-    double* sums  # by column; zeros between rows
-    int32_t* seen  # the last row that had each column
-    int32_t* columns
-    Py_ssize_t size
+cdef inline double dot(Csr A, Py_ssize_t i, const double* x) noexcept nogil:
+    cdef Py_ssize_t k = A.starts[i], stop = A.starts[i + 1]
+    cdef double even = 0, odd = 0
+    while k + 1 < stop:
+        even += A.values[k] * x[A.columns[k]]
+        odd += A.values[k + 1] * x[A.columns[k + 1]]
+        k += 2
+    return even + odd + (A.values[k] * x[A.columns[k]] if k < stop else 0.0)
 
 
-cdef inline void add_to(Line* line, int32_t row, int32_t j, double x) noexcept nogil:
-    line.sums[j] += x
-    line.columns[line.size] = j
-    line.size += line.seen[j] != row
-    line.seen[j] = row
+cdef inline void add_row(Csr A, Py_ssize_t i, double times, double* y) noexcept nogil:
+    cdef Py_ssize_t k = A.starts[i], stop = A.starts[i + 1]
+    while k + 1 < stop:
+        y[A.columns[k]] += times * A.values[k]
+        y[A.columns[k + 1]] += times * A.values[k + 1]
+        k += 2
+    if k < stop:
+        y[A.columns[k]] += times * A.values[k]
 
 
-cdef Py_ssize_t lower_rows(
-    Csr base, Csr B, const double* weights, const int32_t* ends, const int32_t* rows,
-    const int32_t* entries, Line line, Csr out, Py_ssize_t first, Py_ssize_t room,
-) noexcept nogil:
-    """Gustavson's product (1978), from row `first` on while they are sure to fit."""
-    cdef Py_ssize_t i, j, k, at, size, n_entries = ends[out.n_rows]
+def multiply(half, matrix, weights, vectors, products):
+    """Each row of `vectors` times half + B' diag(weights) B, where B is `matrix`."""
+    cdef Csr A = csr_of(half), B = csr_of(matrix)
+    cdef Py_ssize_t i, _, n = A.n_rows, n_vectors = len(vectors)
+    cdef const double* diagonal = doubles(half.diagonal, n)
+    cdef const double* w = doubles(weights, B.n_rows)
+    cdef const double* x = doubles(vectors, n * n_vectors)
+    cdef double* y = doubles(products, n * n_vectors)
+    with nogil:
+        for _ in range(n_vectors):
+            for i in range(n):
+                y[i] = diagonal[i] * x[i] + dot(A, i, x)
+            for i in range(n):
+                add_row(A, i, x[i], y)
+            for i in range(B.n_rows):
+                add_row(B, i, w[i] * dot(B, i, x), y)
+            x, y = x + n, y + n
+
+
+def column_sums(matrix, weights, counts, squares):
+    """Add each column's number of entries, and their weighted squares."""
+    cdef Csr B = csr_of(matrix)
+    cdef const double* w = doubles(weights, B.n_rows)
+    cdef int32_t* count = indices(counts, matrix.shape[1])
+    cdef double* square = doubles(squares, matrix.shape[1])
+    cdef Py_ssize_t i, k
+    with nogil:
+        for i in range(B.n_rows):
+            for k in range(B.starts[i], B.starts[i + 1]):
+                count[B.columns[k]] += 1
+                square[B.columns[k]] += w[i] * B.values[k] * B.values[k]
+
+
+def count_pairs(matrix, hubs):
+    """Of entries in the same row: all, and those that have no hub."""
+    cdef Csr B = csr_of(matrix)
+    cdef const int32_t* hub = indices(hubs, matrix.shape[1])
+    cdef Py_ssize_t i, k, size
+    cdef double every = 0, light = 0
+    with nogil:
+        for i in range(B.n_rows):
+            size = B.starts[i + 1] - B.starts[i]
+            every += size * (size - 1)
+            for k in range(B.starts[i], B.starts[i + 1]):
+                size -= hub[B.columns[k]] >= 0
+            light += size * (size - 1)
+    return every / 2, light / 2
+
+
+cdef struct Work:
+    Csr B
+    const double* weights
+    const int32_t* hub  # each column's place among the hubs, or -1
+    Py_ssize_t n_hubs
+    double* block  # of the hubs: half of their sums
+    int32_t* ends  # of what has been put back in each row of B
+    # For each other column: its rows in B, and as ~j its neighbours in the base.
+    Csr waiting
+
+
+cdef inline void wait(Csr queue, int32_t column, int32_t row, double x) noexcept nogil:
+    cdef int32_t at = queue.starts[column + 1]
+    queue.columns[at], queue.values[at] = row, x
+    queue.starts[column + 1] = at + 1
+
+
+cdef inline int32_t holder(const int32_t* hub, int32_t i, int32_t j) noexcept nogil:
+    """The one whose row holds the pair."""
+    return j if hub[i] >= 0 else i if hub[j] >= 0 else max(i, j)
+
+
+cdef void distribute(Work work, Csr base, int32_t* slots) noexcept nogil:
+    """Sum the hubs' block. Leave only hubs in the rows of B; the rest is to wait."""
+    cdef Csr B = work.B
+    cdef int32_t i, j, k, other, own, size
     cdef double x
+    cdef double* line
+    cdef double* values
+    for i in range(base.n_rows):
+        for k in range(base.starts[i], base.starts[i + 1]):
+            j = base.columns[k]
+            own = holder(work.hub, i, j)
+            if work.hub[own] >= 0:
+                work.block[work.hub[i] * work.n_hubs + work.hub[j]] += base.values[k]
+            else:
+                wait(work.waiting, own, ~(i + (j - own)), base.values[k])
+    for i in range(B.n_rows):
+        size, values = 0, B.values + B.starts[i]
+        for k in range(B.starts[i], B.starts[i + 1]):
+            j, x = B.columns[k], B.values[k]
+            if work.hub[j] < 0:
+                wait(work.waiting, j, i, x)
+                continue
+            B.columns[B.starts[i] + size], values[size], slots[size] = j, x, work.hub[j]
+            line, x = work.block + work.hub[j] * work.n_hubs, x * work.weights[i]
+            for other in range(size):
+                line[slots[other]] += x * values[other]
+            size += 1
+        work.ends[i] = B.starts[i] + size
+
+
+cdef inline void sum_row(Work work, int32_t i, Line* line) noexcept nogil:
+    """Gustavson's product (1978) with the entries before column i, which joins them."""
+    cdef Csr B = work.B, queue = work.waiting
+    cdef int32_t at, k, row
+    cdef double x
+    for at in range(queue.starts[i], queue.starts[i + 1]):
+        if at + 2 * AHEAD < queue.starts[queue.n_rows]:
+            row = max(queue.columns[at + 2 * AHEAD], 0)
+            prefetch(work.ends + row)
+            prefetch(B.starts + row)
+            prefetch(work.weights + row)
+            k = B.starts[max(queue.columns[at + AHEAD], 0)]
+            prefetch(B.values + k)
+            prefetch(B.columns + k)
+        row, x = queue.columns[at], queue.values[at]
+        if row < 0:
+            add_to(line, i, ~row, x)
+            continue
+        B.columns[work.ends[row]], B.values[work.ends[row]] = i, x
+        x *= work.weights[row]
+        for k in range(B.starts[row], work.ends[row]):
+            add_to(line, i, B.columns[k], x * B.values[k])
+        work.ends[row] += 1
+
+
+cdef Py_ssize_t write_rows(
+    Work work, const int64_t* hubs, Line line, Csr out, double* diagonal,
+    Py_ssize_t first, Py_ssize_t room,
+) noexcept nogil:
+    """From row `first` on, for as long as they are sure to fit."""
+    cdef Py_ssize_t i, j, k, size, own, h = work.n_hubs
     for i in range(first, out.n_rows):
-        size = out.starts[i]
+        size, own = out.starts[i], work.hub[i]
         if size + out.n_rows >= room:
             return i
         line.columns, line.size = out.columns + size, 0
-        add_to(&line, i, i, 0)
-        for k in range(base.starts[i], base.starts[i + 1]):
-            j, x = base.columns[k], base.values[k]
-            if j <= i:
-                add_to(&line, i, j, x / 2 if j == i else x)
-        for at in range(ends[i], ends[i + 1]):
-            if at + AHEAD < n_entries:
-                __builtin_prefetch(B.values + entries[at + AHEAD])
-                __builtin_prefetch(B.columns + entries[at + AHEAD])
-                __builtin_prefetch(B.starts + rows[at + AHEAD])
-                __builtin_prefetch(weights + rows[at + AHEAD])
-            x = weights[rows[at]] * B.values[entries[at]]
-            line.sums[i] += x * B.values[entries[at]] / 2
-            for k in range(B.starts[rows[at]], entries[at]):
-                add_to(&line, i, B.columns[k], x * B.values[k])
+        sum_row(work, i, &line)
+        for k in range(own):
+            add_to(&line, i, hubs[k], work.block[own * h + k] + work.block[k * h + own])
+        # Only a column that comes twice in a row of B is paired with itself.
+        diagonal[i] += 2 * (line.sums[i] if own < 0 else work.block[own * h + own])
+        line.sums[i] = 0
         for k in range(line.size):
-            out.values[size + k] = line.sums[line.columns[k]]
-            line.sums[line.columns[k]] = 0
-        out.starts[i + 1] = size + line.size
+            j = line.columns[k]
+            out.columns[size], out.values[size] = j, line.sums[j]
+            size += line.sums[j] != 0
+            line.sums[j] = 0
+        out.starts[i + 1] = size
     return out.n_rows
 
 
-cdef mirrored(Csr half):
-    """half + half'. Each row of `half` starts with its diagonal."""
-    cdef Py_ssize_t i, j, k, n = half.n_rows, size = 2 * <Py_ssize_t>half.starts[n] - n
-    arrays = np.empty(size), np.empty(size, np.int32), np.zeros(n + 1, np.int32)
-    cdef Csr out = csr_in(arrays[0], arrays[1], arrays[2])
-    room = np.zeros(n, np.int32)
-    cdef int32_t* ends = indices(room, n)
-    with nogil:
-        for k in range(half.starts[n]):
-            ends[half.columns[k]] += 1
-        # Transposing sorts: first the diagonal and what is right of it, then the rest.
-        for i in range(n):
-            j = out.starts[i] + half.starts[i + 1] - half.starts[i] - 1
-            out.starts[i + 1] = j + ends[i]
-            out.values[j], out.columns[j] = 2 * half.values[half.starts[i]], i
-            ends[i] = j + 1
-        for i in range(n):
-            for k in range(half.starts[i] + 1, half.starts[i + 1]):
-                j = half.columns[k]
-                out.values[ends[j]], out.columns[ends[j]] = half.values[k], i
-                ends[j] += 1
-        for i in range(n):
-            ends[i] = out.starts[i]
-        for i in range(n):
-            j = out.starts[i] + half.starts[i + 1] - half.starts[i]
-            for k in range(j, out.starts[i + 1]):
-                j = out.columns[k]
-                out.values[ends[j]], out.columns[ends[j]] = out.values[k], i
-                ends[j] += 1
-    return arrays
+def plus_gram(base, matrix, weights, counts, hubs, diagonal):
+    """The arrays of base + B' diag(weights) B off the diagonal, where B is `matrix`.
 
-
-def plus_gram(base, matrix, weights):
-    """The arrays of base + B' diag(weights) B, with all of its diagonal stored.
-
-    If the rows of B are not in order, an entry of the result may come in two parts.
+    It has `counts` entries in each column, and its rows are put in another order.
     """
-    cdef Csr B = csr_of(matrix), C = csr_of(base), half
-    cdef Py_ssize_t i, k, at, done = 0, n = C.n_rows, size = B.starts[B.n_rows]
-    cdef const double* w = doubles(weights, B.n_rows)
-    # Each column's entries of B, and their rows.
-    held = np.zeros(n + 2, np.int32), np.empty(size, np.int32), np.empty(size, np.int32)
-    cdef int32_t* ends = indices(held[0], n + 2)
-    cdef int32_t* rows = indices(held[1], size)
-    cdef int32_t* entries = indices(held[2], size)
+    cdef Csr C = csr_of(base), out
+    cdef Py_ssize_t i, k, done = 0, n = C.n_rows
+    cdef Work work
+    work.B, work.hub = csr_of(matrix), indices(hubs, n)
+    work.weights = doubles(weights, work.B.n_rows)
+    hub_columns = np.flatnonzero(hubs >= 0)
+    cdef const int64_t* listed = integers(hub_columns, 0)
+    work.n_hubs = len(hub_columns)
+    starts = np.zeros(n + 2, np.int32)
+    starts[2:] = counts
+    cdef int32_t* sizes = indices(starts, n + 2) + 2
     with nogil:
-        for k in range(size):
-            ends[B.columns[k] + 2] += 1
         for i in range(n):
-            ends[i + 2] += ends[i + 1]
-        for i in range(B.n_rows):
-            for k in range(B.starts[i], B.starts[i + 1]):
-                at = ends[B.columns[k] + 1]
-                rows[at], entries[at] = i, k
-                ends[B.columns[k] + 1] += 1
-    sums, seen = np.zeros(n), np.full(n, -1, np.int32)
+            for k in range(C.starts[i], C.starts[i + 1]):
+                sizes[holder(work.hub, i, C.columns[k])] += 1
+    starts[2:][hub_columns] = 0
+    cdef Py_ssize_t room = np.cumsum(starts, out=starts)[n + 1]
+    held = np.empty(room), np.empty(room, np.int32), starts[: n + 1]
+    work.waiting = csr_in(held[0], held[1], held[2])
+    block, ends = np.zeros(work.n_hubs**2), np.empty(work.B.n_rows, np.int32)
+    work.block, work.ends = doubles(block, 0), indices(ends, 0)
+    # A row has each column at most twice.
+    sums, seen = np.zeros(n), np.empty(2 * n, np.int32)
     cdef Line line = Line(doubles(sums, n), indices(seen, n), NULL, 0)
-    cdef Py_ssize_t room = size + 3 * n + C.starts[n]
+    cdef double* squares = doubles(diagonal, n)
+    with nogil:
+        distribute(work, C, line.seen)
+    seen[:n] = -1
+    room += n + 1 + min(n * work.n_hubs, work.B.starts[work.B.n_rows])
     values, columns = np.empty(room), np.empty(room, np.int32)
     starts = np.zeros(n + 1, np.int32)
     while True:
-        half = csr_in(values, columns, starts)
+        out = csr_in(values, columns, starts)
         with nogil:
-            done = lower_rows(C, B, w, ends, rows, entries, line, half, done, room)
+            done = write_rows(work, listed, line, out, squares, done, room)
         if starts[done] >= 2**29:
             raise MemoryError("The sparse Hessian has over a billion entries.")
         if done == n:
-            return mirrored(half)
+            return values[: starts[n]], columns[: starts[n]], starts
         room *= 2
         values, columns = np.resize(values, room), np.resize(columns, room)

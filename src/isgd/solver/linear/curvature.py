@@ -7,13 +7,14 @@ but no curvature, W has a little, since a kink lies ahead.
 import operator
 from collections.abc import Iterator
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from isgd.common.types import Floats, Integers
 from isgd.data.batch import Batch
 from isgd.data.design import Chosen
+from isgd.data.symmetric import Symmetric
 from isgd.model.losses import as_loss
 from isgd.solver.objective import Point
 from isgd.solver.rows.partition import Partition, RowState, Snapshot
@@ -27,16 +28,19 @@ class Weighting(NamedTuple):
     snapshot: Snapshot
     floor: float
 
-    def blocks(self, part: Partition) -> Iterator[tuple[Batch, Floats]]:
-        """Rows and their weights. For softmax those are means over the classes."""
+    def of(self, part: Partition) -> Floats:
+        """Each row's weight. For softmax it is a mean over the classes."""
         context, state = self.snapshot.sweep.context, part.state_at(self.snapshot)
-        for place, batch in part.blocks():
-            weights = state.curvatures[place]
-            if context.loss.is_piecewise:
-                scores = context.loss.derivatives(batch.y, state.margins[place])[0]
-                weights = weights + self.floor * (scores != 0)
-            weights = weights * (context.per_weight / max(context.n_outputs - 1, 1))
-            yield batch, weights if batch.weight is None else weights * batch.weight
+        weights, (_, y, weight, _) = state.curvatures, part.batch
+        if context.loss.is_piecewise:
+            scores = context.loss.derivatives(y, state.margins)[0]
+            weights = weights + self.floor * (scores != 0)
+        weights = weights * (context.per_weight / max(context.n_outputs - 1, 1))
+        return weights if weight is None else np.multiply(weights, weight, out=weights)
+
+    def blocks(self, part: Partition) -> Iterator[tuple[Batch, Floats]]:
+        weights = self.of(part)
+        return ((batch, weights[place]) for place, batch in part.blocks())
 
 
 class Curvature:
@@ -56,8 +60,8 @@ class Curvature:
         """Z'W Z, with a row for each row of θ."""
         return self.problem.data.total(_dense, self.weighting, self.problem.in_x(None))
 
-    def sparse(self) -> Any:
-        """The same as a CSR array of the pairs that occur."""
+    def sparse(self) -> Symmetric:
+        """The same in the pairs that occur."""
         return self.problem.data.total(_sparse, self.weighting, self.problem.in_x(None))
 
 
@@ -101,9 +105,8 @@ def _dense(part: Partition, weighting: Weighting, columns: Integers | None) -> F
     return reduce(operator.iadd, terms)
 
 
-def _sparse(part: Partition, weighting: Weighting, columns: Integers | None) -> Any:
-    total = None
-    for batch, weights in weighting.blocks(part):
-        chosen = _chosen(batch, weighting, columns)
-        total = batch.rows.sparse_gram(chosen, weights, total)
-    return total
+def _sparse(
+    part: Partition, weighting: Weighting, columns: Integers | None
+) -> Symmetric:
+    centre = weighting.snapshot.sweep.context.centre
+    return part.batch.rows.symmetric_gram(columns, centre, weighting.of(part))

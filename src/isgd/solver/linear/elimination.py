@@ -1,15 +1,15 @@
 """Solve with a sparse positive semidefinite matrix plus a positive diagonal.
 
-A *level* eliminates unknowns of low degree of which no two are coupled, so that their
-block D is diagonal (multiple minimum degree; Liu 1985, Saad 1996):
+A *level* eliminates unknowns of which no two are coupled, so that their block D is
+diagonal: a whole factor, or else those of low degree (Liu 1985, Saad 1996).
 
     [D  B]        S = C − B'D⁻¹B
     [B' C]
 
-So a whole factor goes in one level, its slopes in one more each, and a chain halves in
-each. The last Schur complement S is the *core*. Conjugate gradients solve it, which is
-quick where its graph is well connected. As much time as they take is spent on further
-levels, or on a dense factor of the core, which is quick where it is not.
+The last Schur complement S is the *core*. It is only formed if that is cheap, since
+conjugate gradients can multiply by its parts. They are quick where its graph is well
+connected. As much time as they take is spent on forming it, on a dense or banded
+factor, or on further levels, which are quick where it is not.
 """
 
 import math
@@ -22,8 +22,10 @@ from scipy import sparse
 
 from isgd._kernels.solver import schur
 from isgd.common.cholesky import Cholesky
-from isgd.common.types import Floats, Integers
+from isgd.common.types import Array, Floats, Integers
+from isgd.data.symmetric import Compressed, PlusGram, Symmetric
 from isgd.solver import policy
+from isgd.solver.linear.banded import Banded
 from isgd.solver.linear.conjugate import Operator, iterates
 
 
@@ -32,124 +34,162 @@ class Level(NamedTuple):
     kept: Integers
     inverse: Floats  # D⁻¹, as a column
     coupling: Any  # B
+    transposed: Any
 
 
 class Elimination:
     def __init__(self, matrix: Any, ridge: Floats, diagonal: Operator) -> None:
-        """`matrix` is a CSR array that stores all its diagonal. It is changed.
+        """`matrix` is a `Symmetric`, or a SciPy array.
 
         `diagonal` preconditions it for as long as nothing has been eliminated.
         """
-        self._precondition = diagonal
+        matrix = Symmetric.of(matrix)
+        self._diagonal, self._ridge = diagonal, ridge
+        self._sizes = matrix.diagonal + ridge
+        self._most_pairs = max(2 * matrix.n_pairs, policy.HESSIAN_LIMIT**2 // 4)
         self._levels: list[Level] = []
-        self._dense: Cholesky | None = None
-        self._core, self._ridge = matrix, ridge
-        self._pivots = np.empty(len(ridge))
-        schur.add_diagonal(matrix, ridge, self._pivots)
-        self._sizes = self._pivots
-        self._most_entries = max(2 * matrix.nnz, policy.HESSIAN_LIMIT**2 // 2)
+        self._direct: Cholesky | Banded | None = None
+        self._band: Banded | None = None
+        # The last complement that was formed, and the one after it if that is not.
+        self._formed = Symmetric(self._sizes, matrix.data, matrix.indices, matrix.indptr)
+        self._pending: PlusGram | None = None
         # Nanoseconds: granted to `deepen`, left of that, and of the last solve.
         self.effort = self._credit = self.last_cost = 0.0
-        while not self._factor_core(policy.FEW_ITERATIONS * self._iteration_cost):
-            if not self._eliminate(is_eager=True):
+        while not self._factor_densely(policy.FEW_ITERATIONS * self._iteration_cost):
+            if self._pending or not self._eliminate(is_eager=True):
                 break
 
     @property
     def is_reduced(self) -> bool:
-        return bool(self._levels or self._dense)
+        return bool(self._levels or self._direct)
 
     @property
     def _iteration_cost(self) -> float:
-        return policy.iteration_cost(len(self._pivots), self._core.nnz)
+        if core := self._pending:
+            return policy.iteration_cost(len(core.diagonal), core.n_entries)
+        return policy.iteration_cost(len(self._formed), self._formed.n_pairs)
 
-    def _factor_core(self, budget: float) -> bool:
-        size = len(self._pivots)
-        if size <= max(policy.HESSIAN_LIMIT, 1) and policy.dense_cost(size) <= budget:
-            self._dense = Cholesky(self._core.toarray(), self._sizes)
-        return self._dense is not None
+    def _of_core(self, values: Floats, n_levels: int | None = None) -> Floats:
+        for level in self._levels[:n_levels]:
+            values = values.take(level.kept)
+        return values
+
+    def _pivots(self, diagonal: Floats) -> Floats:
+        """Of the core. Only rounding can take one below its ridge."""
+        return np.maximum(diagonal, self._of_core(self._ridge))
+
+    def _factor_densely(self, budget: float) -> bool:
+        size = len((self._pending or self._formed).diagonal)
+        cost = policy.dense_cost(size)
+        if size > max(policy.HESSIAN_LIMIT, 1) or cost > budget:
+            return False
+        if self._pending and cost + _forming_cost(self._pending) > budget:
+            return False
+        self._form()
+        self._direct = Cholesky(self._formed.toarray(), self._of_core(self._sizes))
+        return True
+
+    def _factor_band(self, budget: float) -> bool:
+        if self._band is None:
+            degrees = _survey(self._formed)[0]
+            least = policy.BORDER_DEGREE * (np.median(degrees) + 1)
+            self._band = Banded(self._formed, degrees > least)
+        if self._band.cost <= budget:
+            self._direct = self._band.factor(self._of_core(self._sizes))
+        return self._direct is not None
+
+    def _form(self) -> None:
+        if self._pending:
+            self._formed, self._pending = self._pending.formed(), None
+            self._formed.diagonal[:] = self._pivots(self._formed.diagonal)
 
     def _eliminate(self, *, is_eager: bool) -> bool:
-        """One more level, if it pays. An eager one must bring next to no fill."""
-        core, size = self._core, len(self._pivots)
-        degrees = np.diff(core.indptr)
-        # Hubs, such as the intercept, are coupled to nearly all others already.
-        n_hubs = min(int(np.count_nonzero(degrees > size // 4)), policy.MOST_HUBS)
-        most = n_hubs + policy.EAGER_DEGREE
-        if not is_eager:
-            most = max(most, int(policy.DEGREE_SPREAD * np.quantile(degrees, 0.2)))
-        order = np.flatnonzero(degrees <= most)
-        order = order[degrees[order].astype(np.uint16).argsort(kind="stable")]
-        place = np.zeros(size, np.int64)
-        schur.choose(core, order[: size - 1], place)
-        gone, kept = np.flatnonzero(place < 0), np.flatnonzero(place >= 0)
-        reach = degrees[gone].astype(float)
-        fill = np.square(np.maximum(reach - n_hubs - 1, 0)).sum()
-        if reach.sum() <= is_eager * policy.EAGER_SHARE * core.nnz or (
-            min(core.nnz + fill, len(kept) ** 2) > self._most_entries
-        ):
+        """One more level, if it pays. An eager one is only formed if that is cheap."""
+        core = self._formed
+        degrees, below = _survey(core)
+        least = is_eager * policy.EAGER_SHARE * core.n_pairs
+        gone = _longest_run(below) if is_eager else None
+        if gone is None or degrees[gone].sum() <= least:
+            gone = _of_low_degree(core, degrees, is_eager)
+        if (n_entries := int(degrees[gone].sum())) <= least:
             return False
+        level, complement = _split(core, gone, degrees)
+        fill = complement.forecast[1]
+        fits = complement.base.n_pairs + fill <= self._most_pairs
+        if not (is_eager or fits):
+            return False
+        self._levels.append(level)
+        self._pending = complement
         if not is_eager:
-            self._credit -= policy.level_cost(core.nnz, float(reach @ reach))
-        inverse = 1 / self._pivots[gone]
-        coupling = _part(core, gone, place, len(kept))
-        rest = _part(core, kept, place, len(kept))
-        self._core = sparse.csr_array(
-            schur.plus_gram(rest, coupling, -inverse), rest.shape
-        )
-        self._levels.append(Level(gone, kept, inverse[:, None], coupling))
-        self._ridge, self._sizes = self._ridge[kept], self._sizes[kept]
-        # Only rounding can take a pivot below its ridge.
-        self._pivots = np.maximum(self._core.diagonal(), self._ridge)
-        # Not the array's own `__mul__`: NumPy would take a large one for a temporary.
-        self._precondition = partial(np.multiply, 1 / self._pivots[:, None])
+            self._credit -= _forming_cost(complement)
+        if not is_eager or (
+            fits
+            and fill <= policy.EAGER_FILL * n_entries
+            and _forming_cost(complement) <= policy.FEW_ITERATIONS * self._iteration_cost
+        ):
+            self._form()
         return True
 
     def deepen(self, effort: float) -> bool:
         """Spend so many more nanoseconds. Returns whether the core has changed."""
         self.effort, self._credit = self.effort + effort, self._credit + effort
-        n_levels = len(self._levels)
-        if self._dense:
+        if self._direct or self._credit <= 0:
             return False
-        if self._factor_core(policy.FORESIGHT * self._credit):
+        budget, before = policy.FORESIGHT * self._credit, self._pending or self._formed
+        if self._factor_densely(budget):
+            return True
+        if core := self._pending:
+            if core.base.n_pairs + core.forecast[1] > self._most_pairs:
+                if self._credit < policy.MANY_ITERATIONS * self._iteration_cost:
+                    return False
+                self._levels, self._pending = self._levels[:-1], None
+            elif (cost := _forming_cost(core)) > self._credit:
+                return False
+            else:
+                self._credit -= cost
+                self._form()
+        if self._factor_band(budget):
             return True
         while self._credit > 0 and self._eliminate(is_eager=False):
-            if self._factor_core(policy.FEW_ITERATIONS * self._iteration_cost):
+            self._band = None
+            if self._factor_densely(policy.FEW_ITERATIONS * self._iteration_cost):
                 break
-        return len(self._levels) > n_levels
+        return self._formed is not before or self._pending is not core
 
     def solve(self, right: Floats, share: float) -> Floats:
         """For each column of `right`, leaving this `share` of the squared residual."""
-        rights: list[Floats] = []
         self.last_cost = 2.0 * sum(level.coupling.nnz for level in self._levels)
         patience, solution = policy.CORE_PATIENCE, None
         while solution is None:
-            for gone, kept, inverse, coupling in self._levels[len(rights) :]:
-                rights.append(inverse * right.take(gone, axis=0))
-                right = right.take(kept, axis=0) - coupling.T @ rights[-1]
-            if self._dense:
-                solution = self._dense.solve(right)
-                self.last_cost += len(right) ** 2 / 2
+            rights, rest = [], right
+            for gone, kept, inverse, _, transposed in self._levels:
+                rights.append(inverse * rest.take(gone, axis=0))
+                rest = rest.take(kept, axis=0) - transposed @ rights[-1]
+            if self._direct:
+                solution = self._direct.solve(rest)
+                self.last_cost += self._direct.n_entries
             else:
-                solution, patience = self._iterate(right, share, patience), 2 * patience
-        for gone, kept, inverse, coupling in reversed(self._levels):
+                solution, patience = self._iterate(rest, share, patience), 2 * patience
+        for gone, kept, inverse, coupling, _ in reversed(self._levels):
             whole = np.empty((len(gone) + len(kept), right.shape[1]))
-            whole[kept], whole[gone] = (
-                solution,
-                rights.pop() - inverse * (coupling @ solution),
-            )
+            whole[kept] = solution
+            whole[gone] = rights.pop() - inverse * (coupling @ solution)
             solution = whole
         return solution
 
     def _iterate(self, right: Floats, share: float, patience: int) -> Floats | None:
-        """None if that was so slow that the core has been reduced meanwhile."""
-        inverse = 1 / self._pivots[:, None]
-        first = float(np.vdot(right, inverse * right))
-        steps = iterates(self._core.__matmul__, self._precondition, right)
+        """None if that was so slow that the core has been changed meanwhile."""
+        core, cost = self._pending or PlusGram.of(self._formed), self._iteration_cost
+        inverse = 1 / self._pivots(core.diagonal)[:, None]
+        # Not the array's own `__mul__`: NumPy would take a large one for a temporary.
+        scaled = partial(np.multiply, inverse)
+        first = float(np.vdot(right, scaled(right)))
+        steps = iterates(core.times, scaled if self._levels else self._diagonal, right)
         solution, least = np.zeros(right.shape), 1.0
         for count, step in enumerate(islice(steps, policy.MOST_ITERATIONS), 1):
             solution += step.step
-            self.last_cost += self._iteration_cost
-            left = float(np.vdot(step.residual, inverse * step.residual)) / first
+            self.last_cost += cost
+            left = float(np.vdot(step.residual, scaled(step.residual))) / first
             if (least := min(least, left)) <= share:
                 break
             if count % patience == 0:
@@ -157,14 +197,59 @@ class Elimination:
                 ahead = count * math.log(policy.FULL_SOLVE) / math.log(0.99 * least)
                 if ahead > policy.MANY_ITERATIONS or count > policy.MANY_ITERATIONS:
                     worth = max(min(ahead, policy.FORESIGHT * count), count)
-                    if self.deepen(worth * self._iteration_cost * right.shape[1]):
+                    if self.deepen(worth * cost * right.shape[1]):
                         return None
         return solution
 
 
-def _part(matrix: Any, rows: Integers, place: Integers, width: int) -> Any:
-    """Some rows, in the columns that have a place."""
-    room = int((matrix.indptr[rows + 1] - matrix.indptr[rows]).sum())
-    arrays = np.empty(room), np.empty(room, np.int32), np.empty(len(rows) + 1, np.int32)
-    schur.take(matrix, rows, place, *arrays)
-    return sparse.csr_array(arrays, (len(rows), width))
+def _forming_cost(complement: PlusGram) -> float:
+    return policy.level_cost(complement.n_entries, complement.forecast[0])
+
+
+def _survey(matrix: Symmetric) -> tuple[Array, Array]:
+    """Each unknown's number of neighbours, and the last of them before it or −1."""
+    degrees, below = np.zeros(len(matrix), np.int32), np.full(len(matrix), -1, np.int32)
+    schur.survey(matrix, degrees, below)
+    return degrees, below
+
+
+def _longest_run(below: Array) -> Integers | None:
+    """Of consecutive unknowns that are not coupled: a factor, if it is long."""
+    lengths = np.arange(len(below)) - np.maximum.accumulate(below)
+    last = int(lengths.argmax())
+    is_long = policy.LONG_RUN * len(below) <= lengths[last] < len(below)
+    return np.arange(last + 1 - lengths[last], last + 1) if is_long else None
+
+
+def _by_degree(unknowns: Integers, degrees: Array) -> Integers:
+    keys = np.minimum(degrees[unknowns], 2**16 - 1).astype(np.uint16)
+    return unknowns[keys.argsort(kind="stable")]
+
+
+def _of_low_degree(matrix: Symmetric, degrees: Array, is_eager: bool) -> Integers:
+    # Hubs, such as the intercept, are coupled to nearly all others already.
+    n_hubs = min(int(np.count_nonzero(degrees > len(matrix) // 4)), policy.MOST_HUBS)
+    most = n_hubs + policy.EAGER_DEGREE
+    if not is_eager:
+        most = max(most, int(policy.DEGREE_SPREAD * np.quantile(degrees, 0.2)))
+    order = _by_degree(np.flatnonzero(degrees <= most), degrees)
+    schur.choose(matrix, order[: len(matrix) - 1], marks := np.zeros_like(degrees))
+    return np.flatnonzero(marks < 0)
+
+
+def _split(matrix: Symmetric, gone: Integers, degrees: Array) -> tuple[Level, PlusGram]:
+    gone = _by_degree(gone, degrees)  # loops of equal length are predicted well
+    places = np.zeros(len(matrix), np.int32)
+    places[gone] = np.arange(-1, ~len(gone), -1)
+    kept = np.flatnonzero(places == 0)
+    places[kept] = np.arange(len(kept))
+    starts = np.zeros(len(gone) + 2, np.int32)
+    size = int(np.cumsum(degrees[gone], out=starts[2:])[-1])
+    arrays = np.empty(size), np.empty(size, np.int32), starts[:-1]
+    coupling = Compressed(*arrays, (len(gone), len(kept)))
+    rest = Symmetric.with_room(len(kept), matrix.n_pairs - size)
+    schur.split(matrix, places, coupling, rest)
+    rest.diagonal[:], inverse = matrix.diagonal[kept], 1 / matrix.diagonal[gone]
+    B = sparse.csr_array(arrays, coupling.shape)
+    level = Level(gone, kept, inverse[:, None], B, B.T)
+    return level, PlusGram(rest, coupling, -inverse)

@@ -41,7 +41,7 @@ class RowSpace(Factorisation):
         problem, weighting = self.problem, curvature.weighting
         part = problem.data.whole
         assert part
-        roots = np.sqrt(np.concatenate([w for _, w in weighting.blocks(part)]))
+        roots = np.sqrt(weighting.of(part))
         self._rows, self._roots = part.batch.rows, roots[:, None]
         self._inverse = problem.to_x(1 / ridge)[:, None]
         self._centre = problem.to_x(problem.centre)[:-1]
