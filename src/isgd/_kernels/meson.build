@@ -7,6 +7,7 @@ kernels = {
     'dual',
     'gram',
     'histogram',
+    'levels',
     'moments',
     'sampling',
     'schur',

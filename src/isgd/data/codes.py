@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from isgd._kernels.solver import levels as kernel
 from isgd.common.types import Array, Floats, Integers
 from isgd.data.containers import is_missing
 
@@ -29,6 +30,7 @@ class Coded(NamedTuple):
     values: Callable[[Integers], Any]
     is_ordered: bool = False  # whether the codes follow an order that the user gave
     ranks: Integers | None = None  # their places in that order, if not the codes
+    is_plain: bool = False  # whether the values are distinct, plain and in their order
 
     def compacted(self) -> "Coded":
         """So that a few rows of a dtype with many categories cost only O(rows)."""
@@ -41,37 +43,37 @@ class Coded(NamedTuple):
             lambda at: self.values(used[at + 1]),
             self.is_ordered,
             used[1:],
+            self.is_plain,
         )
 
     def totals(self, name: str, weight: Floats | None) -> tuple[Integers, Floats]:
         """The codes that have weight, −1 last, and their weights."""
-        totals = np.bincount(np.add(self.codes, 1, dtype=np.intp), weight)
+        totals = kernel.totals(self.codes, self.size, weight)
         used = np.flatnonzero(totals)
         require_few(name, len(used))
         if len(used) and used[0] == 0:
             used = np.roll(used, -1)
-        return used - 1, totals[used].astype(float)
+        return used - 1, totals[used]
 
     def candidates(self) -> Integers:
         """At least the codes that occur, −1 last, at a cost that the rows justify."""
         if self.size <= len(self.codes) // 64:
             return np.append(np.arange(self.size), -1)
-        is_used = np.zeros(self.size + 1, bool)
-        is_used[self.codes] = True
-        return np.append(np.flatnonzero(is_used[:-1]), -1)
+        counts = kernel.totals(self.codes, self.size, None)
+        return np.append(np.flatnonzero(counts[1:]), -1)
 
     def levels(self, codes: Integers) -> list[Any]:
         """As plain values, with None for a last code of −1."""
         found = self.values(known := codes[codes >= 0])
-        if not set(map(type, found)) <= _PLAIN:
+        if not (self.is_plain or set(map(type, found)) <= _PLAIN):
             found = [*map(plain_level, found)]
         return found + [None] * (len(codes) - len(known))
 
     def recoded(self, old: Integers, new: Array) -> Array:
         """Each row's `new` code, or −1 if its own is not among the `old` ones."""
         lookup = np.full(self.size + 1, -1, np.int32)
-        lookup[old] = new
-        return lookup.take(self.codes)
+        lookup[old + 1] = new
+        return kernel.translated(self.codes, lookup)
 
 
 def require_few(name: str, n_levels: int) -> None:
@@ -112,7 +114,7 @@ def of_array(array: Array) -> Coded:
         array = np.where(np.ma.getmaskarray(array), None, array)  # type: ignore[call-overload]
     array = np.asarray(array)
     if array.dtype.kind in "iu":
-        coded = of_integers(array)
+        coded = of_integers(array)._replace(is_plain=True)
     elif array.dtype.kind == "O":
         index: dict[object, int] = {}
         rows = (index.setdefault(entry, len(index)) for entry in array)

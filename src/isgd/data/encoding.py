@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from isgd._kernels.solver import levels as kernel
 from isgd.common.types import EPSILON, Array, Data, Floats, Integers
 from isgd.data.columns import Columns
 from isgd.data.factors import Factor, Pairs
@@ -300,8 +301,9 @@ class Encoding:
                 found = Term(first, stop - first, own, values)
                 unseen.append(self._unseen(X, term, found, sides))
             if own is not None and empty is not None and empty[first:stop].any():
-                kept = np.where(empty[first:stop], -1, np.arange(stop - first))
-                own = np.append(kept, -1).astype(np.int32).take(own)
+                lookup = np.arange(-1, stop - first, dtype=np.int32)
+                lookup[1:][empty[first:stop]] = -1
+                own = kernel.translated(own, lookup)
             terms.append(Term(first, stop - first, own, values))
             epsilons.append(max((epsilon for _, epsilon in numbers), default=EPSILON))
         is_uniform = len(set(epsilons)) == 1

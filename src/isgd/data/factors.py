@@ -3,6 +3,7 @@
 Each has `totals`, the weight of the training rows at each level or pair.
 """
 
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -64,7 +65,12 @@ class Factor:
         ranks = used if column.is_ordered else None
         if column.is_ordered and column.ranks is not None:
             ranks = np.append(column.ranks, -1)[used]
-        return cls._distinct(levels, totals, ranks)._ordered()
+        if not column.is_plain:
+            return cls._distinct(levels, totals, ranks)._ordered()
+        factor = cls(levels, totals, ranks)
+        # The rows that it is learned from then need no level looked up.
+        vars(factor)["_source"] = weakref.ref(column.values), used
+        return factor
 
     @classmethod
     def merged(cls, name: str, parts: Sequence["Factor"]) -> "Factor":
@@ -135,6 +141,9 @@ class Factor:
 
     def codes(self, name: str, column: Coded) -> Array:
         """Each row's level, or −1 for an unseen one."""
+        source, used = vars(self).get("_source", (None, None))
+        if source and source() is column.values:
+            return column.recoded(used, np.arange(len(used), dtype=np.int32))
         own = column.candidates()
         levels = column.levels(own[:-1])
         places = self.find(levels)

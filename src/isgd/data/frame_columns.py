@@ -64,11 +64,13 @@ def coded(column: Data) -> Coded:
         found, values = column.array.codes, column.array.categories
     else:
         found, values = column.factorize()
+    is_plain = is_ordered and values.inferred_type in ("integer", "string")
     return Coded(
         found,
         len(values),
         lambda at: values.take(at).to_numpy(object).tolist(),
         is_ordered,
+        is_plain=is_plain,
     )
 
 

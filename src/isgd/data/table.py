@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from isgd._kernels.common import scan
-from isgd._kernels.solver import table_rows, table_sweep
+from isgd._kernels.solver import levels, table_rows, table_sweep
 from isgd.common.types import ALL, EPSILON, Array, Floats, Integers
-from isgd.data.design import Chosen, Design, cached_rows
+from isgd.data.design import Chosen, Design, Moments, cached_rows
 from isgd.data.storages import Csr
 from isgd.data.symmetric import Symmetric
 from isgd.data.table_gram import counted_gram
@@ -49,7 +49,7 @@ class Table(Design):
 
     stores_zeros, value_cost, class_cost = False, 1.0, 0.3
     sweep_kernel = staticmethod(table_sweep.accumulate)
-    moments_kernel = staticmethod(table_rows.add_moments)
+    moments_kernel = staticmethod(table_sweep.add_moments)
     # Only a `loaded` block has entries in these.
     values, columns, is_mapped = np.empty(0), np.empty(0, np.int32), True
 
@@ -97,6 +97,22 @@ class Table(Design):
         ]
         # A bad number spoils its interactions too, but it comes before them.
         return min(found, default=None)
+
+    def moments(self, weight: Floats | None, total: float) -> Moments:
+        """A factor's follow from its levels' weights."""
+        found = Moments(*np.empty((4, self.n_columns)))
+        for term in self.terms:
+            if term.values is not None:
+                alone = Table([term._replace(first=0)], self.n_rows)
+                own: Sequence[Any] = Design.moments(alone, weight, total)
+            else:
+                assert term.codes is not None
+                totals = levels.totals(term.codes, term.width, weight)
+                share = totals[1:] / totals.sum()
+                own = share, share * (1 - share), share, share > 0
+            for field, values in zip(found, own, strict=True):
+                field[term.span] = values
+        return found
 
     def product(self, coef: Floats, intercept: Floats) -> Floats:
         margins = np.empty((len(coef), self.n_rows))

@@ -4,9 +4,6 @@ from isgd.common.types import Array, Floats, Integers
 from isgd.data.table import Table, Term
 
 def compress(table: Table, values: Floats, columns: Array, starts: Array) -> None: ...
-def add_moments(
-    table: Table, weight: Floats | None, per_weight: float, sums: Floats, total: float
-) -> float: ...
 def gather(
     table: Table,
     numbers: Sequence[Term],

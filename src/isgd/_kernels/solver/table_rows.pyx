@@ -1,19 +1,12 @@
-"""Read a table row by row: as compressed rows, for moments and for a Gram matrix.
+"""Read a table row by row: as compressed rows, and for a dense Gram matrix.
 
 With the terms in the inner loop, repeated additions to one level's sum overlap.
 """
 
 from libc.stdint cimport int32_t, int64_t
 
-from ..common.arrays cimport Array, describe, doubles, integers
-from .terms cimport Term, Terms, code_at, value_at, view_terms
-
-
-cdef int32_t* indices(object array, Py_ssize_t size) except? NULL:
-    cdef Array found = describe(array)
-    if found.code != b"i" or found.size < size:
-        raise ValueError(f"Expected an int32 array of {size} values.")
-    return <int32_t*>found.data
+from ..common.arrays cimport doubles, indices, integers
+from .terms cimport Terms, code_at, value_at, view_terms
 
 
 def compress(table, values, columns, starts):
@@ -34,40 +27,6 @@ def compress(table, values, columns, starts):
                 value[size] = value_at(X.terms + t, i)
                 size += code >= 0
         start[X.n_rows] = size
-
-
-def add_moments(table, weight, double per_weight, sums, double total):
-    """As moments.pyx does for sparse rows."""
-    cdef Terms X
-    _room = view_terms(table, table.terms, &X)
-    cdef const double* weights = doubles(weight, X.n_rows)
-    cdef double* cells = doubles(sums, 4 * X.n_columns)
-    cdef double* cell
-    cdef const Term* term
-    cdef Py_ssize_t i, t
-    cdef int32_t code
-    cdef double share, counted, x, z
-    with nogil:
-        for i in range(X.n_rows):
-            share = per_weight * weights[i] if weights else per_weight
-            total += share
-            for t in range(X.size):
-                term = X.terms + t
-                code = code_at(term, i)
-                cell = cells + 4 * (term.first + max(code, 0))
-                if not (term.values or term.singles):
-                    cell[0] = 1
-                    cell[1] += share * (code >= 0)
-                    continue
-                x = value_at(term, i)
-                counted = share * ((code >= 0) & (x != 0))
-                if cell[1] == 0:
-                    cell[0] = x
-                z = x - cell[0]
-                cell[1] += counted
-                cell[2] += counted * z
-                cell[3] += counted * z * z
-    return total
 
 
 def gather(table, numbers, centre, rows, block):

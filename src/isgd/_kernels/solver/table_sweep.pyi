@@ -13,3 +13,6 @@ def accumulate(
     diagonal: Floats | None,
     state: RowState,
 ) -> tuple[float, float]: ...
+def add_moments(
+    table: Table, weight: Floats | None, per_weight: float, sums: Floats, seen: float
+) -> float: ...

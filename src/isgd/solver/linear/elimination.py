@@ -51,7 +51,9 @@ class Elimination:
         self._direct: Cholesky | Banded | None = None
         self._band: Banded | None = None
         # The last complement that was formed, and the one after it if that is not.
-        self._formed = Symmetric(self._sizes, matrix.data, matrix.indices, matrix.indptr)
+        self._formed = Symmetric(
+            self._sizes, matrix.data, matrix.indices, matrix.indptr
+        )
         self._pending: PlusGram | None = None
         # Nanoseconds: granted to `deepen`, left of that, and of the last solve.
         self.effort = self._credit = self.last_cost = 0.0
@@ -122,11 +124,9 @@ class Elimination:
         self._pending = complement
         if not is_eager:
             self._credit -= _forming_cost(complement)
-        if not is_eager or (
-            fits
-            and fill <= policy.EAGER_FILL * n_entries
-            and _forming_cost(complement) <= policy.FEW_ITERATIONS * self._iteration_cost
-        ):
+        is_thin = fits and fill <= policy.EAGER_FILL * n_entries
+        budget = policy.FEW_ITERATIONS * self._iteration_cost
+        if not is_eager or (is_thin and _forming_cost(complement) <= budget):
             self._form()
         return True
 

@@ -1,0 +1,89 @@
+"""Count and translate codes: signed integers of any size, from -1 to the last level."""
+
+from cpython.buffer cimport (
+    PyBUF_C_CONTIGUOUS,
+    PyBUF_FORMAT,
+    PyBuffer_Release,
+    PyObject_GetBuffer,
+)
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint64_t
+
+import numpy as np
+
+from ..common.arrays cimport doubles, indices
+
+ctypedef fused Code:
+    int8_t
+    int16_t
+    int32_t
+    int64_t
+
+cdef enum:
+    FEW = 512  # levels that keep four sums each, as in table_sweep.pyx
+
+cdef struct Job:  # arrays by level have the code -1 first
+    Py_ssize_t n_rows
+    uint64_t n_levels
+    const double* weights
+    double* totals
+    Py_ssize_t turns  # 4 or 1
+    const int32_t* lookup  # NULL: count
+    int32_t* out
+
+
+cdef bint run(const Code* codes, Job job) noexcept nogil:
+    """False if a code is out of range."""
+    cdef Py_ssize_t i
+    cdef Code low = 0, high = -1
+    for i in range(job.n_rows):
+        low, high = min(low, codes[i]), max(high, codes[i])
+    if low < -1 or <uint64_t>high + 1 > job.n_levels:
+        return False
+    if job.lookup:
+        for i in range(job.n_rows):
+            job.out[i] = job.lookup[<Py_ssize_t>codes[i] + 1]
+        return True
+    for i in range(job.n_rows):
+        job.totals[(<Py_ssize_t>codes[i] + 1) * job.turns + (i & job.turns - 1)] += (
+            job.weights[i] if job.weights else 1.0
+        )
+    return True
+
+
+cdef dispatch(codes, Job job):
+    cdef Py_buffer view
+    if codes.dtype.kind != "i" or not (codes.dtype.isnative and codes.flags.aligned):
+        codes = codes.astype(np.int64)
+    codes = np.ascontiguousarray(codes)
+    PyObject_GetBuffer(codes, &view, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT)
+    cdef bint is_valid
+    with nogil:
+        if view.itemsize == 1:
+            is_valid = run(<const int8_t*>view.buf, job)
+        elif view.itemsize == 2:
+            is_valid = run(<const int16_t*>view.buf, job)
+        elif view.itemsize == 4:
+            is_valid = run(<const int32_t*>view.buf, job)
+        else:
+            is_valid = run(<const int64_t*>view.buf, job)
+    PyBuffer_Release(&view)
+    if not is_valid:
+        raise ValueError("A categorical column has a code that stands for no level.")
+
+
+def totals(codes, Py_ssize_t n_levels, weight):
+    """The weight of the code -1, and then of each level."""
+    cdef Py_ssize_t n = len(codes), turns = 4 if n_levels <= min(FEW, n // 16) else 1
+    sums = np.zeros((n_levels + 1) * turns)
+    cdef double* cells = doubles(sums, 0)
+    dispatch(codes, Job(n, n_levels, doubles(weight, n), cells, turns, NULL, NULL))
+    return sums if turns == 1 else sums.reshape(-1, turns).sum(axis=1)
+
+
+def translated(codes, lookup):
+    """lookup[codes + 1], as int32."""
+    cdef Py_ssize_t n = len(codes)
+    out = np.empty(n, np.int32)
+    cdef const int32_t* new = indices(lookup, 1)
+    dispatch(codes, Job(n, len(lookup) - 1, NULL, NULL, 1, new, indices(out, n)))
+    return out
