@@ -270,7 +270,7 @@ def test_a_stream_gives_what_its_sums_allow():
 
 def test_softmax_contrasts_can_be_plotted():
     model = ISGDClassifier(inference=True).fit(*three_classes(300))
-    ax = isgd.plot.coefficients(model, ax=Figure().subplots())
+    ax = isgd.plot.coefficients(model, standardize=False, ax=Figure().subplots())
     labels = [label.get_text() for label in ax.get_yticklabels()]
     assert labels == ["1: x0", "1: x1", "2: x0", "2: x1"]
     np.testing.assert_allclose(

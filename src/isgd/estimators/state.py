@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from isgd.common.types import Floats
 from isgd.inference.statistics import NO_ROWS, Inference, restored
 from isgd.model.losses import Loss, as_loss
 from isgd.stream.stream import Stream
@@ -18,6 +21,11 @@ class Fitted:
     past: FitSummary | None = None  # from which a stream can go on; a path leaves none
     inference: Inference = NO_ROWS
 
+    @property
+    def deviations(self) -> Floats | None:
+        """Each column's standard deviation."""
+        return None if self.past is None else np.sqrt(self.past.variance)
+
 
 @dataclass
 class Streaming:
@@ -27,6 +35,10 @@ class Streaming:
     stream: Stream
     inference: Inference = NO_ROWS
     parameters: Sequence[object] = ()  # those that the stream's rule was made from
+
+    @property
+    def deviations(self) -> Floats:
+        return np.sqrt(self.stream.variances())
 
 
 # None before any training. An estimator changes its state by one assignment.

@@ -110,12 +110,17 @@ class Stream:
         totals = self.state.totals
         return totals["loss"] / totals["scored"] if totals["scored"] else math.nan
 
+    def variances(self) -> Floats:
+        """Of each column."""
+        weight, table = self.state.totals["weight"], self.state.table[:, 0]
+        scatter = table[:, Field.SQUARES] - table[:, Field.TOTAL] ** 2 / weight
+        return np.maximum(scatter, 0) / weight
+
     def ridge(self) -> tuple[Floats, Floats]:
         """Each column's l2, and its squared scale: variance over share of non-zeros."""
         rule, totals, table = self.rule, self.state.totals, self.state.table[:, 0]
         weight, present = totals["weight"], np.maximum(table[:, Field.PRESENT], 1e-300)
-        scatter = table[:, Field.SQUARES] - table[:, Field.TOTAL] ** 2 / weight
-        squared_scale = np.maximum(scatter, 0) / present
+        squared_scale = self.variances() * weight / present
         l2 = np.full(len(table), rule.l2)
         if rule.fading:
             l2 = squared_scale / max(weight * totals["weight_unit"], totals["rows"])
