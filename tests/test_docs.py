@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+import isgd
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -57,3 +59,9 @@ def test_pages(path, capsys):
 def test_scripts(path, capsys):
     runpy.run_path(str(path), run_name="__main__")
     assert capsys.readouterr().out
+
+
+def test_the_reference_has_every_public_name():
+    text = (ROOT / "docs/reference.md").read_text("utf-8")
+    public = {*isgd.__all__, *(f"plot.{name}" for name in isgd.plot.__all__)}
+    assert set(re.findall(r":: isgd\.(\S+)", text)) == public

@@ -1,0 +1,30 @@
+"""Sphinx's settings. The pages are Markdown, and the docstrings are numpydoc's."""
+
+import re
+
+project = "isgd"
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+html_theme, html_title = "furo", project
+myst_heading_anchors = 3
+default_role = "code"
+autodoc_typehints = "none"
+autodoc_member_order = "groupwise"
+napoleon_google_docstring, napoleon_use_ivar = False, True
+
+
+def _keep_equations(app, what, name, member, options, lines):
+    """An indented paragraph is an equation, to be shown as typed."""
+    text = re.sub(r"(?m)^(\S.*)\n\n(?=    \S)", r"\1\n\n::\n\n", "\n".join(lines))
+    # In prose, |u| would be a substitution.
+    prose = r'(?m)^[\w"].*'
+    lines[:] = re.sub(prose, lambda line: line[0].replace("|", r"\|"), text).split("\n")
+
+
+def _skip_foreign(app, what, name, member, skip, options):
+    """Leave out scikit-learn's own metadata routing, which its manual describes."""
+    return skip or name.endswith(("_request", "_metadata_routing")) or None
+
+
+def setup(app):
+    app.connect("autodoc-process-docstring", _keep_equations, priority=400)
+    app.connect("autodoc-skip-member", _skip_foreign)
