@@ -13,7 +13,9 @@ from one_hot import INTERACTIONS, claims, dense, one_hot
 from scipy import sparse
 
 from isgd.data import codes
+from isgd.data.columns import Columns
 from isgd.data.encoding import Encoding
+from isgd.data.vocabulary import Vocabulary
 from isgd.parallel.blocks import Blocks, template
 from isgd.saving import codec
 from isgd.saving.encodings import from_plain, to_plain
@@ -184,15 +186,14 @@ def test_blocks_with_their_own_categories_merge_sorted():
 
 def test_a_stream_grows_and_keeps_its_coefficients():
     frame = claims(60)
-    encoding = learn(frame[:1])
+    vocabulary = Vocabulary.of(learn(frame[:1]))
     for start in range(1, 60, 3):
-        names, grown = (
-            [*encoding.feature_names],
-            encoding.grown(frame[start : start + 3]),
-        )
-        assert [grown.feature_names[k] for k in encoding.places_in(grown)] == names
-        assert [*encoding.feature_names] == names
-        encoding = grown
+        names = [*map(vocabulary.__getitem__, range(vocabulary.size))]
+        rows, _ = vocabulary.rows(Columns(frame[start : start + 3]), None, joins=True)
+        vocabulary.count(rows, None)
+        encoding = vocabulary.encoding()
+        in_stream = encoding.all_names[np.argsort(vocabulary.order())]
+        assert [*in_stream[: len(names)]] == names
     assert_one_hot(encoding, frame, frame)
     totals = dict(
         zip(encoding.categories["gas"], encoding.factors[3].totals, strict=True)

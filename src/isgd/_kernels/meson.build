@@ -1,5 +1,6 @@
 kernels = {
   'common': ['evaluate', 'order', 'scan'],
+  'events': ['events'],
   'optimizers': ['descent', 'ftrl'],
   'solver': [
     'class_sweep',

@@ -5,7 +5,7 @@ a coefficient for each level or pair of levels, or just one if it is of numbers 
 """
 
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from isgd._kernels.solver import levels as kernel
-from isgd.common.types import EPSILON, Array, Data, Floats, Integers
+from isgd.common.types import EPSILON, Array, Data, Floats
 from isgd.data.columns import Columns
 from isgd.data.factors import Factor, Pairs
 from isgd.data.table import Table, Term
@@ -27,8 +27,6 @@ Pair: TypeAlias = tuple[int, int]
 @dataclass(frozen=True, eq=False)
 class Encoding:
     """The levels of the training rows. Columns are known by position.
-
-    Only `count` changes it.
 
     >>> X = np.array([[0.5, 7], [1.5, 9], [2.5, 7]])
     >>> list(Encoding.learn(X, categorical=[1], interactions=[(1, 0)]).feature_names)
@@ -44,6 +42,7 @@ class Encoding:
     n_rows: int  # of positive weight
     based: tuple[int, ...] = ()  # the terms that have a base level
     host: int | None = None  # the factor whose levels stand for the intercept
+    gaps: tuple[int, ...] = ()  # the factors whose key some event lacked
 
     def __post_init__(self) -> None:
         if self.n_columns > MAX_COLUMNS:
@@ -64,12 +63,12 @@ class Encoding:
     ) -> "Encoding":
         """Rows of weight 0 add no level. Follow it with `refuse_ambiguous`."""
         X = Columns.of(X)
-        listed = _listed(X, categorical)
+        listed = listed_columns(categorical, X.position)
         kinds = {j: X.kind(j) for j in range(X.n_columns) if j not in listed}
         declared = {j for j, kind in kinds.items() if kind != "other"}
         factors = dict.fromkeys(sorted(listed | declared), Factor([], np.empty(0)))
         text = [j for j, kind in kinds.items() if kind == "text"]
-        crossed = _crossed(X, interactions)
+        crossed = crossed_pairs(interactions, X.position)
         if own := [a for a, b in crossed if a == b and a in factors]:
             raise ValueError(f"interactions pairs {X.title(own[0])} with itself.")
         blank = cls(X.names, X.n_columns, crossed, factors, {}, text, 0)
@@ -108,52 +107,12 @@ class Encoding:
         n_rows = sum(part.n_rows for part in parts)
         return replace(first, factors=factors, pairs=pairs, n_rows=n_rows)
 
-    def grown(self, X: Data, weight: Floats | None = None) -> "Encoding":
-        """With these rows too. New levels come last in their terms; see `places_in`."""
-        X = self._columns_of(X)
-        more, factors = self.relearned(X, weight), {}
-        for j, factor in self.factors.items():
-            factors[j] = factor.grown(X.title(j), more.factors[j])
-        pairs = {
-            pair: known.grown(self.title(pair), more._pairs_among(factors, pair))
-            for pair, known in self.pairs.items()
-        }
-        n_rows = self.n_rows + more.n_rows
-        return replace(self, factors=factors, pairs=pairs, n_rows=n_rows)
-
-    def count(self, rows: Table, weight: Floats | None) -> None:
-        """Add rows to the totals in place, in O(rows) however many the levels."""
-        for term, (*_, codes, _) in zip(self.terms, rows.terms, strict=True):
-            levels = self.levels_of(term)
-            if codes is None or levels is None:
-                continue
-            if len(term) == 1 or isinstance(levels, Pairs):
-                # Only a row without weight has the code −1.
-                np.add.at(levels.totals, codes, 1.0 if weight is None else weight)
-
-    def detached(self) -> "Encoding":
-        """With totals of its own, which `count` on this one leaves alone."""
-        factors = {j: _own_totals(one) for j, one in self.factors.items()}
-        pairs = {pair: _own_totals(one) for pair, one in self.pairs.items()}
-        return replace(self, factors=factors, pairs=pairs)
-
-    def places_in(self, grown: "Encoding") -> Integers:
-        """Where its coefficients go: `new[..., places] = old`."""
-        shifts = np.subtract(grown.starts, self.starts)[:-1]
-        return np.arange(self.n_columns) + shifts.repeat(np.diff(self.starts))
-
     def _pairs_among(self, factors: dict[int, Factor], pair: Pair) -> Pairs:
         own = self.pairs[pair]
         left, right = (
             factors[j].find(self.factors[j].levels).astype(np.int64) for j in pair
         )
         return Pairs(left[own.left], right[own.right], own.totals)
-
-    def has_terms(self, X: Data, categorical: Any, interactions: Any) -> bool:
-        """Whether these options ask for nothing but its own factors and pairs."""
-        X = self._columns_of(X)
-        is_listed = _listed(X, categorical) <= self.factors.keys()
-        return is_listed and _crossed(X, interactions) == self.interactions
 
     def refuse_ambiguous(self) -> None:
         """Text that is all numbers, or nearly all different, unless it was listed."""
@@ -182,6 +141,9 @@ class Encoding:
 
     def span(self, k: int) -> slice:
         return slice(self.starts[k], self.starts[k + 1])
+
+    def term_at(self, column: int) -> tuple[int, ...]:
+        return self.terms[bisect_right(self.starts, column) - 1]
 
     @property
     def n_columns(self) -> int:
@@ -222,14 +184,16 @@ class Encoding:
         """A term gets a base if it and the terms that span that are all unpenalised.
 
         `is_free` says which coefficients are. Without an intercept, the levels of the
-        first such factor take its place.
+        first such factor take its place. A factor with `gaps` has absence for a base.
         """
         free = np.logical_and.reduceat(is_free, self.starts[:-1])
+        free[[*self.gaps]] = False
         based = [j for j in self.factors if free[j]]
         host = based.pop(0) if based and not fit_intercept else None
         for k, pair in enumerate(self.interactions, self.n_inputs):
             numbers = [j for j in pair if j not in self.factors]
-            if len(numbers) < 2 and free[[k, *(numbers or pair)]].all():
+            is_whole = len(numbers) < 2 and set(pair).isdisjoint(self.gaps)
+            if is_whole and free[[k, *(numbers or pair)]].all():
                 based.append(k)
         return replace(self, based=tuple(based), host=host)
 
@@ -332,6 +296,9 @@ class Encoding:
         assert found.codes is not None and levels is not None
         rows = np.flatnonzero(found.codes < 0)
         factors = [j for j in term if j in self.factors]
+        for j in set(term).intersection(self.gaps):
+            if self.factors[j].find([None])[0] < 0:  # as a frame shows an absent key
+                rows = rows[X.coded(j).codes[rows] >= 0]
         sides = [side[rows] for side in sides]
         # An interaction speaks only of new pairs: new levels are their column's news.
         news = rows if len(term) == 1 else rows[np.min(sides, axis=0) >= 0]
@@ -396,21 +363,20 @@ class FeatureNames(Sequence[str]):
                 shown = [known[at] for at in (levels.left, levels.right)[side][some]]
             else:
                 shown = known[some]
-            sides.append(
-                [f"{name}={'<missing>' if one is None else one}" for one in shown]
-            )
+            sides.append([spelled(name, one) for one in shown])
         return [*map(":".join, zip(*sides, strict=True))]
 
 
-def _own_totals(levels: Any) -> Any:
-    return replace(levels, totals=levels.totals.copy())
+def spelled(name: str, level: object) -> str:
+    return f"{name}={'<missing>' if level is None else level}"
 
 
 def _is_list(value: object) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str | bytes)
 
 
-def _listed(X: Columns, categorical: Any) -> set[int]:
+def listed_columns(categorical: Any, find: Callable[[str, Any], Any]) -> set[Any]:
+    """`find` takes an option's name and what it lists, and gives the column."""
     if isinstance(categorical, str) and categorical == "from_dtype":
         return set()
     if not _is_list(categorical):
@@ -418,10 +384,10 @@ def _listed(X: Columns, categorical: Any) -> set[int]:
             'categorical_features must be "from_dtype" or a list of names or '
             f"positions, got {categorical!r}."
         )
-    return {X.position("categorical_features", key) for key in categorical}
+    return {find("categorical_features", key) for key in categorical}
 
 
-def _crossed(X: Columns, interactions: Any) -> list[Pair]:
+def crossed_pairs(interactions: Any, find: Callable[[str, Any], Any]) -> list[Pair]:
     given = [] if interactions is None else interactions
     found: list[Pair] = []
     for pair in given if _is_list(given) else [given]:
@@ -430,7 +396,7 @@ def _crossed(X: Columns, interactions: Any) -> list[Pair]:
                 'interactions must list pairs of columns, as in [("area", "age")], '
                 f"but it has {pair!r}."
             )
-        a, b = (X.position("interactions", key) for key in keys)
+        a, b = (find("interactions", key) for key in keys)
         if (a, b) in found or (b, a) in found:
             raise ValueError(f"interactions lists {pair!r} twice.")
         found.append((a, b))

@@ -18,7 +18,7 @@ from isgd.data.codes import Coded, of_integers, require_few
 # Text is "nearly all different" beyond this share of levels, in at least so many rows.
 _MOST_DISTINCT, _LEAST_ROWS = 0.9, 20
 # A pair's key is its first level times this, plus its second.
-_RADIX = 2**32
+RADIX = 2**32
 
 
 def _sorted_order(levels: list[Any]) -> list[int]:
@@ -38,6 +38,14 @@ def _is_number(text: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def unlike_error(name: str, level: object, levels: list[Any]) -> ValueError:
+    known = next(one for one in levels if one is not None)
+    return ValueError(
+        f"{name} has the level {level!r}, of type {type(level).__name__}, but in "
+        f"training it had levels such as {known!r}. Convert it."
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,20 +121,12 @@ class Factor:
         ranks = None if self.ranks is None else self.ranks[order]
         return Factor([self.levels[k] for k in order], self.totals[order], ranks)
 
-    def grown(self, name: str, more: "Factor") -> "Factor":
-        """New levels come after the old ones."""
-        places = self.find(more.levels)
-        is_new = places < 0
-        totals = np.append(self.totals, more.totals[is_new])
-        totals[places[~is_new]] += more.totals[~is_new]
-        require_few(name, len(totals))
-        if new := [more.levels[k] for k in np.flatnonzero(is_new)]:
-            grown = Factor(self.levels + new, totals)
-            index = self._index | {one: k for k, one in enumerate(new, len(self))}
-        else:
-            grown, index = Factor(self.levels, totals), self._index
-        vars(grown)["_index"] = index
-        return grown
+    @classmethod
+    def indexed(cls, levels: list[Any], totals: Floats, index: Any) -> "Factor":
+        """`index` gives each level's place. A stream may add later levels to it."""
+        factor = cls(levels, totals)
+        vars(factor)["_index"] = index
+        return factor
 
     @cached_property
     def _index(self) -> dict[Any, int]:
@@ -137,7 +137,9 @@ class Factor:
         if levels == self.levels:
             return np.arange(len(self), dtype=np.int32)
         places = map(self._index.get, levels, repeat(-1))
-        return np.fromiter(places, np.int32, len(levels))
+        found = np.fromiter(places, np.int32, len(levels))
+        found[found >= len(self)] = -1
+        return found
 
     def codes(self, name: str, column: Coded) -> Array:
         """Each row's level, or −1 for an unseen one."""
@@ -150,7 +152,7 @@ class Factor:
         if len(unseen := np.flatnonzero(places < 0)):
             self._require_like(name, [levels[k] for k in unseen[:2]])
         has_missing = (column.codes < 0).any()
-        missing = self._index.get(None, -1) if has_missing else -1
+        missing = self.find([None])[0] if has_missing else -1
         return column.recoded(own, np.append(places, missing))
 
     def _require_like(self, name: str, unseen: list[Any]) -> None:
@@ -167,10 +169,7 @@ class Factor:
                     if one is not None
                 )
             ):
-                raise ValueError(
-                    f"{name} has the level {level!r}, of type {type(level).__name__}, "
-                    f"but in training it had levels such as {known[0]!r}. Convert it."
-                )
+                raise unlike_error(name, level, self.levels)
 
     def refuse_ambiguous(self, name: str, n_rows: int) -> None:
         """For a column of text that the user did not list."""
@@ -211,24 +210,25 @@ class Pairs:
         first, second = np.divmod(column.values(used), radix)
         return cls(first - 1, second - 1, totals)
 
-    def grown(self, name: str, more: "Pairs") -> "Pairs":
-        """New pairs come after the old ones."""
-        places = self._find(more.left, more.right)
-        new = places < 0
-        totals = np.append(self.totals, more.totals[new])
-        totals[places[~new]] += more.totals[~new]
-        require_few(name, len(totals))
-        left, right = more.left[new], more.right[new]
-        return Pairs(np.append(self.left, left), np.append(self.right, right), totals)
+    @staticmethod
+    def coded(left: Array, right: Array) -> Coded:
+        """Rows' pairs of levels, as a column of the pairs' keys."""
+        column, radix = _joint(left, right)
+
+        def keys(codes: Integers) -> list[int]:
+            first, second = np.divmod(column.values(codes), radix)
+            return ((first - 1) * RADIX + second - 1).tolist()
+
+        return column._replace(values=keys)
 
     @cached_property
     def _sorted(self) -> tuple[Integers, Integers]:
         """Keys and places, each with a last one that stands for no pair."""
-        order = np.argsort(keys := self.left * _RADIX + self.right, kind="stable")
-        return np.append(keys[order], _RADIX**2 // 4), np.append(order, -1)
+        order = np.argsort(keys := self.left * RADIX + self.right, kind="stable")
+        return np.append(keys[order], RADIX**2 // 4), np.append(order, -1)
 
     def _find(self, left: Integers, right: Integers) -> Integers:
-        (keys, places), wanted = self._sorted, left * _RADIX + right
+        (keys, places), wanted = self._sorted, left * RADIX + right
         at = keys.searchsorted(wanted)
         return np.where(keys[at] == wanted, places[at], -1)
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -19,7 +20,6 @@ from isgd.data.containers import c_ordered_floats, column_names, is_lazy
 from isgd.data.design import Design
 from isgd.data.encoding import Encoding
 from isgd.data.margins import checked_margins
-from isgd.data.table import Table
 from isgd.data.unseen import Unseen
 from isgd.estimators import by_name
 from isgd.estimators.columns import Columns, Use, may_be_table, no_columns, source_of
@@ -224,43 +224,44 @@ class LinearModel(Saveable, BaseEstimator):
         self, link: Callable[[Floats], Data], X: Data, offset: Data
     ) -> Data:
         """`link` of the margins; for a Dask collection, as a lazy Dask array."""
-        state, columns = self._trained(), Columns.of(self)
+        state = self._trained()
+        with self._held():
+            if (margins := self._margins_of_stream(X, offset)) is not None:
+                return link(margins)
+            columns, (coef, intercept) = Columns.of(self), self._model()
         if is_lazy(X):
             from isgd.parallel import blocks
 
             blank = blocks.template(X)
             columns.require_same(blank, blank.shape[1], column_names(blank))
             # A copy, since the model may change before the result is computed.
-            model = [part.copy() for part in self._model()]
-            columns.encoding = columns.encoding and columns.encoding.detached()
+            model = [coef.copy(), intercept]
             of_block = partial(_of_block, link, columns, state.loss, model)
-            like = link(np.empty((0, len(model[1])) if len(model[1]) > 1 else 0))
+            like = link(np.empty((0, len(coef)) if len(coef) > 1 else 0))
             return blocks.mapped(of_block, X, offset, like)
-        streams = isinstance(state, Streaming) and not self._is_assigned()
-        how = {"in_blocks": not streams, "to_predict": True}
-        rows, names, unseen = columns.read(X, how)
-        if isinstance(state, Streaming) and streams and not unseen:
-            stream = state.stream
-            offset = validation.as_offsets(
-                offset, rows.n_rows, stream.n_outputs, state.loss
-            )
-            if isinstance(rows, Table) and rows.touches_few():
-                rows = rows.loaded().csr
-            return link(stream.margins(rows, offset, names))
-        coef, intercept = self._model()
+        rows, names, unseen = columns.read(X, {"in_blocks": True, "to_predict": True})
         offset = validation.as_offsets(offset, rows.n_rows, len(coef), state.loss)
         margins = threads.margins(rows, coef, intercept, offset, names, self.n_jobs)
         return link(_with_unseen(margins, unseen, coef) if unseen else margins)
 
+    def _held(self) -> AbstractContextManager[object]:
+        """Within it, no other thread changes a stream."""
+        return nullcontext()
+
+    def _margins_of_stream(self, X: Data, offset: Data) -> Floats | None:
+        """If a stream can give them without reading all of its coefficients."""
+        return None
+
     # Saving: the parameters, every attribute named like `coef_`, and the state.
 
     def _snapshot(self) -> dict[str, Any]:
-        kept, parameters = dict(vars(self)), public_parameters(type(self))
-        found = kept.get("_encoding")
+        with self._held():
+            kept, state = dict(vars(self)), snapshot_of(self._state)
+        found, parameters = kept.get("_encoding"), public_parameters(type(self))
         return {
             "options": {name: kept[name] for name in parameters if name in kept},
             "fitted": {name: kept[name] for name in kept if is_fitted_name(name)},
-            **snapshot_of(kept.get("_state")),
+            **state,
             **({"encoding": encodings.to_plain(found)} if found else {}),
         }
 
@@ -281,10 +282,10 @@ class LinearModel(Saveable, BaseEstimator):
         model, fitted = cls._with_options(snapshot["options"]), snapshot["fitted"]
         if state := state_from(snapshot):
             model._state = state
-        if "encoding" in snapshot:
-            model._encoding = encodings.from_plain(snapshot["encoding"])
+        if encoding := snapshot.get("encoding"):
+            model._encoding = encoding = encodings.from_plain(encoding)
         if fitted:
-            check_fitted(fitted, state, model._encoding, is_classifier(model))
+            check_fitted(fitted, state, encoding, is_classifier(model))
             model.__dict__.update(fitted)
         return model
 

@@ -1,6 +1,6 @@
 """Options with an entry for each column, as options for each coefficient."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,14 +8,53 @@ import numpy as np
 from isgd.common.types import Data, Floats
 from isgd.data import validation
 from isgd.data.containers import real_array
+from isgd.data.vocabulary import Vocabulary
 from isgd.estimators.columns import Columns
 
 
 def penalty_factors(given: Data, columns: Columns) -> Floats:
     name, rule = "penalty_factor", "finite and not negative"
+    if not (columns.n_features_in_ or isinstance(given, Mapping)):
+        raise ValueError(f"Events have no positions, so give {name} by key, in a dict.")
     values = _by_coefficient(name, given, 1.0, columns)
     size = columns.n_coefficients
     return validation.as_vector(name, values, size, (0.0, 1e100), rule, "column")
+
+
+def new_penalty_factors(given: Data, vocabulary: Vocabulary, start: int) -> Floats:
+    """Of a stream's columns from `start` on, once `penalty_factors` has passed."""
+    owners = vocabulary.owners[start:]
+    if not isinstance(given, Mapping):
+        terms, values = vocabulary.terms, real_array("penalty_factor", given).ravel()
+        if owners and len(values) != len(terms):
+            raise ValueError(
+                f"penalty_factor has no entry for {vocabulary[start]!r}, which is new. "
+                "Give a dictionary by column name."
+            )
+        return values[[*map(terms.index, owners)]]
+    of_term = {
+        term: next(
+            (given[key] for key in _spellings(term, vocabulary) if key in given), 1
+        )
+        for term in set(owners)
+    }
+    found = (
+        given.get(vocabulary[j], of_term[term]) for j, term in enumerate(owners, start)
+    )
+    return np.array([1.0 if factor is None else float(factor) for factor in found])
+
+
+def _spellings(term: Any, vocabulary: Vocabulary) -> Iterator[object]:
+    """Its keys in `Columns.spans`."""
+    fields = vocabulary.fields_of(term)
+    for order in fields, fields[::-1]:
+        names = [*map(vocabulary.name_of, order)]
+        numbers = [one.key if type(one.key) is int else one.position for one in order]
+        yield from (
+            ":".join(names),
+            (*names,),
+            (*numbers,) if order[1:] else numbers[0],
+        )
 
 
 def bounds(given: Data, n_outputs: int, columns: Columns) -> Floats | None:
@@ -61,11 +100,13 @@ def _from_names(
     if not given.keys() <= spans.keys():
         names = enumerate(columns.coefficient_names())
         spans = {name: slice(j, j + 1) for j, name in names} | spans
-    if unknown := [key for key in given if key not in spans]:
+    # A dictionary may yet bring any key.
+    if (unknown := [key for key in given if key not in spans]) and not columns.is_open:
         raise ValueError(
             f"{option} names {unknown[0]!r}, which is no column of X, interaction or "
             "coefficient."
         )
+    spans |= dict.fromkeys(unknown, slice(0, 0))
     for key in sorted(given, key=lambda key: spans[key].start - spans[key].stop):
         name, value = f"{option} for {key!r}", given[key]
         number = real_array(name, default if value is None else value)

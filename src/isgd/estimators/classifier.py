@@ -16,7 +16,7 @@ from isgd.data.containers import is_lazy
 from isgd.data.design import Design
 from isgd.estimators import labels
 from isgd.estimators.base import LinearModel
-from isgd.estimators.single import SingleModel
+from isgd.estimators.events import EventModel
 from isgd.estimators.target import Target
 from isgd.model.losses import Loss
 
@@ -91,7 +91,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         return float(right / total)
 
 
-class ISGDClassifier(LinearClassifier, SingleModel):
+class ISGDClassifier(LinearClassifier, EventModel):
     """A linear classifier, fitted to its exact optimum from raw columns.
 
     With u = x·w + b + offset and row weights s, it minimises
@@ -187,6 +187,44 @@ class ISGDClassifier(LinearClassifier, SingleModel):
         """
         self._partial_fit(X, y, sample_weight, offset, classes)
         return self
+
+    def _untrained(self) -> tuple[Loss, list[Any]]:
+        return self._checked_loss(), [False, True]
+
+    def learn_one(
+        self,
+        x: Data,
+        y: Any,
+        sample_weight: Data = None,
+        offset: Data = None,
+        *,
+        classes: Data = None,
+    ) -> Self:
+        """Learn one event, as `ISGDRegressor.learn_one` does.
+
+        The first call needs `classes`, unless the labels are booleans.
+
+        >>> model = ISGDClassifier()
+        >>> for page in ["home", "offer"] * 100:
+        ...     _ = model.learn_one({"page": page}, page == "offer")
+        >>> model.predict_one({"page": "offer"})
+        True
+        """
+        if self._events.learn(x, y, sample_weight, offset, classes) is None:
+            if classes is None and isinstance(y, bool | np.bool_) and not self._state:
+                classes = [False, True]
+            self._learn_one(x, y, sample_weight, offset, classes)
+        return self
+
+    def predict_one(self, x: Data, offset: Data = None) -> Any:
+        """The class with the highest margin. Before any row it is False."""
+        label = self._events.predict(x, offset, False)
+        return self._predict_one(x, offset, False) if label is None else label
+
+    def predict_proba_one(self, x: Data, offset: Data = None) -> dict[Any, float]:
+        """Each class's probability. Before any row, the classes are False and True."""
+        shares = self._events.predict(x, offset, True)
+        return self._predict_one(x, offset, True) if shares is None else shares
 
 
 def _classes_in(

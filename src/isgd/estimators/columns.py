@@ -20,14 +20,17 @@ from isgd.data.containers import (
 )
 from isgd.data.design import Design
 from isgd.data.encoding import Encoding
+from isgd.data.events import require_positions
 from isgd.data.storages import Dense
 from isgd.data.unseen import Unseen
 from isgd.data.validation import as_rows, require_same_columns
+from isgd.data.vocabulary import Vocabulary
+from isgd.estimators.state import vocabulary_of
 
 Names: TypeAlias = Sequence[object] | None
 Use: TypeAlias = dict[str, bool]  # keywords of `as_rows`
 
-_KEPT = ("n_features_in_", "feature_names_in_", "column_labels_", "_encoding")
+KEPT = ("n_features_in_", "feature_names_in_", "column_labels_", "_encoding")
 
 
 def may_be_table(model: Any, X: Data) -> bool:
@@ -73,6 +76,7 @@ class Columns:
     feature_names_in_: Array | None = None  # if all are strings, as in scikit-learn
     column_labels_: Array | None = None  # other names, as text so that any can be saved
     encoding: Encoding | None = None  # None if the design is just X's numbers
+    is_open: bool = False  # whether it has learned a dictionary; this is not kept
 
     @classmethod
     def declared(cls, model: Any, X: Data, n_columns: int) -> Self:
@@ -87,11 +91,55 @@ class Columns:
 
     @classmethod
     def of(cls, model: Any) -> Self:
-        return cls(type(model).__name__, *map(model.__dict__.get, _KEPT))
+        if (vocabulary := vocabulary_of(model._state)) is None:
+            return cls(type(model).__name__, *map(model.__dict__.get, KEPT))
+        return replace(cls.named(model, vocabulary), encoding=model._state.encoding)
+
+    @classmethod
+    def named(cls, model: Any, vocabulary: Vocabulary) -> Self:
+        """Without the encoding, and so at no cost for the levels."""
+        columns = cls(type(model).__name__, len(vocabulary.fields))
+        columns.is_open, names = vocabulary.is_open, vocabulary.names
+        if names and all(type(name) is str for name in names):
+            columns.feature_names_in_ = np.array(names, object)
+        elif names:
+            columns.column_labels_ = np.array([*map(str, names)], object)
+        return columns
+
+    def vocabulary(self) -> Vocabulary:
+        """A new one, in the order of the coefficients."""
+        if self.encoding is not None:
+            return Vocabulary.of(self.encoding)
+        names = self._keys()
+        return Vocabulary.of(Encoding(names, self.n_features_in_, [], {}, {}, [], 1))
+
+    def _keys(self) -> list[Any] | None:
+        if self.feature_names_in_ is not None:
+            return self.feature_names_in_.tolist()
+        if (labels := self.column_labels_) is None:
+            return None if self.n_features_in_ else []
+        are_integers = all(label.removeprefix("-").isdecimal() for label in labels)
+        return [*map(int, labels)] if are_integers else labels.tolist()
+
+    def by_name(self, X: Data) -> Data:
+        """Keys come in any order, so after a dictionary a frame's columns may too."""
+        if not self.is_open or (keys := self._keys()) is None:
+            return X
+        if not is_table(X):
+            require_positions(keys)
+            return X
+        from isgd.data.frames import eager
+
+        places = {name: j for j, name in enumerate(column_names(X) or ())}
+        if lacking := [key for key in keys if key not in places]:
+            raise ValueError(f"X lacks the column {lacking[0]!r}, which is a key.")
+        if not keys or [*places] == keys:
+            return X
+        return eager("X", X)[:, [places[key] for key in keys]].to_native()
 
     def record_in(self, model: Any) -> None:
         values = self.n_features_in_, self.feature_names_in_, self.column_labels_
-        for name, value in zip(_KEPT, (*values, self.encoding), strict=True):
+        for name, value in zip(KEPT, (*values, self.encoding), strict=True):
             if value is None:
                 model.__dict__.pop(name, None)
             else:
@@ -132,12 +180,12 @@ class Columns:
         """Later rows, which must have these columns."""
         if self.encoding is not None:
             return self.convert(self.checked_source(X, how), how)
-        rows, names = as_rows(X, **how), column_names(X)
+        rows, names = as_rows(X := self.by_name(X), **how), column_names(X)
         self.require_same(X, rows.n_columns, names)
         return rows, names, None
 
     def checked_source(self, X: Data, how: Use) -> Source:
-        source = source_of(X, how)
+        source = source_of(X := self.by_name(X), how)
         self.require_same(X, source.n_columns, source.names)
         return source
 
@@ -181,13 +229,17 @@ class Columns:
         """The coefficients of each column and interaction, by name and by position."""
         encoding, known = self.encoding, self._input_names()
         spans: dict[object, slice] = {}
-        for j in range(self.n_features_in_):
-            spans[j] = encoding.span(j) if encoding else slice(j, j + 1)
-            spans[known[j]] = spans[j]
+        own: Sequence[Any] = range(self.n_features_in_)
+        if self.is_open and self.column_labels_ is not None:
+            own = self._keys() or own  # integer keys are not positions
+        for j, key in enumerate(own):
+            spans[key] = encoding.span(j) if encoding else slice(j, j + 1)
+            spans[known[j]] = spans[key]
         for k, pair in enumerate(encoding.interactions if encoding else ()):
             assert encoding is not None
             names = tuple(known[j] for j in pair)
-            keys = pair, pair[::-1], names, names[::-1]
+            given = tuple(own[j] for j in pair)
+            keys = given, given[::-1], names, names[::-1]
             for key in (*keys, ":".join(names), ":".join(names[::-1])):
                 spans.setdefault(key, encoding.span(encoding.n_inputs + k))
         return spans

@@ -7,7 +7,7 @@ import numpy as np
 from isgd.common import checks
 from isgd.data.encoding import Encoding
 from isgd.estimators.labels import outputs_for
-from isgd.estimators.state import State, Streaming
+from isgd.estimators.state import State, Streaming, vocabulary_of
 from isgd.saving.checks import require_finite, saved_array
 
 
@@ -20,10 +20,14 @@ def check_fitted(
 ) -> None:
     if state is None or not all(map(is_fitted_name, fitted)):
         raise ValueError("the loss or an attribute's name is not valid")
-    n_inputs, n_outputs = checks.whole("n_features_in_", fitted["n_features_in_"]), 1
-    if encoding and encoding.n_inputs != n_inputs:
+    n_outputs, vocabulary = 1, vocabulary_of(state)
+    if vocabulary is None:
+        n_inputs = checks.whole("n_features_in_", fitted["n_features_in_"])
+        n_columns = encoding.n_columns if encoding else n_inputs
+    else:
+        n_inputs, n_columns = len(vocabulary.fields), vocabulary.size
+    if encoding and (vocabulary or encoding.n_inputs != n_inputs):
         raise ValueError("the encoding belongs to another model")
-    n_columns = encoding.n_columns if encoding else n_inputs
     if classifies:
         classes = fitted["classes_"]
         if classes.ndim != 1 or len(classes) < 2 or classes.dtype.kind in "cV":
@@ -40,7 +44,8 @@ def check_fitted(
         raise ValueError("history_ is not a vector of records")
     state.inference.check(n_columns)
     if isinstance(state, Streaming):
-        found = (state.stream.n_columns, state.stream.n_outputs, state.stream.rule.loss)
+        width = n_columns if vocabulary else state.stream.n_columns
+        found = (width, state.stream.n_outputs, state.stream.rule.loss)
         if found != (n_columns, n_outputs, state.loss.code):
             raise ValueError("the stream belongs to another model")
     elif not {"coef_", "intercept_"} <= fitted.keys():

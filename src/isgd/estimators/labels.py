@@ -64,8 +64,8 @@ def declared_classes(classes: Data, known: Array | None) -> Array:
     if classes is None:
         if known is None:
             raise ValueError(
-                "The first call to partial_fit needs classes=, with every label that "
-                "the stream may hold."
+                "The first call to partial_fit or learn_one needs classes=, with every "
+                "label that the stream may hold."
             )
         return known
     labels = unspelled_array(

@@ -12,7 +12,7 @@ from isgd.data.batch import Batch
 from isgd.data.containers import is_lazy, real_array
 from isgd.data.design import Design
 from isgd.estimators.base import LinearModel
-from isgd.estimators.single import SingleModel
+from isgd.estimators.events import EventModel
 from isgd.estimators.target import Target
 from isgd.model.losses import Loss, as_loss
 from isgd.solver.explained import explained_deviance, in_memory
@@ -69,7 +69,7 @@ class LinearRegressor(RegressorMixin, LinearModel):
         return explained_deviance(data, self._trained().loss)
 
 
-class ISGDRegressor(LinearRegressor, SingleModel):
+class ISGDRegressor(LinearRegressor, EventModel):
     """A generalized linear model, fitted to its exact optimum from raw columns.
 
     With u = x·w + b + offset and row weights s, it minimises
@@ -181,6 +181,32 @@ class ISGDRegressor(LinearRegressor, SingleModel):
         """
         self._partial_fit(X, _one_target(y), sample_weight, offset)
         return self
+
+    def _untrained(self) -> tuple[Loss, None]:
+        return self._target().loss, None
+
+    def learn_one(
+        self, x: Data, y: float, sample_weight: Data = None, offset: Data = None
+    ) -> Self:
+        """Learn one event, in the same stream as `partial_fit`.
+
+        `x` is a dictionary, a vector or a sparse row. In a dictionary a string is a
+        level, a number is a number and an absent key is 0. New keys and levels join.
+
+        >>> model = ISGDRegressor()
+        >>> for size, area in [(1, "A"), (3, "B"), (2, "A"), (5, "B")] * 500:
+        ...     _ = model.learn_one({"size": size, "area": area}, size + (area == "B"))
+        >>> round(model.predict_one({"size": 4, "area": "B"}), 1)
+        5.0
+        """
+        if self._events.learn(x, y, sample_weight, offset, None) is None:
+            self._learn_one(x, y, sample_weight, offset, None)
+        return self
+
+    def predict_one(self, x: Data, offset: Data = None) -> float:
+        """`predict` for one event. Before any row, its margin is just the offset."""
+        mean = self._events.predict(x, offset, False)
+        return self._predict_one(x, offset, False) if mean is None else mean
 
 
 def _one_target(y: Data) -> Data:

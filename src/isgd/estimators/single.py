@@ -2,25 +2,40 @@
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cache, partial
 from operator import attrgetter, is_
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from scipy import sparse
 
+from isgd._kernels.events import events
 from isgd.common import checks
-from isgd.common.types import Data, Floats, widened
+from isgd.common.types import Data, Floats
+from isgd.data import validation
 from isgd.data.batch import Batch
 from isgd.data.columns import Columns as Source
-from isgd.data.containers import is_lazy
+from isgd.data.containers import is_lazy, is_table
 from isgd.data.encoding import Encoding
+from isgd.data.events import require_keys
 from isgd.data.validation import as_rows
+from isgd.data.vocabulary import Vocabulary, terms_changed
 from isgd.estimators.base import MODEL, is_offset
-from isgd.estimators.chunks import Chunk, grown_state
+from isgd.estimators.by_name import new_penalty_factors
+from isgd.estimators.chunks import (
+    Chunk,
+    bases_of,
+    grow,
+    keeps_sums,
+    placed,
+    with_empty_bases,
+    without_bases,
+)
 from isgd.estimators.columns import (
+    KEPT,
     Columns,
-    Names,
     lists_terms,
     may_be_table,
     no_columns,
@@ -46,41 +61,93 @@ if TYPE_CHECKING:
 class _FromStream:
     """An attribute that is read from a running stream, unless one is assigned."""
 
-    def __init__(self, read: Callable[[Any, Stream], Any]) -> None:
+    def __init__(self, read: Callable[[Any, Streaming], Any]) -> None:
         self._read = read
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
 
     def __get__(self, model: Any, owner: type) -> Any:
         if model is None:
             return self
-        if isinstance(state := model._state, Streaming):
-            return self._read(model, state.stream)
-        name = self._read.__name__
-        raise AttributeError(f"{owner.__name__!r} object has no attribute {name!r}")
+        value = None
+        if isinstance(model._state, Streaming):
+            with model._events:
+                value = self._read(model, model._state)
+        if value is None and self._name != "_encoding":
+            name = self._name
+            raise AttributeError(f"{owner.__name__!r} object has no attribute {name!r}")
+        return value
+
+
+def _from_vocabulary(name: str) -> Any:
+    def read(model: Any, state: Streaming) -> Any:
+        known = state.vocabulary
+        return known and getattr(Columns.named(model, known), name)
+
+    return _FromStream(read)
 
 
 class SingleModel(InferringModel):
     """What `ISGDRegressor` shares with `ISGDClassifier`."""
 
-    @_FromStream
-    def coef_(self, stream: Stream) -> Floats:
-        return self._public_model(*self._model_of(stream))[0]
+    __slots__ = ("_events",)  # out of `vars`, as it is neither copied nor saved
+    _events: events.Events
+    _encoding: Any = _FromStream(lambda _, state: state.encoding)
+    n_features_in_ = _from_vocabulary("n_features_in_")
+    feature_names_in_ = _from_vocabulary("feature_names_in_")
+    column_labels_ = _from_vocabulary("column_labels_")
+
+    def __new__(cls, *_: Any, **__: Any) -> Self:
+        model = super().__new__(cls)
+        object.__setattr__(model, "_events", events.Events())
+        return model
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # The oldest pickle protocols pass by `__new__`.
+        object.__setattr__(self, "_events", events.Events())
+        super().__setstate__(state)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        """Any change may concern the next event, which is then checked in Python."""
+        self._events.unbind()
+        super().__setattr__(name, value)
 
     @_FromStream
-    def intercept_(self, stream: Stream) -> Any:
-        if self._encoding and self._encoding.based:
-            return self._public_model(*self._model_of(stream))[1]
-        return self._public_model(np.empty((1, 0)), stream.intercept())[1]
+    def coef_(self, state: Streaming) -> Floats:
+        return self._public_model(*_model_of(state))[0]
 
     @_FromStream
-    def progressive_loss_(self, stream: Stream) -> float:
-        return stream.progressive_loss
+    def intercept_(self, state: Streaming) -> Any:
+        if state.vocabulary is not None:
+            return self._public_model(*_model_of(state))[1]
+        return self._public_model(np.empty((1, 0)), state.stream.intercept())[1]
 
-    def _model_of(self, stream: Stream) -> tuple[Floats, Floats]:
-        coef, intercept = stream.coef(), stream.intercept()
-        if self._encoding and self._encoding.based:
-            coef, intercept = self._encoding.rebased(coef, intercept)
-            coef.flags.writeable = False  # as the stream's own
-        return coef, intercept
+    @_FromStream
+    def progressive_loss_(self, state: Streaming) -> float:
+        return state.stream.progressive_loss
+
+    def _held(self) -> AbstractContextManager[object]:
+        return self._events if isinstance(self._state, Streaming) else super()._held()
+
+    def _margins_of_stream(self, X: Data, offset: Data) -> Floats | None:
+        state, how = self._state, {"to_predict": True}
+        if not isinstance(state, Streaming) or self._is_assigned() or is_lazy(X):
+            return None
+        names: Any = (vocabulary := state.vocabulary)
+        if vocabulary is None:
+            rows, names, _ = Columns.of(self).read(X, how)
+        elif is_table(X) and vocabulary.size:
+            source = Columns.named(self, vocabulary).checked_source(X, how)
+            rows, has_unseen = vocabulary.rows(source, None, joins=False)
+            if has_unseen:
+                return None
+            rows.n_columns = state.stream.n_columns
+        else:
+            return None
+        n_outputs = state.stream.n_outputs
+        offset = validation.as_offsets(offset, rows.n_rows, n_outputs, state.loss)
+        return state.stream.margins(rows, offset, names)
 
     def _target_of_blocks(self, blocks: "Blocks", n_columns: int) -> Target:
         raise NotImplementedError
@@ -152,121 +219,164 @@ class SingleModel(InferringModel):
     def _partial_fit(
         self, X: Data, y: Data, sample_weight: Data, offset: Data, classes: Data = None
     ) -> None:
-        """Check everything, and only then change the estimator."""
-        before, known = self._state, self._encoding
-        found = self._read_chunk(X, y, sample_weight, offset, classes)
-        if found is None:
-            return
-        columns, target, batch, names, chunk = found
+        with self._events:
+            if chunk := self._read_chunk(X, y, sample_weight, offset, classes):
+                self._learn(*self._admit(chunk, offset))
+
+    def _vocabulary(self) -> Vocabulary | None:
+        """The stream's, or a new one with the levels of a fit."""
+        if isinstance(self._state, Streaming):
+            return self._state.vocabulary
+        return self._encoding and Vocabulary.of(self._encoding)
+
+    def _read_chunk(
+        self, X: Data, y: Data, sample_weight: Data, offset: Data, classes: Data
+    ) -> Chunk | None:
+        """None for a first chunk of a table that has no row to learn a level from."""
+        how, vocabulary = {"allow_empty": True}, self._vocabulary()
+        source = columns = names = None
+        if self._state is None:
+            source = source_of(X, how) if may_be_table(self, X) else None
+            rows = no_columns(source.n_rows) if source else as_rows(X, **how)
+            columns = Columns.declared(self, X, (source or rows).n_columns)
+            names = columns.design_names(X)
+        elif vocabulary is None or (sparse.issparse(X) and vocabulary.is_plain):
+            rows, names, _ = Columns.of(self).read(X, how)
+        else:
+            rows = no_columns((source := self._checked_source(X, vocabulary)).n_rows)
+        target = self._target_of_chunk(rows.n_columns, classes)
+        batch = target.read(rows, y, sample_weight, offset)
+        if source is None:
+            return Chunk(target, batch, names, columns, vocabulary, lambda: rows)
+        if columns is not None:
+            terms = self.categorical_features, self.interactions
+            if not (encoding := Encoding.learn(source, *terms, batch.weight)).n_rows:
+                return None
+            if (columns := columns.encoded(encoding)).encoding is None:
+                batch = batch._replace(rows=as_rows(X, **how))
+                return Chunk(target, batch, names, columns)
+            (vocabulary := Vocabulary.of(encoding)).forget_rows()
+        assert vocabulary is not None
+        read = partial(vocabulary.rows, source, batch.weight, joins=True)
+        return Chunk(target, batch, None, columns, vocabulary, lambda: read()[0])
+
+    def _checked_source(self, X: Data, vocabulary: Vocabulary) -> Source:
+        """Once it has learned a dictionary, a frame's rows are events too."""
+        how = {"allow_empty": True}
+        if not (vocabulary.is_open and vocabulary.is_named and is_table(X)):
+            return Columns.named(self, vocabulary).checked_source(X, how)
+        require_keys((source := source_of(X, how)).names or [], vocabulary)
+        return source
+
+    def _admit(self, chunk: Chunk, offset: Data) -> tuple[Streaming, Batch]:
+        """Check everything, and only then ready the estimator to learn the batch."""
+        before, (target, batch, names, _, vocabulary, *_) = self._state, chunk
         if before is not None and target.loss is not before.loss:
             _require_same("loss", target.loss, before.loss)
         parameters = _parameter_getter(type(self))(self)  # type: ignore[arg-type]
         # Checking an array of penalty factors again would cost O(columns).
         if (
             isinstance(before, Streaming)
-            and columns.encoding is known
+            and vocabulary is before.vocabulary
             and before.parameters
             and all(map(is_, parameters, before.parameters))
         ):
             state, rule = before, before.stream.rule
         else:
-            self._require_same_terms(chunk)
-            rule, columns = self._rule_and_bases(target, columns)
-            state = self._streaming(rule, columns, target)
-        stream = state.stream
-        stream.check(batch, names)
+            state, rule = self._streaming(chunk)
+        stream, model = state.stream, None
+        if isinstance(before, Streaming):
+            model = self._model_to_adopt(state, rule)
+        if vocabulary is None:
+            stream.check(batch, names)
+        else:
+            start, has_sums = vocabulary.size, self.inference and keeps_sums(state)
+            bases = bases_of(state) if has_sums else None
+            batch, factors = self._joined(chunk, vocabulary, stream, rule)
 
-        if before is None:
-            self._record_inputs(columns, target, offset)
-        elif isinstance(before, Streaming) and (
-            self._is_assigned() or not rule.is_same(stream.rule)
-        ):
-            stream.adopt(rule, *self._model_among(columns))
-        if chunk:
-            if chunk.encoding is known:
-                known.count(chunk.rows, batch.weight)
-            self._encoding = columns.encoding
-        self.offset_in_ = getattr(self, "offset_in_", False) or is_offset(offset)
+        if chunk.columns is not None:
+            self._record_inputs(chunk.columns, target, offset)
+        if model is not None:
+            stream.adopt(rule, *model)
+        kept: Any = vars(self)
+        for name in MODEL if vocabulary is None else (*MODEL, *KEPT):
+            kept.pop(name, None)
+        kept["offset_in_"] = kept.get("offset_in_", False) or is_offset(offset)
+        kept.update(n_iter_=1, converged_=False, history_=np.empty(0, HISTORY))
         self._state, state.parameters = state, parameters
-        for name in MODEL:
-            self.__dict__.pop(name, None)
-        self.n_iter_, self.converged_, self.history_ = 1, False, np.empty(0, HISTORY)
+        if vocabulary is not None:
+            vocabulary.is_open |= chunk.has_keys
+            batch = grow(state, batch, start, factors, bases)
+        return state, batch
+
+    def _joined(
+        self, chunk: Chunk, vocabulary: Vocabulary, stream: Stream, rule: Rule
+    ) -> tuple[Batch, Floats | None]:
+        """The checked rows, and the penalty factors of the columns that they add."""
+        start, factors = vocabulary.size, None
+        assert chunk.read is not None
+        with vocabulary.joining():
+            batch = chunk.batch._replace(rows=chunk.read())
+            vocabulary.require_few(start, stream.n_outputs)
+            stream.check(batch, vocabulary)  # type: ignore[arg-type]
+            if rule.factors is not None:
+                factors = new_penalty_factors(self.penalty_factor, vocabulary, start)
+        return batch, factors
+
+    def _learn(self, state: Streaming, batch: Batch) -> None:
+        stream = state.stream
         margins = stream.learn(batch)
-        if self.inference:
-            if chunk:
-                batch = batch._replace(rows=columns.to_train(chunk.source, {}))
+        if self.inference and keeps_sums(state):
             state.inference = after_chunk(
-                state.inference, stream, state.loss, batch, margins, self.cov_type
+                state.inference,
+                stream,
+                state.loss,
+                with_empty_bases(state, batch),
+                margins,
+                self.cov_type,
             )
 
-    def _read_chunk(
-        self, X: Data, y: Data, sample_weight: Data, offset: Data, classes: Data
-    ) -> tuple[Columns, Target, Batch, Names, Chunk | None] | None:
-        """None for a first chunk of a table that has no row to learn a level from."""
-        how, source = {"allow_empty": True}, None
-        if self._state is None:
-            source = source_of(X, how) if may_be_table(self, X) else None
-            rows = no_columns(source.n_rows) if source else as_rows(X, **how)
-            columns = Columns.declared(self, X, (source or rows).n_columns)
-            names = columns.design_names(X)
-        elif (columns := Columns.of(self)).encoding is None:
-            rows, names, _ = columns.read(X, how)
-        else:
-            rows = no_columns((source := columns.checked_source(X, how)).n_rows)
-        target = self._target_of_chunk(columns.n_coefficients, classes)
-        batch = target.read(rows, y, sample_weight, offset)
-        if source is None:
-            return columns, target, batch, names, None
-        if columns.encoding is not None:
-            chunk = Chunk.next(source, columns.encoding, batch.weight)
-            columns.encoding = chunk.encoding
-        else:
-            terms = self.categorical_features, self.interactions
-            if not (encoding := Encoding.learn(source, *terms, batch.weight)).n_rows:
-                return None
-            if (columns := columns.encoded(encoding)).encoding is None:
-                batch = batch._replace(rows=as_rows(X, **how))
-                return columns, target, batch, names, None
-            chunk = Chunk.first(source, encoding)
-        batch = batch._replace(rows=chunk.rows.loaded().csr)
-        return columns, target, batch, columns.design_names(), chunk
+    def _model_to_adopt(
+        self, state: Streaming, rule: Rule
+    ) -> tuple[Floats, Floats] | None:
+        """In the stream's columns, if the user has changed the model or the rule."""
+        stream = state.stream
+        if self._is_assigned():
+            coef, intercept = self._model()
+            return placed(coef, state.vocabulary, stream.n_columns, 0.0), intercept
+        return (
+            None if rule.is_same(stream.rule) else (stream.coef(), stream.intercept())
+        )
 
-    def _require_same_terms(self, chunk: Chunk | None) -> None:
-        terms = self.categorical_features, self.interactions
-        if self._state is not None and (
-            not chunk.encoding.has_terms(chunk.source, *terms)
-            if chunk
-            else lists_terms(self)
-        ):
-            raise ValueError(
-                "categorical_features or interactions has changed since the model was "
-                "trained. Call fit, or start again with a clone."
-            )
-
-    def _model_among(self, columns: Columns) -> tuple[Floats, Floats]:
-        """With 0 for the levels that a chunk adds."""
-        coef, intercept = self._model()
-        if (old := self._encoding) and (new := columns.encoding):
-            coef = widened(coef, old.places_in(new), new.n_columns)
-        return coef, intercept
-
-    def _streaming(self, rule: Rule, columns: Columns, target: Target) -> Streaming:
-        """The state that is to learn a chunk with these columns."""
-        state, old, new = self._state, self._encoding, columns.encoding
-        if state and old and new:
-            state = grown_state(state, old, new, rule)
+    def _streaming(self, chunk: Chunk) -> tuple[Streaming, Rule]:
+        """The state that is to learn a chunk, and the rule that the options give."""
+        state, target, vocabulary = self._state, chunk.target, chunk.vocabulary
+        if vocabulary is not None:
+            vocabulary.take_options(self.categorical_features, self.interactions)
+        elif state is not None and lists_terms(self):
+            raise terms_changed()
+        columns = chunk.columns or Columns.of(self)
+        columns.is_open |= chunk.has_keys
+        rule, columns = self._rule_and_bases(target, columns)
+        width = max(columns.n_coefficients, 1)
+        width = state.stream.n_columns if isinstance(state, Streaming) else width
+        if rule.factors is not None:
+            rule = rule._replace(factors=placed(rule.factors, vocabulary, width, 1.0))
         if isinstance(state, Streaming):
             last = state.stream.rule
             _require_same("fit_intercept", rule.fit_intercept, last.fit_intercept)
-            return state
+            return replace(state, vocabulary=vocabulary), rule
         if state is None or state.past is None:
-            stream = Stream(rule, State(columns.n_coefficients, target.n_outputs))
+            stream = Stream(rule, State(width, target.n_outputs))
         else:
             if np.any(self.intercept_):
                 _require_same("fit_intercept", rule.fit_intercept, True)
-            model = self._model_among(columns)
-            stream = warm_start(target.loss, rule, state.past, *model)
-        return Streaming(target.loss, stream, state.inference if state else NO_ROWS)
+            start = state.past, *self._model()
+            if self._encoding is not None:
+                start = without_bases(*start, self._encoding)
+            stream = warm_start(target.loss, rule, *start)
+        inference = state.inference if state else NO_ROWS
+        return Streaming(target.loss, stream, inference, (), vocabulary), rule
 
     def _rule_and_bases(self, target: Target, columns: Columns) -> tuple[Rule, Columns]:
         if self.bounds is not None:
@@ -287,6 +397,14 @@ class SingleModel(InferringModel):
             factors=factor.copy() if isinstance(factor, np.ndarray) else None,
         )
         return rule, columns
+
+
+def _model_of(state: Streaming) -> tuple[Floats, Floats]:
+    coef, intercept = state.in_order(state.stream.coef()), state.stream.intercept()
+    if (encoding := state.encoding) and encoding.based:
+        coef, intercept = encoding.rebased(coef, intercept)
+    coef.flags.writeable = False  # a write would not reach the stream
+    return coef, intercept
 
 
 @cache

@@ -16,16 +16,13 @@ def to_plain(encoding: Encoding) -> dict[str, Any]:
         "names": encoding.names,
         "n_inputs": encoding.n_inputs,
         "interactions": encoding.interactions,
-        "factors": {
-            j: (f.levels, f.totals.copy()) for j, f in encoding.factors.items()
-        },
-        "pairs": {
-            k: (p.left, p.right, p.totals.copy()) for k, p in encoding.pairs.items()
-        },
+        "factors": {j: (f.levels, f.totals) for j, f in encoding.factors.items()},
+        "pairs": {k: (p.left, p.right, p.totals) for k, p in encoding.pairs.items()},
         "unlisted": encoding.unlisted,
         "n_rows": encoding.n_rows,
         "based": encoding.based,
         "host": encoding.host,
+        "gaps": encoding.gaps,
     }
 
 
@@ -33,7 +30,7 @@ def from_plain(saved: dict[str, Any]) -> Encoding:
     """Raises a ValueError, KeyError or TypeError for anything but an encoding."""
     n_inputs, n_rows = saved["n_inputs"], saved["n_rows"]
     if not (
-        type(n_inputs) is type(n_rows) is int and 0 < n_inputs < 2**24 and n_rows >= 0
+        type(n_inputs) is type(n_rows) is int and 0 <= n_inputs <= 2**24 and n_rows >= 0
     ):
         raise ValueError("the encoding's size is out of range")
     factors = {j: _factor(*fields) for j, fields in saved["factors"].items()}
@@ -42,7 +39,7 @@ def from_plain(saved: dict[str, Any]) -> Encoding:
     crossed = [pair for pair in interactions if set(pair) <= factors.keys()]
     if not (
         all(type(j) is int and 0 <= j < n_inputs for j in used)
-        and set(saved["unlisted"]) <= factors.keys()
+        and {*saved["unlisted"], *saved["gaps"]} <= factors.keys()
         and [*saved["pairs"]] == crossed
     ):
         raise ValueError("the encoding's terms do not match its columns")
@@ -57,10 +54,8 @@ def from_plain(saved: dict[str, Any]) -> Encoding:
         and (host is None or host in factors)
     ):
         raise ValueError("the encoding's base levels do not match its terms")
-    unlisted = [*saved["unlisted"]]
-    return Encoding(
-        names, n_inputs, interactions, factors, pairs, unlisted, n_rows, based, host
-    )
+    rest = [*saved["unlisted"]], n_rows, based, host, tuple(saved["gaps"])
+    return Encoding(names, n_inputs, interactions, factors, pairs, *rest)
 
 
 def _totals(value: object, size: int | None) -> Floats:

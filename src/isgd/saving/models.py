@@ -47,7 +47,7 @@ class Saveable:
 
         A subclass's own `__init__` may take anything, so it is not run.
         """
-        model = object.__new__(cls)
+        model = cls.__new__(cls)
         for name, value in vars(public_base(cls)(**options)).items():
             if name in options or not hasattr(cls, name):
                 vars(model)[name] = value
