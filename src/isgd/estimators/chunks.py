@@ -31,8 +31,8 @@ from isgd.inference.statistics import (
 )
 from isgd.stream.warm_start import FitSummary
 
-# Up to this width a copy is cheap, and a stream keeps no spare columns.
-_NARROW = 64
+# The least width of a stream that has grown, which spares its first few copies.
+_LEAST_ROOM = 512
 
 
 class Chunk(NamedTuple):
@@ -76,7 +76,7 @@ def grow(
     if (size := vocabulary.size) > (width := stream.n_columns):
         # Doubling the width makes the copies cost O(1) for each column.
         most = MAX_COLUMNS // stream.n_outputs
-        room = size if size <= _NARROW else min(max(size, 2 * width), most)
+        room = min(max(size, 2 * width, _LEAST_ROOM), most)
         neutral = stream.rule._replace(factors=None)
         state.stream = stream.widened(np.arange(width), room, neutral)
     if (own := state.stream.rule.factors) is not None:

@@ -5,6 +5,7 @@ converted, and goes back to it as a sparse row, so both ways give the same bits.
 """
 
 import warnings
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -42,8 +43,22 @@ class EventModel(SingleModel):
         self, x: Data, y: Data, sample_weight: Data, offset: Data, classes: Data
     ) -> bool:
         """Returns whether the model has begun to follow drift."""
-        with self._events:
-            chunk = self._read_event(x, y, sample_weight, offset, classes)
+        kernel, event = self._events, as_dictionary(x)
+        is_frame = not isinstance(x, Mapping) and is_table(x)
+        if event is not None and not is_frame and (terms := kernel.terms) is not None:
+            # Often it is only a value's type that the kernel does not know.
+            plain = plain_event(event, terms)
+            began = kernel.learn(plain, y, sample_weight, offset, classes)
+            if began is not None:
+                return began
+        with kernel:
+            n_outputs = (target := self._target_of_chunk(1, classes)).n_outputs
+            given = _listed(y), _listed(sample_weight), _offsets(offset, n_outputs)
+            if is_frame or (event is None and self._state is None):
+                rows = x if is_frame else as_one_row(x)
+                chunk = self._read_chunk(rows, *given, classes)
+            else:
+                chunk = self._read_event(x, event, target, given)
             if chunk is None:
                 return False
             state, batch = self._admit(chunk, offset)
@@ -54,18 +69,12 @@ class EventModel(SingleModel):
             self._bind_model(has_keys=False)
             self._bind_target(state, chunk.target, classes, weight)
             row = _entries(batch.rows)
-            return self._events.learn_row(*row, batch.y[0], weight, batch.offset)
+            return kernel.learn_row(*row, batch.y[0], weight, batch.offset)
 
     def _read_event(
-        self, x: Data, y: Data, sample_weight: Data, offset: Data, classes: Data
-    ) -> Chunk | None:
-        event, vocabulary = as_dictionary(x), self._vocabulary()
-        target = self._target_of_chunk(1, classes)
-        given = _listed(y), _listed(sample_weight), _offsets(offset, target.n_outputs)
-        if is_table(x) or (event is None and self._state is None):
-            return self._read_chunk(
-                x if is_table(x) else as_one_row(x), *given, classes
-            )
+        self, x: Data, event: Any, target: Target, given: tuple[Data, Data, Data]
+    ) -> Chunk:
+        vocabulary = self._vocabulary()
         if event is None and vocabulary is None:
             return Chunk(target, target.read(self._checked_vector(x), *given))
         columns = None
@@ -103,9 +112,8 @@ class EventModel(SingleModel):
         """Views where possible, so that a write to `intercept_` counts at once."""
         coef, intercept = self._model()
         own = np.asarray(self.intercept_, float)
-        return coef, np.ascontiguousarray(own) if own.shape == (
-            len(coef),
-        ) else intercept
+        is_vector = own.shape == (len(coef),)
+        return coef, np.ascontiguousarray(own) if is_vector else intercept
 
     def _bind_target(
         self, state: Streaming, target: Target, classes: Data, weight: float

@@ -155,8 +155,8 @@ cdef class Events:
             offset is not None and self.n_outputs > 1
         ) or not fabs(shift) <= (LARGEST_VALUE if self.takes_offset else 0):
             return None
-        if type(x) is dict:
-            if not self.join_event(x, weight):
+        if isinstance(x, dict):
+            if not self.join_event(<dict>x, weight):
                 return None
         elif not self.read_vector(x):
             return None
@@ -202,9 +202,9 @@ cdef class Events:
             return None
         if offset is not None and self.n_outputs > 1:
             return None
-        if type(x) is dict:
+        if isinstance(x, dict):
             if self.terms is None or not read_event(
-                self.terms, x, self.line, False, False
+                self.terms, <dict>x, self.line, False, False
             ):
                 return None
             if self.line.has_unseen and not self.calls:  # Python has its mean effect

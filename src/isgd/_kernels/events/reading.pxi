@@ -2,7 +2,8 @@
 # conversion run no Python code, so no other thread can come between.
 
 from cpython.dict cimport PyDict_GetItem, PyDict_Next
-from cpython.long cimport PyLong_AsSsize_t
+from cpython.list cimport PyList_GetItem
+from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_AsSsize_t
 from cpython.mem cimport PyMem_Free
 from cpython.object cimport PyObject
 from libc.math cimport INFINITY, fabs, isnan
@@ -10,6 +11,8 @@ from libc.stdint cimport int64_t
 from libc.stdlib cimport qsort
 
 import numpy as np
+
+from ..common.lanes cimport prefetch
 
 
 cdef enum:
@@ -57,16 +60,19 @@ cdef class Line:
 
 
 cdef inline bint is_number(object value) noexcept:
-    kind = type(value)
-    return kind is float or kind is int or kind is bool or kind in NUMPY_NUMBERS
+    if type(value) is float or type(value) is int or type(value) is bool:
+        return True
+    return type(value) in NUMPY_NUMBERS
 
 
 cdef inline double as_number(object value) noexcept:
     """Infinite for anything but a plain number."""
-    try:
+    cdef int overflow
+    cdef long long whole
+    if type(value) is not int:
         return <double>value if is_number(value) else INFINITY
-    except OverflowError:
-        return INFINITY
+    whole = PyLong_AsLongLongAndOverflow(value, &overflow)
+    return INFINITY if overflow else whole
 
 
 cdef int by_rank(const void* a, const void* b) noexcept nogil:
@@ -97,9 +103,11 @@ cdef enum Reading:
 cdef inline int find_level(
     Terms terms, Term term, object level, bint joins, bint is_checked
 ) except -1:
+    if level is term.last_level:
+        return FOUND
     cdef PyObject* place = PyDict_GetItem(term.index, level)
     if place:
-        term.place = PyLong_AsSsize_t(<object>place)
+        term.place, term.last_level = PyLong_AsSsize_t(<object>place), level
         return FOUND
     if not is_checked and not (
         (type(level) is str or type(level) is int or level is None)
@@ -109,7 +117,7 @@ cdef inline int find_level(
         return UNUSUAL
     if not joins:
         return UNSEEN
-    term.place = terms.join(term, level)
+    term.place, term.last_level = terms.join(term, level), level
     return FOUND
 
 
@@ -119,15 +127,15 @@ cdef inline int read_field(
     if term.index is None:
         term.place, term.value = 0, as_number(value)
         return FOUND if is_checked or fabs(term.value) <= LARGEST_VALUE else UNUSUAL
-    if not (type(value) is str or is_checked or value is None):
-        if type(value) is NUMPY_TEXT:
-            value = str(value)
-        elif not is_number(value):
-            return UNUSUAL
-        elif isnan(as_number(value)):
-            value = None
     term.value = 1
-    return find_level(terms, term, value, joins, is_checked)
+    if type(value) is str or is_checked or value is None:
+        return find_level(terms, term, value, joins, is_checked)
+    if type(value) is NUMPY_TEXT:
+        return find_level(terms, term, str(value), joins, False)
+    if not is_number(value):
+        return UNUSUAL
+    level = None if isnan(as_number(value)) else value
+    return find_level(terms, term, level, joins, False)
 
 
 cdef int add_key(
@@ -156,6 +164,23 @@ cdef int add_key(
     return FOUND
 
 
+cdef inline PyObject* find_field(Terms terms, object key, Py_ssize_t k) except? NULL:
+    """For an event's k-th key, which is mostly the same object as last time."""
+    cdef PyObject* field
+    cdef Py_ssize_t n_recent = len(terms.recent)
+    if k < n_recent:
+        field = PyList_GetItem(terms.recent, k)
+        if (<Term>field).last_key is key:
+            return field
+    field = PyDict_GetItem(terms.fields, key)
+    if field and k < n_recent:
+        (<Term>field).last_key = key
+        terms.recent[k] = <Term>field
+    elif field and k == n_recent < FEW_ENTRIES:
+        terms.recent.append(<Term>field)
+    return field
+
+
 cdef int read_interaction(
     Terms terms, Term term, bint joins, bint is_checked
 ) except -1:
@@ -169,13 +194,19 @@ cdef int read_interaction(
         terms.fill(term, max(left.size, right.size))
     if not has_both:
         return ABSENT
-    term.place, term.value = left.place + right.place, left.value * right.value
+    term.value = left.value * right.value
     if has_pairs:
         pair = left.place << 32 | right.place
         return find_level(terms, term, pair, joins, is_checked)
+    term.place = left.place + right.place
     if not (is_checked or fabs(term.value) <= LARGEST_VALUE):
         return UNUSUAL
     return FOUND if term.size else UNSEEN
+
+
+cdef inline Entry entry_of(Term field, int64_t stamp) noexcept:
+    field.stamp = stamp
+    return Entry(field.position, field.columns[field.place], field.value)
 
 
 cdef bint read_event(
@@ -187,35 +218,36 @@ cdef bint read_event(
     """
     cdef PyObject* key
     cdef PyObject* value
-    cdef PyObject* known
-    cdef Py_ssize_t k, at = 0, size = 0
+    cdef PyObject* field
+    cdef Py_ssize_t k = 0, at = 0, size = 0
     cdef Term term
     cdef int found
     line.clear(len(event) + len(terms.crossed))
     terms.stamp += 1
     while PyDict_Next(event, &at, &key, &value):
+        prefetch(value)
+    at = 0
+    while PyDict_Next(event, &at, &key, &value):
         if not (type(<object>key) is str or type(<object>key) is int or is_checked):
             return False
-        found, known = FOUND, PyDict_GetItem(terms.fields, <object>key)
-        if not known:
+        found, field = FOUND, find_field(terms, <object>key, k)
+        k += 1
+        if not field:
             found = add_key(terms, <object>key, <object>value, joins, is_checked)
-            known = PyDict_GetItem(terms.fields, <object>key)
+            field = PyDict_GetItem(terms.fields, <object>key)
         if found == FOUND:
-            term = <Term>known
-            found = read_field(terms, term, <object>value, joins, is_checked)
+            found = read_field(terms, <Term>field, <object>value, joins, is_checked)
         if found == UNUSUAL:
             return False
         line.has_unseen |= found == UNSEEN
         if found == FOUND:
-            term.stamp = terms.stamp
-            line.entries[size] = Entry(
-                term.position, term.columns[term.place], term.value
-            )
+            line.entries[size] = entry_of(<Term>field, terms.stamp)
             size += 1
     sort(line.entries, size)
     for k in range(size):
         line.push(line.entries[k].column, line.entries[k].value)
-    for term in terms.crossed:
+    for k in range(len(terms.crossed)):
+        term = terms.crossed[k]
         found = read_interaction(terms, term, joins, is_checked)
         if found == UNUSUAL:
             return False

@@ -20,6 +20,9 @@ cdef void* resized(void* memory, size_t size) except NULL:
     return memory
 
 
+cdef object NOTHING = object()
+
+
 @cython.final
 cdef class Term:
     """A field, or an interaction of two. Its columns are known by their *place* in it.
@@ -39,9 +42,11 @@ cdef class Term:
     # Its entry in the event that was read last, if `stamp` is that event's.
     cdef int64_t stamp, place
     cdef double value
+    # The very objects that led to it and to `place` last time, which spare a look-up.
+    cdef object last_key, last_level
 
     def __init__(self, key, bint has_levels):
-        self.key = key
+        self.key, self.last_key, self.last_level = key, NOTHING, NOTHING
         if has_levels:
             self.index, self.levels = {}, []
 
@@ -103,8 +108,10 @@ cdef class Terms:
     cdef double* weights  # of the rows that have each column
     cdef Py_ssize_t room
     cdef int64_t stamp
+    cdef list recent  # the fields in the order of the last events' keys
 
     def __cinit__(self):
+        self.recent = []
         self.fields, self.crossed, self.owners, self.listed = {}, [], [], set()
 
     def __dealloc__(self):
@@ -151,6 +158,7 @@ cdef class Terms:
         while self.size > size:
             term = self.owners.pop()
             term.size -= 1
+            term.last_key = term.last_level = NOTHING
             self.size -= 1
             if term.levels:
                 term.tally(term.levels.pop(), -1)
