@@ -1,7 +1,9 @@
-"""Learning one row of 20 columns at a time; microseconds per row.
+"""One row at a time; microseconds per row.
 
-Each library gets its rows in its own form, made beforehand. "loss" is the mean over all
-rows after the pass; scikit-learn sees only the first fiftieth of them.
+Each library gets its rows in its own form, made beforehand. The first table learns 20
+numbers, and "loss" is the mean over all rows after the pass; scikit-learn sees only the
+first fiftieth of them. The second predicts and then learns events of string fields, at
+each library's defaults, and "loss" is progressive.
 """
 
 from collections.abc import Callable, Iterator
@@ -13,6 +15,7 @@ from river import linear_model, optim
 from sklearn.linear_model import SGDClassifier, SGDRegressor
 
 import isgd
+from bench.calls.events import events
 from bench.data import dense_rows, generated
 from bench.harness import Options, Row, race
 from bench.problem import Model, Problem
@@ -105,7 +108,12 @@ LIBRARIES = {
 
 
 def run(options: Options) -> Iterator[Row]:
-    """Yield a row for each loss and library."""
+    """Yield a row for each case and library."""
+    yield from _vectors(options)
+    yield from events(options)
+
+
+def _vectors(options: Options) -> Iterator[Row]:
     for loss in filter(options.wants, ("squared_error", "log_loss")):
         problem = generated(dense_rows(2000 if options.quick else 20_000, 20), loss)
         counts, calls = zip(
