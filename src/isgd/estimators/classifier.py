@@ -98,19 +98,27 @@ class ISGDClassifier(LinearClassifier, EventModel):
 
         Σ sᵢ ℓ(yᵢ, uᵢ) / Σ sᵢ + alpha (l1_ratio ‖w‖₁ + (1 − l1_ratio) ‖w‖² / 2)
 
-    More than two classes make one softmax model, or for hinge one model a class.
+    More than two classes make one softmax model, or for hinge one model a class. The
+    other parameters and attributes are those of `ISGDRegressor`.
 
     Parameters
     ----------
-    loss : "log_loss" or "hinge".
-    alpha : the strength of the penalty. "auto" is a weak ridge that does not depend on
+    loss : "log_loss" or "hinge"
+        ℓ. Only the first gives probabilities.
+    alpha : float or "auto"
+        The strength of the penalty. "auto" is a weak ridge that does not depend on
         units, keeps separable classes finite and fades as rows grow: column j gets
         varⱼ / (dⱼ N), with dⱼ its share of non-zeros and N the number of rows or
         their total weight, whichever is larger. With `inference=True` it is 0.
-    class_weight : "balanced", or a dict of factors on the rows' weights by label.
+    class_weight : dict, "balanced" or None
+        Factors on the rows' weights, by label.
 
-    The other parameters and the attributes are those of `ISGDRegressor`, with
-    `classes_`, and `coef_` of shape (1, columns) or (classes, columns).
+    Attributes
+    ----------
+    classes_ : ndarray
+        The labels, sorted.
+    coef_ : ndarray
+        w, of shape (1, coefficients) for two classes and else (classes, coefficients).
 
     Examples
     --------

@@ -21,8 +21,20 @@ class SGD(Descent):
     or, with `nesterov`, w ← w − (momentum · v + η g). Cumulative L1 and gravity then
     act at the rate η / (1 − momentum). `partial_fit` carries an unfinished batch into
     the next call; `fit` closes it at the end of each epoch.
-    Steps that blow up raise `DivergenceError`.
+    Steps that blow up raise `DivergenceError`. The other parameters are those of
+    `ImplicitSGD`.
 
+    Parameters
+    ----------
+    batch_size : int
+        The rows in each update.
+    momentum : float
+        The share of the velocity v that is kept, below 1.
+    nesterov : bool
+        Whether to look one step of momentum ahead.
+
+    Examples
+    --------
     >>> X, y = [[0.0], [0.5], [1.0]], [1.0, 2.0, 3.0]
     >>> SGD("squared_error", 0.5).fit(X, y, epochs=100).coef_.round(3)
     array([2.])
@@ -54,6 +66,8 @@ class GradientDescent(Descent):
 
     The order of rows plays no part: `fit` ignores `shuffle` and `replace`.
 
+    Examples
+    --------
     >>> X, y = [[0.0], [0.5], [1.0]], [1.0, 2.0, 3.0]
     >>> model = GradientDescent("squared_error", 1.0, momentum=0.5)
     >>> model.fit(X, y, epochs=50).coef_.round(3)

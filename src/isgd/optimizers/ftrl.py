@@ -44,9 +44,21 @@ class FTRL(Optimizer):
         z ← z + g − w (√(n + g²) − √n) / α        n ← n + g²
         w = −sgn(z) max(0, |z| − l1) / ((β + √n) / α + l2)
 
-    The intercept follows the same rule with no penalty. `l1` and `l2` weigh against
-    the sum of the losses, so `objective` divides them by `n_updates_`.
+    Parameters
+    ----------
+    loss : str or loss
+        As for `ImplicitSGD`.
+    learning_rate : float
+        α.
+    beta : float
+        β, which tempers a column's first steps.
+    l1, l2 : float
+        Penalties on the sum of the losses, so `objective` divides them by `n_updates_`.
+    fit_intercept : bool
+        Whether to learn b, by the same rule with no penalty.
 
+    Examples
+    --------
     >>> model = FTRL("squared_error", 1.0, l1=0.5, fit_intercept=False)
     >>> model.fit([[1.0, 0.1]], [1.0]).coef_
     array([0.25, 0.  ])
