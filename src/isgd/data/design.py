@@ -61,6 +61,8 @@ class Design:
     # Nanoseconds for a stored value in a sweep: of one margin, and for each class.
     value_cost: ClassVar[float]
     class_cost: ClassVar[float]
+    row_cost: ClassVar[float] = 0.0  # and to put it in row order, as a pass must
+    pair_cost: ClassVar[float] = 3.0  # and for a pair of them in a sparse Hessian
     # The kernels that read a `loaded` block.
     sweep_kernel: ClassVar[Any] = staticmethod(sweep.accumulate)
     moments_kernel: ClassVar[Any] = staticmethod(moments.accumulate)

@@ -267,7 +267,8 @@ class Encoding:
             if own is not None and empty is not None and empty[first:stop].any():
                 lookup = np.arange(-1, stop - first, dtype=np.int32)
                 lookup[1:][empty[first:stop]] = -1
-                own = kernel.translated(own, lookup)
+                is_shared = any(term[0] in pair for pair in self.interactions)
+                own = kernel.translated(own, lookup, None if is_shared else own)
             terms.append(Term(first, stop - first, own, values))
             epsilons.append(max((epsilon for _, epsilon in numbers), default=EPSILON))
         is_uniform = len(set(epsilons)) == 1

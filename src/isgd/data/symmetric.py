@@ -7,12 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import blas
 
 from isgd._kernels.solver import schur
 from isgd.common.types import Array, Floats
 
 # The hubs' sums are a dense square, which should stay in the cache.
 _MOST_HUBS = 1024
+# BLAS makes this many products in the time of a sparse one, so many rows at a time.
+_DENSE_GAIN, _DENSE_ROWS = 55, 256
 
 
 class Compressed(NamedTuple):
@@ -71,23 +74,28 @@ class Symmetric:
         return half + half.T + sparse.dia_array((self.diagonal, 0), half.shape)
 
     def toarray(self) -> Floats:
-        half = self.half().toarray()
-        matrix: Floats = half + half.T
-        np.fill_diagonal(matrix, self.diagonal)
+        schur.add_densely(self, matrix := np.diag(self.diagonal))
         return matrix
+
+
+class Forecast(NamedTuple):
+    n_products: float  # sparse ones, or their worth in time
+    fill: float  # the most pairs that they add
+    is_dense: bool  # whether the hubs go through BLAS
 
 
 class PlusGram:
     """base + B' diag(weights) B, which multiplies without being `formed`.
 
     *Hubs* are the columns of B that are so full that most pairs of them share a row.
+    The weights all have one sign.
     """
 
     def __init__(self, base: Symmetric, rows: Compressed, weights: Floats) -> None:
         self.base, self._rows, self._weights = base, rows, weights
-        self._counts, squares = np.zeros(len(base), np.int32), np.zeros(len(base))
-        schur.column_sums(rows, weights, self._counts, squares)
-        self.diagonal = base.diagonal + squares
+        self._counts, self._squares = np.zeros(len(base), np.int32), np.zeros(len(base))
+        schur.column_sums(rows, weights, self._counts, self._squares)
+        self.diagonal = base.diagonal + self._squares
         self.n_entries = base.n_pairs + int(rows.indptr[-1])
 
     @classmethod
@@ -113,14 +121,28 @@ class PlusGram:
         return np.cumsum(is_hub, dtype=np.int32) * is_hub - 1
 
     @cached_property
-    def forecast(self) -> tuple[float, float]:
-        """The products that forming it takes, and the most pairs that they add."""
-        n_products, n_light = schur.count_pairs(self._rows, self._hubs)
-        size, n_hubs = len(self.base), int(self._hubs.max(initial=-1)) + 1
-        fill = min(n_light + size * n_hubs, n_products, size * size / 2)
-        return n_products, fill
+    def forecast(self) -> Forecast:
+        every, both, neither = schur.count_pairs(self._rows, self._hubs)
+        size, h = len(self.base), int(self._hubs.max(initial=-1)) + 1
+        fill = min(neither + size * h, every - both + h * h / 2, size * size / 2)
+        densely = len(self._weights) * h * (h / 2 / _DENSE_GAIN + 0.7)
+        return Forecast(every - both + min(both, densely), fill, densely < both)
+
+    def _hub_block(self) -> Floats:
+        """Half of their sums, but for the squares, which `diagonal` has."""
+        is_hub, weights = self._hubs >= 0, self._weights
+        roots, h = np.sqrt(np.abs(weights)), np.count_nonzero(is_hub)
+        block, room = np.zeros((h, h)), np.empty((_DENSE_ROWS, h))
+        sign = np.sign(weights.sum())
+        for first in range(0, len(roots), _DENSE_ROWS):
+            z = room[: len(roots) - first]
+            schur.write_hubs(self._rows, self._hubs, roots, first, z)
+            blas.dsyrk(sign, z.T, 1.0, block.T, overwrite_c=True)
+        np.fill_diagonal(block, (block.diagonal() - self._squares[is_hub]) / 2)
+        return block
 
     def formed(self) -> Symmetric:
+        block = self._hub_block() if self.forecast.is_dense else None
         diagonal, fields = self.diagonal.copy(), (self.base, self._rows, self._weights)
-        arrays = schur.plus_gram(*fields, self._counts, self._hubs, diagonal)
+        arrays = schur.plus_gram(*fields, self._counts, self._hubs, block, diagonal)
         return Symmetric(diagonal, *arrays)

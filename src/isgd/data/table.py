@@ -16,7 +16,7 @@ from isgd.data.symmetric import Symmetric
 from isgd.data.table_gram import counted_gram
 
 # A Gram matrix is counted from rows that have up to this many entries at a time.
-_COUNTED_VALUES = 2**25
+_COUNTED_VALUES = 2**24
 
 
 class Term(NamedTuple):
@@ -47,7 +47,8 @@ class Table(Design):
     Like a memory map it is read block by block, and only a `loaded` block has rows.
     """
 
-    stores_zeros, value_cost, class_cost = False, 1.0, 0.3
+    stores_zeros, value_cost, class_cost = False, 1.5, 0.3
+    row_cost, pair_cost = 6.0, 1.3
     sweep_kernel = staticmethod(table_sweep.accumulate)
     moments_kernel = staticmethod(table_sweep.add_moments)
     # Only a `loaded` block has entries in these.
@@ -86,7 +87,7 @@ class Table(Design):
     def block_rows(self, n_outputs: int = 1) -> int:
         """Enough to outweigh a block's work on the columns."""
         most = (2**31 - 1) // len(self.terms)  # for 32-bit `starts`
-        return max(super().block_rows(n_outputs), min(self.n_columns, most))
+        return max(super().block_rows(n_outputs), min(4 * self.n_columns, most))
 
     def first_outside(self, limit: float) -> tuple[int, int, float] | None:
         found = [

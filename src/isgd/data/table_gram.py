@@ -1,86 +1,82 @@
 """A table's sparse Gram matrix, by counting.
 
-Of two terms, the wider one holds their pairs. A narrow term sums them in a dense
-rectangle as the rows go by. A wide one sorts the rows, and sums one level at a time.
+Columns have *positions*: the numbers, the intercept, and then the coded terms, the
+narrowest first. Of two terms, the later one holds their pairs. Each of its levels has
+a *line* of sums with the first positions, as many as stay in the cache. Its pairs with
+other terms are listed by level, and added up at the end.
 """
 
+from bisect import bisect_right
 from itertools import accumulate
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from isgd._kernels.solver import table_gram
+from isgd._kernels.solver import levels, table_gram
 from isgd.common.types import Array, Floats
 from isgd.data.symmetric import Symmetric
 
 if TYPE_CHECKING:
     from isgd.data.table import Table, Term
 
-# A rectangle may have this many cells, or as many as there are rows up to the second.
-_FEW_CELLS, _MOST_CELLS = 2**12, 2**19
+# A term's lines may have this many cells, or as many as there are rows up to the second.
+_FEW_CELLS, _MOST_CELLS = 2**12, 2**18
 
 
-class Layout(NamedTuple):
-    """*Positions*: the numbers, the intercept, and the coded terms, narrowest first."""
+class Counter(NamedTuple):
+    """A coded term's sums; see table_gram.pyx."""
 
-    table: "Table"
-    numbers: list["Term"]
-    coded: list["Term"]
-    offsets: Array  # each coded term's position for the code −1, and then the end
-    slots: Array  # each position's place in the result, or −1
-    centre: Floats | None
-    weights: Floats
+    term: "Term"
+    offset: int
+    n_summed: int
+    lines: Floats
+    pairs: Array  # 12 bytes each
 
 
-def _layout(
-    table: "Table", slots: Array, centre: Floats | None, weights: Floats
-) -> Layout:
-    used = [term for term in table.terms if slots[term.span].max() >= 0]
-    numbers = [term for term in used if term.codes is None]
-    coded = [term for term in used if term.codes is not None]
-    coded.sort(key=lambda term: term.width)
-    n_lanes = len(numbers) // 4 * 4 + 4
-    offsets = [*accumulate((term.width + 1 for term in coded), initial=n_lanes)]
-    places = np.full(offsets[-1], -1, np.int32)
-    places[: len(numbers)] = slots[[term.first for term in numbers]]
-    places[len(numbers)] = slots.max(initial=-1) + 1
-    for term, offset in zip(coded, offsets, strict=False):
-        places[offset + 1 : offset + 1 + term.width] = slots[term.span]
-    firsts = np.array(offsets, np.int32)
-    return Layout(table, numbers, coded, firsts, places, centre, weights)
+def _counter(term: "Term", a: int, offsets: list[int]) -> Counter:
+    assert term.codes is not None
+    n_rows, n_lines = len(term.codes), term.width + 1
+    most = max(_FEW_CELLS, min(n_rows, _MOST_CELLS)) / n_lines
+    n_summed = max(bisect_right(offsets, most, hi=a + 1) - 1, 0)
+    lines = np.zeros((n_lines, offsets[n_summed] + 2))
+    if n_listed := a - n_summed:
+        counts = levels.totals(term.codes, term.width, None)
+        lines.view(np.int64)[1:, -1] = n_listed * counts[:-1].cumsum()
+    pairs = np.empty((n_listed * n_rows, 3), np.int32)
+    return Counter(term, offsets[a], n_summed, lines, pairs)
 
 
 def counted_gram(
     table: "Table", slots: Array, centre: Floats | None, weights: Floats
 ) -> Symmetric:
     """Σ w z z' in the columns that have `slots`, which ascend. Only numbers centre."""
-    layout = _layout(table, slots, centre, weights)
-    numbers, coded, offsets = layout.numbers, layout.coded, layout.offsets.tolist()
-    n_rows, k = table.n_rows, offsets[0]
-    sizes = [(term.width + 1) * (offsets[a] + 1) for a, term in enumerate(coded)]
-    most = max(_FEW_CELLS, min(2 * n_rows, _MOST_CELLS))
-    n_narrow = sum(size <= most for size in sizes)
-    firsts = np.cumsum([k * k, *sizes[:n_narrow]]).astype(np.int32)
-    table_gram.add_lines(layout, n_narrow, cells := np.zeros(firsts[-1]), firsts)
-    room = k * k + sum(
-        min(sizes[a], a * n_rows + k * term.width) for a, term in enumerate(coded)
-    )
-    gram = Symmetric.with_room(int(layout.slots[len(numbers)]) + 1, room)
-    size, orders = 0, {}
-    lines = [(term.first, ~j) for j, term in enumerate(numbers)]
-    lines += [(term.first, a) for a, term in enumerate(coded)]
-    for _, a in [*sorted(lines), (None, ~len(numbers))]:
-        if a < 0:
-            own = cells[None, ~a * k : ~a * k + ~a + 1]
-            size = table_gram.write_lines(layout, own, ~a, gram, size)
-        elif a < n_narrow:
-            own = cells[firsts[a] : firsts[a + 1]].reshape(-1, offsets[a] + 1)
-            size = table_gram.write_lines(layout, own, offsets[a], gram, size)
-        else:
-            _, width, codes, _ = coded[a]
-            assert codes is not None
-            if (key := codes.ctypes.data) not in orders:  # slopes share their codes
-                orders[key] = table_gram.sort_rows(codes, width)
-            size = table_gram.write_sorted(layout, a, orders[key], gram, size)
+    used = [term for term in table.terms if slots[term.span].max() >= 0]
+    numbers = [term for term in used if term.codes is None]
+    coded = [term for term in used if term.codes is not None]
+    coded.sort(key=lambda term: term.width)
+    k, last = len(numbers) // 4 * 4 + 4, int(slots.max(initial=-1)) + 1
+    offsets = [*accumulate((term.width + 1 for term in coded), initial=k)]
+    places = np.full(offsets[-1], -1, np.int32)  # of each position in the result
+    places[: len(numbers) + 1] = [*(slots[term.first] for term in numbers), last]
+    for term, offset in zip(coded, offsets, strict=False):
+        places[offset + 1 : offset + 1 + term.width] = slots[term.span]
+    counters = [_counter(term, a, offsets) for a, term in enumerate(coded)]
+    square = np.zeros((k, k))
+    table_gram.count(table, numbers, counters, centre, weights, square)
+
+    room = k * k + sum(own.lines.size + len(own.pairs) for own in counters)
+    gram, size = Symmetric.with_room(last + 1, room), 0
+    firsts = [term.first for term in (*numbers, *coded)]
+    firsts.insert(len(numbers), table.n_columns)
+    for j in sorted(range(len(firsts)), key=firsts.__getitem__):
+        if j > len(numbers):
+            size = table_gram.write(counters[j - len(numbers) - 1], places, gram, size)
+            continue
+        gram.data[size : size + j], gram.diagonal[places[j]] = (
+            square[j, :j],
+            square[j, j],
+        )
+        gram.indices[size : size + j], gram.indptr[places[j] + 1] = places[:j], j
+        size += j
     np.cumsum(gram.indptr, out=gram.indptr)
     return gram

@@ -105,7 +105,7 @@ class Fit:
                 if opener and not is_dual:
                     self._progress.record_opening(null.loss - point.value)
                 return point
-        return objective.at(null.theta, profile, renew=True)
+        return objective.at(null.theta, profile, renew=self._policy.needs_norms)
 
     def interrupted(self) -> Floats | None:
         """After Ctrl-C: the best θ so far, if it beats the null model."""
@@ -126,7 +126,8 @@ class Fit:
             )
         # Rows' norms count the working set, so they change with it and the curvature.
         joins = direction.box is not None and direction.step[start.theta == 0].any()
-        renew = self._progress.is_curving or bool(joins) or start.profile.sweep is None
+        lacks_norms = self._policy.needs_norms and start.profile.sweep is None
+        renew = self._progress.is_curving or bool(joins) or lacks_norms
         if (end := line_search(start, direction, renew=renew)) is None:
             self._forget()
             steepest = diagonal_solver(start)(-start.subgradient)

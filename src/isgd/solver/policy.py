@@ -54,10 +54,12 @@ class Policy:
     ) -> None:
         self._methods, self._prices, self._penalty = methods, prices, penalty
         self._problem = problem = prices.problem
-        self._is_tiny = (
-            methods.newton.supports(None)
-            and methods.newton.cost(None) < TINY * prices.call
+        hessian = (
+            methods.newton.cost(None) if methods.newton.supports(None) else math.inf
         )
+        self._is_tiny = hessian < TINY * prices.call
+        # A pass has to put columns in row order, which may cost more than a Hessian.
+        self._skips_passes = problem.loss.n_outputs == 1 and hessian < 2 * prices.rows
         self._spent = 0.0  # on first-order rounds
         self._in_dual = False
         self._may_tie = problem.loss.is_quadratic and bool(penalty.n_free)
@@ -65,6 +67,11 @@ class Policy:
         self._quasi_newton_rounds = 0
         if not self._in_cg and self._quasi_newton_pays(smooth):
             self._quasi_newton_rounds = MOST_QUASI_NEWTON_ROUNDS
+
+    @property
+    def needs_norms(self) -> bool:
+        """Whether any round may draw rows, which goes by their norms."""
+        return not self._in_cg
 
     def opener(self) -> "Method | None":
         """The method whose `opening` is the start of a cold fit."""
@@ -77,6 +84,7 @@ class Policy:
         is_exact = problem.loss.is_quadratic and methods.newton.takes_all_rows()
         # Plain steps keep no signs, and sorted rows lead each partition astray.
         suits = self._penalty.is_smooth and problem.summary.is_shuffled
+        suits = suits and not self._skips_passes
         if not suits or (self._is_tiny and is_exact) or self._quasi_newton_rounds:
             return None
         return methods.svrg
@@ -96,6 +104,7 @@ class Policy:
             # Only a Hessian shows whether other least squares optima tie with this one.
             return newton if self._may_tie and second_order is newton else first_order
         is_kept = second_order is newton and (newton.hessian or self._is_tiny)
+        is_kept = is_kept or self._skips_passes
         # Progress alone never ends a fit.
         seems_done = _excess_from(progress, self._penalty) <= 4 * target
         if not (is_kept or seems_done):
@@ -127,7 +136,8 @@ class Policy:
         if self._problem.loss.is_piecewise or self._problem.n_outputs > 1:
             return False
         n_sweeps = LIKELY_PRODUCTS if penalty.n_free else RIDGE_SWEEPS
-        rival, dual = n_sweeps * self._prices.sweep, self._methods.dual
+        rival = n_sweeps * (self._prices.sweep + self._prices.rows / 2)
+        dual = self._methods.dual
         if dual.supports(None) and self._dual_pays():
             rival = min(rival, dual.cost(None))
         return newton_cg.factoring_cost <= rival
@@ -201,6 +211,8 @@ class Policy:
 class Forced:
     """In place of a `Policy`: one method for every round, as tests want it."""
 
+    needs_norms = True
+
     def __init__(self, method: "Method") -> None:
         self._method = method
 
@@ -242,6 +254,7 @@ class Prices:
         self.waiting = data.call_cost + 4 * data.number_cost * n_unknowns
         self.call = self.PYTHON + self.waiting
         self.sweep = summary.n_counted * self.row + self.call
+        self.rows = summary.storage.row_cost * summary.n_stored  # for each pass
         self.step = 40 + (2.5 if n_outputs == 1 else 3.5) * self.row  # an implicit one
         self.vectors = 40 * n_unknowns * len(data)  # a pass's work on columns
         self._is_uncorrelated: bool | None = None
@@ -263,7 +276,8 @@ class Prices:
         """To sum it, and to eliminate what is easy."""
         n_entries = min(n_pairs, self.problem.n_coefficients**2)
         sending = self.problem.data.number_cost * n_entries
-        return 3 * n_pairs + 2 * n_entries + sending + 10 * self.call
+        summing = self.problem.summary.storage.pair_cost * n_pairs
+        return summing + sending + 10 * self.call
 
     @property
     def is_uncorrelated(self) -> bool:
@@ -433,14 +447,18 @@ FLAT = 1e-20  # [theory] of the diagonal: columns that agree in ten digits are t
 KINK_AHEAD = 1e-6, 1.0  # [speed] its range, of the mean curvature; see `KINK_REACH`
 DAMPING = 1e-13  # [theory] of the diagonal: some hundred roundings
 LIKELY_PRODUCTS = 60  # [speed] that the diagonal needs to take a residual to rounding
+STALE_PRODUCTS = 4  # [speed] that factors need more once the curvature has changed
 CLASS_PRODUCTS = 1000  # [speed] softmax's classes share factors, which fit none well
 RIDGE_SWEEPS = 25  # [speed] that first-order rounds need to reach a ridge's bound
 MOST_PRODUCTS, FEW_PRODUCTS = 30_000, 5  # [speed] in a fit, and in each round after it
 LEAST_FORCING = 1e-24  # [theory] of the squared gradient: near its rounding
 FACTORED_FORCING = 1e-14  # [theory] well above that rounding over the damping
 TIGHTENING = 1e-4  # [speed] of the forcing, after a slow round
+TAIL_GAIN, TAIL_RATE = 1.2, 0.25  # [theory] a little below 2 (1 − 1/e) and 1/e
+STRETCH = 6.0  # [speed] of a step down a tail
 SLIGHT_TIE = 0.03  # [safety] of the target: a tie that gains less ends a solve
 INNER_SHARE = 0.1  # [speed] a core is solved this much better than its caller needs
+TIE_PROBE = 1e-12  # [safety] of the squared norm: with less in ties, they may stay
 TIE_STEPS, TIE_TOL = 20, 1e-7  # [safety] towards the least norm; the last one's share
 
 
@@ -464,7 +482,8 @@ EAGER_FILL = 1.5  # [speed] the pairs that it may add, over those that it remove
 LONG_RUN = 0.2  # [speed] of the unknowns: so many uncoupled ones in a row are a factor
 BORDER_DEGREE = 8  # [speed] times the median degree: beyond it, out of the band
 DEGREE_SPREAD = 1.5  # [speed] a level's degrees, over the lowest fifth's
-FEW_ITERATIONS, MANY_ITERATIONS = 50, 300  # [speed] on a core, for a full solve
+FEW_ITERATIONS, MANY_ITERATIONS = 100, 300  # [speed] on a core, for a full solve
+ROUGH_ITERATIONS = 30  # [speed] for the rough solves before a Hessian is replaced
 CORE_PATIENCE = 20  # [speed] iterations before their pace is judged
 FORESIGHT = 4  # [speed] times the iterations so far are taken to lie ahead
 MOST_ITERATIONS = 5000  # [speed] in one solve with a core
@@ -473,11 +492,11 @@ FULL_SOLVE = 1e-20  # [safety] of the squared residual; it must resolve the damp
 
 def iteration_cost(size: int, n_entries: int) -> float:
     """[speed] Nanoseconds, as are the next three."""
-    return 15e3 + 8 * size + n_entries
+    return 20e3 + 8 * size + 1.3 * n_entries
 
 
 def level_cost(n_entries: int, n_products: float) -> float:
-    return 200e3 + 10 * n_entries + n_products
+    return 200e3 + 10 * n_entries + 2.5 * n_products
 
 
 def band_cost(size: int, width: int) -> float:
@@ -485,7 +504,7 @@ def band_cost(size: int, width: int) -> float:
 
 
 def dense_cost(size: int) -> float:
-    return size**3 / 100 + 5 * size**2
+    return size**3 / 100 + 12 * size**2
 
 
 # Dual ascent.

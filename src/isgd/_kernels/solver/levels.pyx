@@ -31,6 +31,26 @@ cdef struct Job:  # arrays by level have the code -1 first
     int32_t* out
 
 
+cdef inline void count(const Code* codes, Job job, Py_ssize_t turns) noexcept nogil:
+    cdef Py_ssize_t i, k, whole = job.n_rows & ~3
+    cdef double* sums = job.totals + turns
+    cdef const double* w = job.weights
+    for i in range(0, whole, 4):
+        for k in range(4):
+            sums[codes[i + k] * turns + k % turns] += w[i + k] if w else 1.0
+    for i in range(whole, job.n_rows):
+        sums[codes[i] * turns] += w[i] if w else 1.0
+
+
+cdef int first_unchanged(const int32_t* lookup, Py_ssize_t last) noexcept nogil:
+    """0, or 1 beside a base, if the codes before it become -1 and all others stay."""
+    cdef Py_ssize_t j, first = last >= 0 and lookup[1] < 0
+    for j in range(first, last + 1):
+        if lookup[j + 1] != j:
+            return -1
+    return first if lookup[0] < 0 else -1
+
+
 cdef bint run(const Code* codes, Job job) noexcept nogil:
     """False if a code is out of range."""
     cdef Py_ssize_t i
@@ -39,14 +59,17 @@ cdef bint run(const Code* codes, Job job) noexcept nogil:
         low, high = min(low, codes[i]), max(high, codes[i])
     if low < -1 or <uint64_t>high + 1 > job.n_levels:
         return False
-    if job.lookup:
+    low = first_unchanged(job.lookup, high) if job.lookup else -1
+    if low >= 0:
+        for i in range(job.n_rows):
+            job.out[i] = codes[i] if codes[i] >= low else -1
+    elif job.lookup:
         for i in range(job.n_rows):
             job.out[i] = job.lookup[<Py_ssize_t>codes[i] + 1]
-        return True
-    for i in range(job.n_rows):
-        job.totals[(<Py_ssize_t>codes[i] + 1) * job.turns + (i & job.turns - 1)] += (
-            job.weights[i] if job.weights else 1.0
-        )
+    elif job.turns == 4:
+        count(codes, job, 4)
+    else:
+        count(codes, job, 1)
     return True
 
 
@@ -80,10 +103,10 @@ def totals(codes, Py_ssize_t n_levels, weight):
     return sums if turns == 1 else sums.reshape(-1, turns).sum(axis=1)
 
 
-def translated(codes, lookup):
+def translated(codes, lookup, out=None):
     """lookup[codes + 1], as int32."""
     cdef Py_ssize_t n = len(codes)
-    out = np.empty(n, np.int32)
+    out = np.empty(n, np.int32) if out is None else out
     cdef const int32_t* new = indices(lookup, 1)
     dispatch(codes, Job(n, len(lookup) - 1, NULL, NULL, 1, new, indices(out, n)))
     return out

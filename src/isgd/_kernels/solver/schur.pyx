@@ -89,6 +89,17 @@ def split(half, places, coupling, rest):
             C.starts[own + 1] = size
 
 
+def add_densely(half, matrix):
+    cdef Csr A = csr_of(half)
+    cdef Py_ssize_t i, k, n = A.n_rows
+    cdef double* cells = doubles(matrix, n * n)
+    with nogil:
+        for i in range(n):
+            for k in range(A.starts[i], A.starts[i + 1]):
+                cells[i * n + A.columns[k]] += A.values[k]
+                cells[A.columns[k] * n + i] += A.values[k]
+
+
 cdef inline double dot(Csr A, Py_ssize_t i, const double* x) noexcept nogil:
     cdef Py_ssize_t k = A.starts[i], stop = A.starts[i + 1]
     cdef double even = 0, odd = 0
@@ -143,19 +154,37 @@ def column_sums(matrix, weights, counts, squares):
 
 
 def count_pairs(matrix, hubs):
-    """Of entries in the same row: all, and those that have no hub."""
+    """Of entries in the same row: all, those of two hubs, and those of none."""
     cdef Csr B = csr_of(matrix)
     cdef const int32_t* hub = indices(hubs, matrix.shape[1])
-    cdef Py_ssize_t i, k, size
-    cdef double every = 0, light = 0
+    cdef Py_ssize_t i, k, size, n_hubs
+    cdef double every = 0, both = 0, neither = 0
     with nogil:
         for i in range(B.n_rows):
-            size = B.starts[i + 1] - B.starts[i]
-            every += size * (size - 1)
+            size, n_hubs = B.starts[i + 1] - B.starts[i], 0
             for k in range(B.starts[i], B.starts[i + 1]):
-                size -= hub[B.columns[k]] >= 0
-            light += size * (size - 1)
-    return every / 2, light / 2
+                n_hubs += hub[B.columns[k]] >= 0
+            every += size * (size - 1)
+            both += n_hubs * (n_hubs - 1)
+            neither += (size - n_hubs) * (size - n_hubs - 1)
+    return every / 2, both / 2, neither / 2
+
+
+def write_hubs(matrix, hubs, factors, Py_ssize_t first, block):
+    """The hubs' columns of the rows from `first` on, times their `factors`."""
+    cdef Csr B = csr_of(matrix)
+    cdef Py_ssize_t i, k, n = len(block), width = block.shape[1]
+    cdef const int32_t* hub = indices(hubs, matrix.shape[1])
+    cdef const double* factor = doubles(factors, first + n)
+    cdef double* line = doubles(block, n * width)
+    with nogil:
+        for i in range(first, first + n):
+            for k in range(width):
+                line[k] = 0
+            for k in range(B.starts[i], B.starts[i + 1]):
+                if hub[B.columns[k]] >= 0:
+                    line[hub[B.columns[k]]] += factor[i] * B.values[k]
+            line += width
 
 
 cdef struct Work:
@@ -164,6 +193,7 @@ cdef struct Work:
     const int32_t* hub  # each column's place among the hubs, or -1
     Py_ssize_t n_hubs
     double* block  # of the hubs: half of their sums
+    bint is_summed  # whether it holds those of B already
     int32_t* ends  # of what has been put back in each row of B
     # For each other column: its rows in B, and as ~j its neighbours in the base.
     Csr waiting
@@ -204,7 +234,7 @@ cdef void distribute(Work work, Csr base, int32_t* slots) noexcept nogil:
                 continue
             B.columns[B.starts[i] + size], values[size], slots[size] = j, x, work.hub[j]
             line, x = work.block + work.hub[j] * work.n_hubs, x * work.weights[i]
-            for other in range(size):
+            for other in range(0 if work.is_summed else size):
                 line[slots[other]] += x * values[other]
             size += 1
         work.ends[i] = B.starts[i] + size
@@ -261,10 +291,11 @@ cdef Py_ssize_t write_rows(
     return out.n_rows
 
 
-def plus_gram(base, matrix, weights, counts, hubs, diagonal):
+def plus_gram(base, matrix, weights, counts, hubs, block, diagonal):
     """The arrays of base + B' diag(weights) B off the diagonal, where B is `matrix`.
 
     It has `counts` entries in each column, and its rows are put in another order.
+    `block` is None, or half of its sums among the hubs. It is changed too.
     """
     cdef Csr C = csr_of(base), out
     cdef Py_ssize_t i, k, done = 0, n = C.n_rows
@@ -285,8 +316,9 @@ def plus_gram(base, matrix, weights, counts, hubs, diagonal):
     cdef Py_ssize_t room = np.cumsum(starts, out=starts)[n + 1]
     held = np.empty(room), np.empty(room, np.int32), starts[: n + 1]
     work.waiting = csr_in(held[0], held[1], held[2])
-    block, ends = np.zeros(work.n_hubs**2), np.empty(work.B.n_rows, np.int32)
-    work.block, work.ends = doubles(block, 0), indices(ends, 0)
+    work.is_summed, ends = block is not None, np.empty(work.B.n_rows, np.int32)
+    block = block if work.is_summed else np.zeros(work.n_hubs**2)
+    work.block, work.ends = doubles(block, work.n_hubs**2), indices(ends, 0)
     # A row has each column at most twice.
     sums, seen = np.zeros(n), np.empty(2 * n, np.int32)
     cdef Line line = Line(doubles(sums, n), indices(seen, n), NULL, 0)

@@ -1,12 +1,14 @@
 from isgd.common.types import Array, Floats
 from isgd.data.symmetric import Symmetric
-from isgd.data.table_gram import Layout
+from isgd.data.table import Table, Term
+from isgd.data.table_gram import Counter
 
-def add_lines(layout: Layout, n_coded: int, cells: Floats, firsts: Array) -> None: ...
-def write_lines(
-    layout: Layout, cells: Floats, first: int, half: Symmetric, size: int
-) -> int: ...
-def sort_rows(codes: Array, n_levels: int) -> Array: ...
-def write_sorted(
-    layout: Layout, a: int, order: Array, half: Symmetric, size: int
-) -> int: ...
+def count(
+    table: Table,
+    numbers: list[Term],
+    coded: list[Counter],
+    centre: Floats | None,
+    weights: Floats,
+    square: Floats,
+) -> None: ...
+def write(coded: Counter, places: Array, half: Symmetric, size: int) -> int: ...

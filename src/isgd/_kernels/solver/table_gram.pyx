@@ -1,86 +1,82 @@
-"""A table's Gram matrix Σ w z z', term by term; see data/table_gram.py.
+"""A table's Gram matrix Σ w z z', in one read; see data/table_gram.py.
 
-A term's *line* for a level has the sums with all earlier positions, and then with
-itself. Numbers and the intercept come first, padded to whole lanes.
+Numbers and the intercept have the first positions, padded to whole lanes.
 """
 
-from libc.stdint cimport int32_t
+from libc.stdint cimport int32_t, int64_t
 
 import numpy as np
 
 from ..common.arrays cimport doubles, indices
-from ..common.lanes cimport load, splat, store
+from ..common.lanes cimport load, prefetch, splat, store
 from .line cimport Csr, Line, add_to, csr_in
 from .terms cimport Term, Terms, view_terms
 
 
 cdef enum:
-    CHUNK = 128  # rows that are gathered at a time
+    CHUNK = 128  # rows that are put in row order at a time
 
-cdef struct Rows:
-    const Term* terms  # the numbers, and then those that have codes
+cdef packed struct Pair:
+    double value
+    int32_t position
+
+cdef struct Counter:  # of a coded term; its lines start with that of the code -1
+    int32_t offset  # the position of that code
+    Py_ssize_t n_summed  # the earlier terms that a line covers; the others are listed
+    Py_ssize_t size  # of a line: its sums, the level's square, and its end in `pairs`
+    double* lines
+    Pair* pairs
+
+cdef struct Chunk:
     Py_ssize_t n_numbers
-    Py_ssize_t n_lanes  # the positions of the numbers
+    Py_ssize_t n_lanes
     Py_ssize_t n_coded
-    const int32_t* offsets  # of each coded term: the position for its code -1
-    const double* centre
-    const double* weights
-    # Of the chunk, row by row.
-    double* w
     double* numbers
     double* values
     int32_t* positions
 
-cdef struct Output:
-    Csr rows  # for now, starts[i + 1] is the size of row i
-    double* diagonal
-    const int32_t* slots  # each position's row and column, or -1
-    Py_ssize_t size
+
+cdef Counter counter_of(own) except *:
+    cdef Py_ssize_t size = own.lines.shape[1]
+    cdef double* lines = doubles(own.lines, (own.term.width + 1) * size)
+    return Counter(own.offset, own.n_summed, size, lines, <Pair*>indices(own.pairs, 0))
 
 
-cdef tuple view_rows(layout, Py_ssize_t n_coded, Rows* rows):
-    """With the first coded terms. The caller keeps the result alive."""
-    cdef Terms X
-    room = view_terms(layout.table, layout.numbers + layout.coded[:n_coded], &X)
-    cdef Py_ssize_t i, k = layout.offsets[0]
-    reals, codes = np.zeros(CHUNK * (1 + k + n_coded)), np.empty(CHUNK * n_coded, "i4")
-    cdef double* w = doubles(reals, 0)
-    rows[0] = Rows(
-        X.terms, len(layout.numbers), k, n_coded, indices(layout.offsets, n_coded),
-        doubles(layout.centre, X.n_columns), doubles(layout.weights, X.n_rows), w,
-        w + CHUNK, w + CHUNK * (1 + k), indices(codes, 0),
-    )
-    for i in range(CHUNK):
-        rows.numbers[i * k + rows.n_numbers] = 1
-    for i in range(CHUNK * n_coded):
-        rows.values[i] = 1
-    return room, reals, codes
+cdef inline double* line_at(const Counter* own, Py_ssize_t position) noexcept nogil:
+    return own.lines + (position - own.offset) * own.size
 
 
-cdef inline void gather(Rows X, const int32_t* at, Py_ssize_t size) noexcept nogil:
-    cdef Py_ssize_t i, t, step
+cdef inline int64_t* end_of(const Counter* own, double* line) noexcept nogil:
+    return <int64_t*>(line + own.size - 1)
+
+
+cdef inline void gather(
+    const Term* terms, const Counter* counters, const double* centre, Py_ssize_t start,
+    Py_ssize_t size, Chunk X,
+) noexcept nogil:
+    cdef Py_ssize_t i, t, a, step
     cdef Term term
     cdef double middle
     cdef double* out
     cdef int32_t offset
-    for i in range(size):
-        X.w[i] = X.weights[at[i]]
     for t in range(X.n_numbers + X.n_coded):
-        term, middle = X.terms[t], 0
-        if t < X.n_numbers:
+        term, middle, a = terms[t], 0, t - X.n_numbers
+        if a < 0:
             out, step = X.numbers + t, X.n_lanes
-            middle = X.centre[term.first] if X.centre else 0.0
+            middle = centre[term.first] if centre else 0.0
         else:
-            out, step = X.values + t - X.n_numbers, X.n_coded
-            offset = X.offsets[t - X.n_numbers] + 1
+            out, step, offset = X.values + a, X.n_coded, counters[a].offset + 1
             for i in range(size):
-                X.positions[i * step + t - X.n_numbers] = term.codes[at[i]] + offset
+                X.positions[i * step + a] = term.codes[start + i] + offset
+            for i in range(size if counters[a].n_summed < a else 0):
+                prefetch(line_at(counters + a, X.positions[i * step + a]))
+                prefetch(line_at(counters + a, X.positions[i * step + a] + 1) - 1)
         if term.values:
             for i in range(size):
-                out[i * step] = term.values[at[i]] - middle
+                out[i * step] = term.values[start + i] - middle
         elif term.singles:
             for i in range(size):
-                out[i * step] = term.singles[at[i]] - middle
+                out[i * step] = term.singles[start + i] - middle
 
 
 cdef inline void add_lanes(
@@ -93,134 +89,91 @@ cdef inline void add_lanes(
         k += 4
 
 
-def add_lines(layout, Py_ssize_t n_coded, cells, firsts):
-    """Sum all lines of the numbers and the first coded terms, from `firsts` on."""
-    cdef Rows X
-    _room = view_rows(layout, n_coded, &X)
-    cdef double* sums = doubles(cells, firsts[n_coded])
-    cdef const int32_t* first = indices(firsts, n_coded)
-    cdef Py_ssize_t i, a, b, size, width, start = 0, n = layout.table.n_rows
-    cdef Py_ssize_t k = X.n_lanes
-    cdef int32_t[CHUNK] at
-    cdef const int32_t* position
-    cdef const double* x
-    cdef const double* z
-    cdef double* line
-    cdef double weighted
-    with nogil:
-        while start < n:
-            size = min(CHUNK, n - start)
-            for i in range(size):
-                at[i] = start + i
-            gather(X, at, size)
-            for i in range(size):
-                z, x = X.numbers + i * k, X.values + i * n_coded
-                position = X.positions + i * n_coded
-                for a in range(X.n_numbers + 1):
-                    add_lanes(sums + a * k, X.w[i] * z[a], z, a + 1)
-                for a in range(n_coded):
-                    weighted, width = X.w[i] * x[a], X.offsets[a]
-                    line = sums + first[a] + (position[a] - width) * (width + 1)
-                    add_lanes(line, weighted, z, k)
-                    line[width] += weighted * x[a]
-                    for b in range(a):
-                        line[position[b]] += weighted * x[b]
-            start += size
-
-
-cdef Output output_of(layout, half, Py_ssize_t size) except *:
-    cdef Csr rows = csr_in(half.data, half.indices, half.indptr)
-    return Output(
-        rows, doubles(half.diagonal, rows.n_rows), indices(layout.slots, 0), size
-    )
-
-
-cdef inline void write(Output* out, int32_t row, int32_t j, double x) noexcept nogil:
-    out.rows.columns[out.size], out.rows.values[out.size] = out.slots[j], x
-    out.size += (x != 0) & ((out.slots[j] | row) >= 0)
-
-
-def write_lines(layout, cells, Py_ssize_t first, half, Py_ssize_t size):
-    """Append the lines from position `first` on. Returns the new number of entries."""
-    cdef Output out = output_of(layout, half, size)
-    cdef Py_ssize_t i, j, n_lines = len(cells), width = cells.shape[1] - 1
-    cdef const double* line = doubles(cells, 0)
-    cdef int32_t row
-    with nogil:
-        for i in range(n_lines):
-            row, size = out.slots[first + i], out.size
-            if row >= 0:
-                for j in range(width):
-                    write(&out, row, j, line[j])
-                out.diagonal[row] = line[width]
-                out.rows.starts[row + 1] = out.size - size
-            line += width + 1
-    return out.size
-
-
-def sort_rows(codes, Py_ssize_t n_levels):
-    """The rows in the order of their codes, by counting."""
-    cdef Py_ssize_t i, n = len(codes)
-    cdef const int32_t* code = indices(codes, n)
-    starts, order = np.zeros(n_levels + 2, np.int32), np.empty(n, np.int32)
-    cdef int32_t* ends = indices(starts, 0) + 1
-    cdef int32_t* rows = indices(order, n)
-    with nogil:
-        for i in range(n):
-            ends[code[i] + 1] += 1
-        for i in range(n_levels):
-            ends[i] += ends[i - 1]
-        for i in range(n):
-            rows[ends[code[i]]] = i
-            ends[code[i]] += 1
-    return order
-
-
-cdef inline void flush(
-    Output* out, Line* line, int32_t position, Py_ssize_t n_dense, double square
+cdef inline void add_term(
+    Counter own, Py_ssize_t a, Chunk X, const double* w, Py_ssize_t size
 ) noexcept nogil:
-    cdef Py_ssize_t k, j, size = out.size
-    cdef int32_t row = out.slots[position]
-    for j in range(n_dense):
-        write(out, row, j, line.sums[j])
-        line.sums[j] = 0
-    for k in range(line.size):
-        j = line.columns[k]
-        write(out, row, j, line.sums[j])
-        line.sums[j] = 0
-    line.size = 0
-    if row >= 0:
-        out.diagonal[row], out.rows.starts[row + 1] = square, out.size - size
+    cdef Py_ssize_t i, b
+    cdef const int32_t* position = X.positions
+    cdef const double* x = X.values
+    cdef double* line
+    cdef Pair* pair
+    cdef double weighted
+    for i in range(size):
+        line, weighted = line_at(&own, position[a]), w[i] * x[a]
+        add_lanes(line, weighted, X.numbers + i * X.n_lanes, X.n_lanes)
+        line[own.size - 2] += weighted * x[a]
+        for b in range(own.n_summed):
+            line[position[b]] += weighted * x[b]
+        if own.n_summed < a:
+            pair = own.pairs + end_of(&own, line)[0]
+            end_of(&own, line)[0] += a - own.n_summed
+            for b in range(own.n_summed, a):
+                pair[b - own.n_summed] = Pair(weighted * x[b], position[b])
+        position, x = position + X.n_coded, x + X.n_coded
 
 
-def write_sorted(layout, Py_ssize_t a, order, half, Py_ssize_t size):
-    """Sum and append the lines of coded term a, one at a time, from rows in `order`."""
-    cdef Rows X
-    _room = view_rows(layout, a + 1, &X)
-    cdef Output out = output_of(layout, half, size)
-    cdef Py_ssize_t i, b, start = 0, n = len(order), width = X.offsets[a]
-    cdef const int32_t* rows = indices(order, n)
-    sums, marks = np.zeros(width), np.zeros(2 * width + 1, np.int32)
-    cdef Line line = Line(doubles(sums, 0), indices(marks, 0), NULL, 0)
-    line.columns = line.seen + width
-    cdef int32_t level = width
-    cdef const int32_t* position
-    cdef const double* x
-    cdef double weighted, square = 0
+def count(table, numbers, coded, centre, weights, square):
+    """Fill the `coded` terms' lines and pairs, and the numbers' lower triangle."""
+    cdef Terms T
+    _room = view_terms(table, numbers + [own.term for own in coded], &T)
+    cdef Py_ssize_t i, a, size, start = 0, k = len(square), n_coded = len(coded)
+    cdef bytearray room = bytearray(n_coded * sizeof(Counter))
+    cdef Counter* counters = <Counter*><char*>room
+    for a in range(n_coded):
+        counters[a] = counter_of(coded[a])
+    size = CHUNK * n_coded
+    held = np.zeros((CHUNK, k)), np.ones(size), np.empty(size, np.int32)
+    held[0][:, len(numbers)] = 1
+    cdef Chunk X = Chunk(
+        len(numbers), k, n_coded, doubles(held[0], 0), doubles(held[1], 0),
+        indices(held[2], 0),
+    )
+    cdef const double* middle = doubles(centre, T.n_columns)
+    cdef const double* w = doubles(weights, T.n_rows)
+    cdef double* sums = doubles(square, k * k)
+    cdef const double* z
     with nogil:
-        while start < n:
-            size = min(CHUNK, n - start)
-            gather(X, rows + start, size)
+        while start < T.n_rows:
+            size = min(CHUNK, T.n_rows - start)
+            gather(T.terms, counters, middle, start, size, X)
             for i in range(size):
-                position, x = X.positions + i * (a + 1), X.values + i * (a + 1)
-                if position[a] != level:
-                    flush(&out, &line, level, X.n_numbers + 1, square)
-                    level, square = position[a], 0
-                weighted = X.w[i] * x[a]
-                square += weighted * x[a]
-                add_lanes(line.sums, weighted, X.numbers + i * X.n_lanes, X.n_lanes)
-                for b in range(a):
-                    add_to(&line, level, position[b], weighted * x[b])
+                z = X.numbers + i * k
+                for a in range(X.n_numbers + 1):
+                    add_lanes(sums + a * k, w[start + i] * z[a], z, a + 1)
+            for a in range(n_coded):
+                add_term(counters[a], a, X, w + start, size)
             start += size
-        flush(&out, &line, level, X.n_numbers + 1, square)
-    return out.size
+
+
+def write(coded, places, half, Py_ssize_t size):
+    """Append a term's rows to the `size` entries so far. Returns their new number.
+
+    `places` has each position's row and column, or -1. Starts are left as sizes.
+    """
+    cdef Counter own = counter_of(coded)
+    cdef Csr out = csr_in(half.data, half.indices, half.indptr)
+    cdef double* diagonal = doubles(half.diagonal, out.n_rows)
+    cdef Py_ssize_t i, j, k, before, first = 0, n_lines = len(coded.lines)
+    cdef const int32_t* place = indices(places, own.offset + n_lines)
+    sums, marks = np.zeros(own.offset), np.zeros(2 * own.offset + 1, np.int32)
+    cdef Line listed = Line(doubles(sums, 0), indices(marks, 0), NULL, 0)
+    listed.columns = listed.seen + own.offset
+    cdef double* line
+    with nogil:
+        for i in range(own.offset, own.offset + n_lines):
+            line, before, listed.size = line_at(&own, i), size, 0
+            if place[i] >= 0:
+                for j in range(own.size - 2):
+                    out.columns[size], out.values[size] = place[j], line[j]
+                    size += (line[j] != 0) & (place[j] >= 0)
+                for k in range(first, end_of(&own, line)[0]):
+                    add_to(&listed, i, own.pairs[k].position, own.pairs[k].value)
+                for k in range(listed.size):
+                    j = listed.columns[k]
+                    out.columns[size], out.values[size] = place[j], listed.sums[j]
+                    size += (listed.sums[j] != 0) & (place[j] >= 0)
+                    listed.sums[j] = 0
+                diagonal[place[i]] = line[own.size - 2]
+                out.starts[place[i] + 1] = size - before
+            first = end_of(&own, line)[0]
+    return size

@@ -3,13 +3,17 @@
 from libc.stdint cimport int32_t
 
 from ..common.arrays cimport doubles
-from ..common.lanes cimport load, total
+from ..common.lanes cimport Lanes, load, splat, total
 from ..common.losses cimport Loss, loss_of
 from .terms cimport Term, Terms, view_terms
 from .weighted cimport expand_weighted, sum_of
 
 
 cdef extern from *:
+    """
+    typedef double Pair __attribute__((vector_size(16), aligned(8), may_alias));
+    """
+    ctypedef double Pair
     ctypedef double* Unaliased "double* __restrict__"
 
 cdef enum:
@@ -27,6 +31,11 @@ cdef struct Entries:  # of one term, in a block of rows
 cdef struct Vector:
     double* columns
     double* small
+
+cdef struct Sums:
+    double* gradient
+    double* diagonal  # NULL: no profile
+    double* turns  # four pairs of them for each level of the small factors
 
 
 cdef inline Py_ssize_t n_small(const Term* term) noexcept nogil:
@@ -116,62 +125,83 @@ cdef void multiply(
         add_products(X.terms + t, &x, size, &coef, out)
 
 
-cdef inline void add_transposed(
-    const Term* term, const Entries* x, Py_ssize_t size, const double* factor,
-    Vector* sums,
+cdef inline void add_by_level(
+    const Term* term, const int32_t* level, Py_ssize_t size, const double* pairs,
+    Sums* sums,
 ) noexcept nogil:
-    """Add Σ factor z to the term's columns, and move on to the next term's."""
-    cdef Py_ssize_t i, k, whole = size & ~3
-    cdef double* columns = sums.columns + term.first
-    cdef double* turns = sums.small + 4
-    cdef const int32_t* level = x.level
-    cdef const double* z = x.z
-    cdef double[BLOCK] products
-    if z:
-        for i in range(size):
-            products[i] = factor[i] * z[i]
-        factor = products
-    if not level:
-        columns[0] += sum_of(factor, size)
-        return
-    if n_small(term):
-        for i in range(0, whole, 4):
-            for k in range(4):
-                turns[4 * <Py_ssize_t>level[i + k] + k] += factor[i + k]
-        sums.small += 4 * n_small(term)
-    for i in range(whole if n_small(term) else 0, size):
+    """Add each row's pair to its level's, and move on to the next term's turns."""
+    cdef Py_ssize_t i, k, whole = size & ~3 if n_small(term) else 0
+    cdef double* first = sums.gradient + term.first
+    cdef double* second = sums.diagonal + term.first if sums.diagonal else NULL
+    cdef Pair* turns = <Pair*>sums.turns + 4
+    for i in range(0, whole, 4):
+        for k in range(4):
+            turns[4 * <Py_ssize_t>level[i + k] + k] += (<const Pair*>pairs)[i + k]
+    sums.turns += 8 * n_small(term)
+    for i in range(whole, size):
         if level[i] >= 0:
-            columns[level[i]] += factor[i]
+            first[level[i]] += pairs[2 * i]
+            if second:
+                second[level[i]] += pairs[2 * i + 1]
 
 
-cdef void add_turns(const Terms* X, Vector sums) noexcept nogil:
-    cdef Py_ssize_t t, j
+cdef void add_turns(const Terms* X, Sums sums) noexcept nogil:
+    cdef Py_ssize_t t, j, k, column
     for t in range(X.size):
         for j in range(1, n_small(X.terms + t)):
-            sums.columns[X.terms[t].first + j - 1] += total(load(sums.small + 4 * j))
-        sums.small += 4 * n_small(X.terms + t)
+            column = X.terms[t].first + j - 1
+            for k in range(8 * j, 8 * j + 8, 2):
+                sums.gradient[column] += sums.turns[k]
+                if sums.diagonal:
+                    sums.diagonal[column] += sums.turns[k + 1]
+        sums.turns += 8 * n_small(X.terms + t)
+
+
+cdef inline double dot(const double* x, const double* y, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t i, whole = n & ~7
+    cdef Lanes even = splat(0), odd = splat(0)
+    cdef double rest = 0
+    for i in range(0, whole, 8):
+        even += load(x + i) * load(y + i)
+        odd += load(x + i + 4) * load(y + i + 4)
+    for i in range(whole, n):
+        rest += x[i] * y[i]
+    return total(even + odd) + rest
 
 
 cdef void add_block(
     const Terms* X, Py_ssize_t start, Py_ssize_t size, const double** centres,
-    const double* slope, const double* curvature, Vector preconditioner,
-    Vector gradient, Vector diagonal, double* norm,
+    const double* slope, const double* curvature, Vector preconditioner, Sums sums,
+    double* norm,
 ) noexcept nogil:
-    """No `preconditioner`, no profile."""
     cdef Entries x
     cdef double[BLOCK] squares
+    cdef double[2 * BLOCK] plain, scaled
+    cdef const Term* term
+    cdef const double* z
     cdef Py_ssize_t i, t
+    for i in range(size):
+        plain[2 * i], plain[2 * i + 1] = slope[i], curvature[i]
     for t in range(X.size):
-        read(X.terms + t, start, size, centres[t], &x)
-        add_transposed(X.terms + t, &x, size, slope, &gradient)
-        if preconditioner.columns:
+        term = X.terms + t
+        read(term, start, size, centres[t], &x)
+        z = x.z
+        if z and (term.codes or sums.diagonal):
             # Only a row without weight may be so large that its square overflows.
-            if x.z:
-                for i in range(size):
-                    squares[i] = min(x.z[i] * x.z[i], 1e300)
-                x.z = squares
-            add_transposed(X.terms + t, &x, size, curvature, &diagonal)
-            add_products(X.terms + t, &x, size, &preconditioner, norm)
+            for i in range(size):
+                squares[i] = min(z[i] * z[i], 1e300)
+            x.z = squares
+        if term.codes:
+            for i in range(size if z else 0):
+                scaled[2 * i] = slope[i] * z[i]
+                scaled[2 * i + 1] = curvature[i] * squares[i]
+            add_by_level(term, x.level, size, &scaled[0] if z else &plain[0], &sums)
+        else:
+            sums.gradient[term.first] += dot(slope, z, size)
+            if sums.diagonal:
+                sums.diagonal[term.first] += dot(curvature, squares, size)
+        if sums.diagonal:
+            add_products(term, &x, size, &preconditioner, norm)
 
 
 cdef const double* centre_of(const Term* term, const double* centre) noexcept nogil:
@@ -271,8 +301,8 @@ def accumulate(batch, context, coef, preconditioner, gradient, diagonal, state):
     cdef Py_ssize_t small = all_small(&X)
     cdef bytearray scratch = bytearray((10 * small + X.size) * sizeof(double))
     cdef double* room = <double*><char*>scratch
-    cdef Vector first = Vector(doubles(gradient, p + 1), room)
-    cdef Vector second = Vector(doubles(diagonal, p), room + 4 * small)
+    cdef Sums sums = Sums(doubles(gradient, p + 1), NULL, room)
+    sums.diagonal = doubles(diagonal, p) if scale else NULL
     cdef Vector theta = to_read(&X, w, room + 8 * small)
     cdef Vector inverse = to_read(&X, scale, room + 9 * small)
     cdef const double** centres = <const double**>(room + 10 * small)
@@ -297,14 +327,10 @@ def accumulate(batch, context, coef, preconditioner, gradient, diagonal, state):
                 slope[i], norm[i] = -slope[i], 0
             loss_sum += sum_of(value, size)
             curvature_sum += sum_of(curvature, size)
-            first.columns[p] += sum_of(slope, size)
-            add_block(
-                &X, start, size, centres, slope, curvature, inverse, first, second, norm
-            )
+            sums.gradient[p] += sum_of(slope, size)
+            add_block(&X, start, size, centres, slope, curvature, inverse, sums, norm)
             for i in range(size if scale else 0):
                 norms[start + i] = scale[p] + (norm[i] if weight[i] else 0.0)
             start += size
-        add_turns(&X, first)
-        if scale:
-            add_turns(&X, second)
+        add_turns(&X, sums)
     return loss_sum, curvature_sum

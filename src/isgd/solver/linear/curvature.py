@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from isgd.common.types import Floats, Integers
+from isgd.common.types import ALL, Floats, Integers
 from isgd.data.batch import Batch
 from isgd.data.design import Chosen
 from isgd.data.symmetric import Symmetric
 from isgd.model.losses import as_loss
 from isgd.solver.objective import Point
-from isgd.solver.rows.partition import Partition, RowState, Snapshot
+from isgd.solver.rows.partition import Partition, RowState, Sweep
 
 _SQUARES = as_loss("squared_error")
 
@@ -25,29 +25,30 @@ _SQUARES = as_loss("squared_error")
 class Weighting(NamedTuple):
     """W, as a partition needs to know it."""
 
-    snapshot: Snapshot
+    sweep: Sweep
     floor: float
 
-    def of(self, part: Partition) -> Floats:
+    def of(self, part: Partition, place: slice = ALL) -> Floats:
         """Each row's weight. For softmax it is a mean over the classes."""
-        context, state = self.snapshot.sweep.context, part.state_at(self.snapshot)
-        weights, (_, y, weight, _) = state.curvatures, part.batch
+        context, margins = self.sweep.context, part.margins_at(self.sweep)
+        weights, (_, y, weight, _) = part.state.curvatures[place], part.batch
         if context.loss.is_piecewise:
-            scores = context.loss.derivatives(y, state.margins)[0]
+            scores = context.loss.derivatives(y[place], margins[place])[0]
             weights = weights + self.floor * (scores != 0)
         weights = weights * (context.per_weight / max(context.n_outputs - 1, 1))
-        return weights if weight is None else np.multiply(weights, weight, out=weights)
+        if weight is not None:
+            weights *= weight[place]
+        return weights
 
     def blocks(self, part: Partition) -> Iterator[tuple[Batch, Floats]]:
-        weights = self.of(part)
-        return ((batch, weights[place]) for place, batch in part.blocks())
+        return ((batch, self.of(part, place)) for place, batch in part.blocks())
 
 
 class Curvature:
     def __init__(self, point: Point, kink_ahead: float) -> None:
         """`kink_ahead` is that little, over the mean curvature."""
         self.point, self.problem = point, point.objective.problem
-        self.weighting = Weighting(point.snapshot, kink_ahead * point.curvature)
+        self.weighting = Weighting(point.sweep, kink_ahead * point.curvature)
 
     def times(self, step: Floats) -> Floats:
         """H step, in one read. It squares no column, so it keeps their last digits."""
@@ -67,18 +68,21 @@ class Curvature:
 
 def _product(part: Partition, weighting: Weighting, step: Floats) -> Floats:
     """It is the gradient of weighted least squares with labels of 0."""
-    context = weighting.snapshot.sweep.context._replace(loss=_SQUARES, per_weight=1.0)
-    total = np.zeros(step.shape)
-    for batch, weights in weighting.blocks(part):
-        zeros = Batch(batch.rows, np.zeros(len(weights)), weights, None)
-        scratch = RowState(*np.empty((3, len(weights))))
-        total += _SQUARES.sweep(zeros, context, step, None, scratch).gradient
+    context = weighting.sweep.context._replace(loss=_SQUARES, per_weight=1.0)
+    total, coef = np.zeros(step.shape), step.copy()
+    if context.centre is not None:
+        coef[-1] -= context.centre @ step[:-1]
+    size = min(part.block_rows, len(part.batch.y))
+    zeros, scratch = np.zeros(size), RowState(*np.empty((3, size)))
+    for (rows, *_), weights in weighting.blocks(part):
+        batch = Batch(rows, zeros[: len(weights)], weights, None)
+        rows.sweep_kernel(batch, context, coef, None, total, None, scratch)
     return total
 
 
 def _class_product(part: Partition, weighting: Weighting, step: Floats) -> Floats:
     """A row's own Hessian is diag p − p p'."""
-    sweep, total = weighting.snapshot.sweep, np.zeros(step.shape)
+    sweep, total = weighting.sweep, np.zeros(step.shape)
     loss, per_weight, centre = sweep.context
     centre = np.zeros(len(step) - 1) if centre is None else centre
     for place, (rows, _, weight, _) in part.blocks():
@@ -93,7 +97,7 @@ def _class_product(part: Partition, weighting: Weighting, step: Floats) -> Float
 
 
 def _chosen(batch: Batch, weighting: Weighting, columns: Integers | None) -> Chosen:
-    centre = weighting.snapshot.sweep.context.centre
+    centre = weighting.sweep.context.centre
     return Chosen(np.arange(len(batch.y)), columns, centre)
 
 
@@ -108,5 +112,5 @@ def _dense(part: Partition, weighting: Weighting, columns: Integers | None) -> F
 def _sparse(
     part: Partition, weighting: Weighting, columns: Integers | None
 ) -> Symmetric:
-    centre = weighting.snapshot.sweep.context.centre
+    centre = weighting.sweep.context.centre
     return part.batch.rows.symmetric_gram(columns, centre, weighting.of(part))

@@ -38,13 +38,20 @@ class Level(NamedTuple):
 
 
 class Elimination:
-    def __init__(self, matrix: Any, ridge: Floats, diagonal: Operator) -> None:
+    def __init__(
+        self,
+        matrix: Any,
+        ridge: Floats,
+        diagonal: Operator,
+        n_iterations: int = policy.FEW_ITERATIONS,
+    ) -> None:
         """`matrix` is a `Symmetric`, or a SciPy array.
 
         `diagonal` preconditions it for as long as nothing has been eliminated.
+        What costs less than `n_iterations` on the core is done at once.
         """
         matrix = Symmetric.of(matrix)
-        self._diagonal, self._ridge = diagonal, ridge
+        self._diagonal, self._ridge, self._n_iterations = diagonal, ridge, n_iterations
         self._sizes = matrix.diagonal + ridge
         self._most_pairs = max(2 * matrix.n_pairs, policy.HESSIAN_LIMIT**2 // 4)
         self._levels: list[Level] = []
@@ -57,8 +64,12 @@ class Elimination:
         self._pending: PlusGram | None = None
         # Nanoseconds: granted to `deepen`, left of that, and of the last solve.
         self.effort = self._credit = self.last_cost = 0.0
-        while not self._factor_densely(policy.FEW_ITERATIONS * self._iteration_cost):
-            if self._pending or not self._eliminate(is_eager=True):
+        while not self._factor_densely(self._cheap):
+            if self._pending:
+                break
+            if not self._eliminate(is_eager=True):
+                if n_iterations >= policy.FEW_ITERATIONS:
+                    self._factor_band(self._cheap)
                 break
 
     @property
@@ -71,8 +82,12 @@ class Elimination:
             return policy.iteration_cost(len(core.diagonal), core.n_entries)
         return policy.iteration_cost(len(self._formed), self._formed.n_pairs)
 
-    def _of_core(self, values: Floats, n_levels: int | None = None) -> Floats:
-        for level in self._levels[:n_levels]:
+    @property
+    def _cheap(self) -> float:
+        return self._n_iterations * self._iteration_cost
+
+    def _of_core(self, values: Floats) -> Floats:
+        for level in self._levels:
             values = values.take(level.kept)
         return values
 
@@ -116,7 +131,7 @@ class Elimination:
         if (n_entries := int(degrees[gone].sum())) <= least:
             return False
         level, complement = _split(core, gone, degrees)
-        fill = complement.forecast[1]
+        fill = complement.forecast.fill
         fits = complement.base.n_pairs + fill <= self._most_pairs
         if not (is_eager or fits):
             return False
@@ -125,8 +140,7 @@ class Elimination:
         if not is_eager:
             self._credit -= _forming_cost(complement)
         is_thin = fits and fill <= policy.EAGER_FILL * n_entries
-        budget = policy.FEW_ITERATIONS * self._iteration_cost
-        if not is_eager or (is_thin and _forming_cost(complement) <= budget):
+        if not is_eager or (is_thin and _forming_cost(complement) <= self._cheap):
             self._form()
         return True
 
@@ -139,7 +153,7 @@ class Elimination:
         if self._factor_densely(budget):
             return True
         if core := self._pending:
-            if core.base.n_pairs + core.forecast[1] > self._most_pairs:
+            if core.base.n_pairs + core.forecast.fill > self._most_pairs:
                 if self._credit < policy.MANY_ITERATIONS * self._iteration_cost:
                     return False
                 self._levels, self._pending = self._levels[:-1], None
@@ -152,7 +166,7 @@ class Elimination:
             return True
         while self._credit > 0 and self._eliminate(is_eager=False):
             self._band = None
-            if self._factor_densely(policy.FEW_ITERATIONS * self._iteration_cost):
+            if self._factor_densely(self._cheap):
                 break
         return self._formed is not before or self._pending is not core
 
@@ -203,7 +217,7 @@ class Elimination:
 
 
 def _forming_cost(complement: PlusGram) -> float:
-    return policy.level_cost(complement.n_entries, complement.forecast[0])
+    return policy.level_cost(complement.n_entries, complement.forecast.n_products)
 
 
 def _survey(matrix: Symmetric) -> tuple[Array, Array]:

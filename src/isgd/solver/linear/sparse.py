@@ -28,7 +28,11 @@ class Sparse(Factorisation):
 
     def _factor(self, curvature: Curvature, ridge: Floats) -> None:
         diagonal = diagonal_solver(curvature.point)
-        self._elimination = Elimination(curvature.sparse(), ridge, diagonal)
+        is_kept = self.problem.loss.is_quadratic
+        n_iterations = policy.FEW_ITERATIONS if is_kept else policy.ROUGH_ITERATIONS
+        self._elimination = Elimination(
+            curvature.sparse(), ridge, diagonal, n_iterations
+        )
         self._elimination.deepen(self.effort)
 
     @property

@@ -44,6 +44,7 @@ class NewtonCG(Method):
         self._factors: Factorisation | None = None
         self._forcing = policy.forcing(self.problem.loss)
         self._kink_ahead = policy.KINK_AHEAD[1]
+        self._stretch, self._in_tail = 1.0, False  # of the next step
         self._n_products = 0  # in this fit
         self._wasted = 0.0  # nanoseconds that a new factorisation would have saved
 
@@ -81,7 +82,8 @@ class NewtonCG(Method):
         )
         step, decrease, unseen = self._solve(point, target / caution)
         box = self.penalty.orthant(point.theta, point.subgradient)
-        return Estimate(caution * (decrease + unseen), Direction(step, decrease, box))
+        direction = Direction(self._stretch * step, decrease, box)
+        return Estimate(caution * (decrease + unseen), direction)
 
     def _solve(self, point: Point, enough: float) -> tuple[Floats, float, float]:
         """A step, the model's decrease by it, and the most that it can fall besides.
@@ -104,6 +106,15 @@ class NewtonCG(Method):
 
         if (unseen := model.unseen(point.subgradient)) <= enough:
             return step, decrease, unseen
+        if self._wants_factors(point):
+            factors = self._renew(model.curvature)
+            if self.problem.n_outputs == 1:
+                # They are this point's Hessian, and the line search will read the rows.
+                right = -point.subgradient
+                plain = model.moving * factors.solve(right, share_wanted(right))
+                found = Iterate(plain, float(np.vdot(right, plain)) / 2, right)
+                if found.decrease > enough and not model.is_tie(found):
+                    return plain, found.decrease, unseen
         for found in self._iterates(model, share_wanted):
             unseen = model.unseen(found.residual)
             if not model.is_tie(found):
@@ -163,10 +174,31 @@ class NewtonCG(Method):
         held = recent[-1] / max(progress.predicted, 1e-300)
         ahead = self._kink_ahead * (4 if held < 0.3 else 0.25 if held > 0.9 else 1)
         self._kink_ahead = float(np.clip(ahead, *policy.KINK_AHEAD))
+        self._follow_tail(held, recent)
+        if self._factors and progress.misfit > policy.NOT_A_PARABOLA:
+            # The next solve would waste about so much on old factors.
+            a_product = self.prices.sweep + self._factors.last_cost
+            self._wasted += policy.STALE_PRODUCTS * a_product
         if not progress.is_curving and recent[-1] > policy.FAST * min(
             recent[:-1], default=math.inf
         ):
             self._forcing = max(self._forcing * policy.TIGHTENING, policy.LEAST_FORCING)
+
+    def _follow_tail(self, held: float, recent: list[float]) -> None:
+        """Levels without events lead down exp(−t), where Newton's step is always 1.
+
+        It then gains 2 (1 − 1/e) times its prediction, and 1/e of the last round.
+        Every other step is stretched; the next one mends what that overshot.
+        """
+        loss = self.problem.loss
+        if loss.is_quadratic or loss.is_piecewise or not self.penalty.is_smooth:
+            return
+        if self._stretch > 1:
+            self._stretch, self._in_tail = 1.0, held > policy.TAIL_GAIN
+            return
+        is_steady = len(recent) > 1 and recent[-1] > policy.TAIL_RATE * recent[-2]
+        if (self._in_tail and held > 1) or (is_steady and held > policy.TAIL_GAIN):
+            self._stretch = policy.STRETCH
 
     def _wants_factors(self, point: Point) -> bool:
         """As in ski rental: once products have cost as much as factoring would."""
@@ -181,10 +213,11 @@ class NewtonCG(Method):
             and cost + self._factors.effort / policy.FORESIGHT <= self._wasted
         )
 
-    def _renew(self, curvature: Curvature) -> None:
+    def _renew(self, curvature: Curvature) -> Factorisation:
         effort = self._factors.effort if self._factors else 0.0
         self._factors = None  # so that there are never two in memory
         self._factors, self._wasted = self._cheapest[1](curvature, effort), 0.0
+        return self._factors
 
     def finish(self, point: Point, estimate: Estimate, spare: float | None) -> Floats:
         """Take least squares' last step unchecked, and break its ties."""
@@ -217,6 +250,13 @@ class NewtonCG(Method):
         def slope(step: Floats) -> Floats:
             return damping * factors.solve(squares * step, policy.FULL_SOLVE)
 
+        # Most designs have no ties. Rougher solves then soon leave nothing of θ.
+        tied, size = squares * theta, norm
+        for _ in range(2 * (norm > 0)):
+            tied = damping * factors.solve(tied, policy.TIE_PROBE * norm / size)
+            size = float(np.vdot(tied, tied / np.maximum(squares, damping)))
+            if size <= policy.TIE_PROBE * norm:
+                return theta
         steps = iterates(slope, lambda right: right / damping, -slope(theta))
         for found in islice(steps, policy.TIE_STEPS):
             length = float(np.vdot(found.step, squares * found.step))
