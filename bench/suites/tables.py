@@ -1,33 +1,35 @@
 """Seconds from a frame with category columns to the optimum, against the quickest peer.
 
 Each peer runs at the loosest tolerance that reaches a gap of 1e-5. Finding those takes
-minutes, so pass `--cache`. F* is exact up to 600 coefficients, and beyond that the
-least objective that any solver found, a peer at a tight tolerance among them. A speedup
-counts only beside a gap of at most 1e-5. Bytes a row are beyond the frame itself.
+minutes, so pass `--cache`. Where all peers are cut off, the speedup is a lower bound.
+F* is exact up to 600 coefficients, and beyond that the least objective that any solver
+found, a peer at a tight tolerance among them. A speedup counts only beside a gap of at
+most 1e-5. Bytes a row are beyond the frame itself.
 """
 
 import warnings
 from collections.abc import Iterator
 from functools import partial
 from statistics import geometric_mean
-from typing import Any
 
 import numpy as np
-import pandas as pd
 from threadpoolctl import threadpool_limits
 
+import isgd
 from bench.harness import Options, Row, race
-from bench.problem import Model
 from bench.tables.cases import crossed, tables
 from bench.tables.peers import Peer, available, fit_glum, peers
 from bench.tables.search import Trial, gap, standings, trials
 from bench.tables.table import Table, fit_frame
 
-
-def _objective(table: Table, fitted: Any) -> float:
-    coef, intercept = Model.of(fitted)
-    coef = pd.Series(coef, fitted.feature_names_)[table.names].to_numpy()
-    return table.problem.objective(Model(coef, intercept))
+# Rows and levels, and then ten times as many of either or both.
+GROWTH = [
+    ((400_000, 10_000), (4_000_000, 10_000)),
+    ((400_000, 10_000), (400_000, 100_000)),
+    ((3_000_000, 100_000), (3_000_000, 1_000_000)),
+    ((300_000, 100_000), (3_000_000, 1_000_000)),
+]
+SHAPES = [(2_000_000, 20), (400_000, 100), (60_000, 700)]
 
 
 def _timed_again(
@@ -35,7 +37,9 @@ def _timed_again(
 ) -> Iterator[Trial]:
     """More fits by the quickest peer and any close to it; of slow ones, one."""
     for one in finishers:
-        if one.seconds <= finishers[0].seconds + min(finishers[0].seconds, 2):
+        if one.is_cut_off:
+            yield one
+        elif one.seconds <= finishers[0].seconds + min(finishers[0].seconds, 2):
             repeats = int(np.clip(3 / one.seconds, 1, 10))
             yield from trials(one.name, rivals[one.name], table, [one.tol] * repeats)
 
@@ -46,13 +50,14 @@ def _compare(table: Table, options: Options) -> Row:
     (ours,) = race(partial(fit_frame, table), seconds=0 if options.quick else 2)
     runs = finishers if options.alone else _timed_again(finishers, rivals, table)
     peer = min(runs, default=None)
-    objective = _objective(table, ours.result)
-    best = float(np.minimum(best, objective))  # NaN where isgd alone has an answer
+    objective = table.objective_of(ours.result)
+    best = min(best, objective)
     return {
         "rows": len(table.y),
         "coefs": table.problem.X.shape[1],
         "isgd s": ours.seconds,
-        "peer s": peer and peer.seconds,
+        "peer s": peer
+        and (f"over {peer.seconds:g}" if peer.is_cut_off else peer.seconds),
         "speedup": peer and peer.seconds / ours.seconds,
         "gap": gap(objective, null, best),
         "peer gap": peer and gap(peer.objective, null, best),
@@ -93,6 +98,22 @@ def _growth(small: Table, large: Table) -> Row:
     }
 
 
+def _column_order(n_rows: int, n_columns: int) -> Row:
+    """A logistic fit on correlated numbers in Fortran order, against C order."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((n_rows, n_columns)) + rng.standard_normal((n_rows, 1))
+    y = rng.logistic(X @ rng.standard_normal(n_columns) / n_columns**0.5) > 0
+    fit = isgd.ISGDClassifier().fit
+    rows, columns = race(partial(fit, X, y), partial(fit, np.asfortranarray(X), y))
+    return {
+        "by rows s": rows.seconds,
+        "by columns s": columns.seconds,
+        "time ratio": columns.seconds / rows.seconds,
+        "X MB": X.nbytes / 1e6,
+        "MB": columns.megabytes,
+    }
+
+
 def _rows(options: Options) -> Iterator[Row]:
     fit_frame(crossed(2000, 20))  # so that no case pays for the imports
     cases, speedups = tables(options), []
@@ -104,11 +125,13 @@ def _rows(options: Options) -> Iterator[Row]:
         case = f"predict: {name}"
         if name.endswith("ridge") and options.wants(case) and available("glum"):
             yield {"case": case} | _prediction(load())
-    rows, levels = (2000, 20) if options.quick else (400_000, 10_000)
-    for name, larger in {"rows": (10, 1), "levels": (1, 10), "both": (10, 10)}.items():
-        if options.wants(case := f"growth: {rows} x {levels} levels, 10x {name}"):
-            large = crossed(larger[0] * rows, larger[1] * levels)
-            yield {"case": case} | _growth(crossed(rows, levels), large)
+    for small, large in [((2000, 20), (20_000, 200))] if options.quick else GROWTH:
+        sizes = ("{} x {}".format(*one) for one in (small, large))
+        if options.wants(case := "growth: {} to {} levels".format(*sizes)):
+            yield {"case": case} | _growth(crossed(*small), crossed(*large))
+    for shape in [(2000, 5)] if options.quick else SHAPES:
+        if options.wants(case := "column order: {} x {}".format(*shape)):
+            yield {"case": case} | _column_order(*shape)
     if len(speedups) > 1:
         yield {
             "case": f"fit: geometric mean of {len(speedups)}",

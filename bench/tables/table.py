@@ -10,7 +10,7 @@ from scipy import sparse
 
 import isgd
 from bench.losses import Array, Loss
-from bench.problem import Problem
+from bench.problem import Model, Problem
 
 
 class Fit(NamedTuple):
@@ -85,9 +85,16 @@ class Table:
         value = loss / len(self.y) + self.alpha * fit.penalised @ fit.penalised / 2
         return float(value) if np.isfinite(value) and kept.any() else np.inf
 
+    def objective_of(self, fitted: Any) -> float:
+        """F of isgd's estimator."""
+        coef, intercept = Model.of(fitted)
+        coef = pd.Series(coef, fitted.feature_names_)[self.names].to_numpy()
+        return self.problem.objective(Model(coef, intercept))
 
-def fit_frame(table: Table) -> Any:
+
+def fit_frame(table: Table, tol: float | None = None) -> Any:
     """Fit isgd's estimator to the frame, at its defaults but for the model."""
     kind = isgd.ISGDClassifier if Loss(table.loss).classifies else isgd.ISGDRegressor
     model = kind(table.loss, alpha=table.alpha, interactions=list(table.slopes) or None)
+    model.tol = tol
     return model.fit(table.frame, table.y, offset=table.offset)
