@@ -92,7 +92,7 @@ class Table:
         return self.problem.objective(Model(coef, intercept))
 
 
-def fit_frame(table: Table, tol: float | None = None) -> Any:
+def fit_frame(table: Table, tol: float | str = "auto") -> Any:
     """Fit isgd's estimator to the frame, at its defaults but for the model."""
     kind = isgd.ISGDClassifier if Loss(table.loss).classifies else isgd.ISGDRegressor
     model = kind(table.loss, alpha=table.alpha, interactions=list(table.slopes) or None)

@@ -125,6 +125,12 @@ def test_elimination_solves_at_any_depth(reach, effort):
     np.testing.assert_allclose(solver.solve(right, 1e-24), expected, atol=1e-7)
 
 
+def test_elimination_solves_a_large_diagonal():
+    sizes, right = np.random.default_rng(0).uniform(1, 2, (2, 5000, 1))
+    solver = Elimination(sparse.diags(sizes[:, 0]), 0 * sizes[:, 0], np.copy)
+    np.testing.assert_allclose(solver.solve(right, 1e-24), right / sizes)
+
+
 def test_a_large_core_is_solved():
     rng = np.random.default_rng(0)
     X = np.column_stack([rng.integers(0, n, 300_000) for n in (70_000, 40_000)])

@@ -28,6 +28,7 @@ CONTAINERS = {
 @pytest.fixture(autouse=True)
 def _small_limits(monkeypatch):
     monkeypatch.setattr("isgd.data.validation.MOST_COPIED", 2**20)
+    monkeypatch.setattr("isgd.data.validation.MOST_TRANSPOSED", 2**20)
     monkeypatch.setattr("isgd.data.design.MAPPED_VALUES", 2**16)
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from isgd.common.types import Floats
+from isgd.common.types import Floats, Integers
 from isgd.data.design import Design
 
 
@@ -24,6 +24,11 @@ class Batch(NamedTuple):
             None if self.weight is None else self.weight[start:stop],
             None if self.offset is None else self.offset[start:stop],
         )
+
+    def take(self, rows: Integers) -> "Batch":
+        """A loaded copy of some rows."""
+        weight, offset = (None if one is None else one[rows] for one in self[2:])
+        return Batch(self.rows.take(rows), self.y[rows], weight, offset)
 
     def weighted_sum(self, values: Floats) -> float:
         """Of a value for each row. A row of weight 0 may hold anything."""

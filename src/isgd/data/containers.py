@@ -72,7 +72,7 @@ def table_values(
 
 def columns_in_place(
     name: str, table: Data, least: int, widest: int
-) -> tuple[list[Array], type, float | Floats] | None:
+) -> tuple[list[Array], float | Floats] | None:
     """A table's own columns, if a copy of them would take over `least` bytes."""
     return _reader().columns_in_place(name, table, real_array, least, widest)
 

@@ -159,19 +159,20 @@ class Design:
 
     def moments(self, weight: Floats | None, total: float) -> Moments:
         """From one read. `total` is the sum of the weights."""
-        shape = (4, self.n_columns) if self.stores_zeros else (self.n_columns, 4)
+        is_dense = self.stores_zeros and not self.row_cost  # as the kernel reads it
+        shape = (4, self.n_columns) if is_dense else (self.n_columns, 4)
         table, seen = aligned_zeros(*shape), 0.0
         for place, block in self.blocks():
             some = None if weight is None else weight[place]
             seen = self.moments_kernel(block, some, 1 / total, table, seen)
-        origin, present, first, second = table if self.stores_zeros else table.T
-        summed = seen if self.stores_zeros else np.maximum(present, 1e-300)
+        origin, present, first, second = table if is_dense else table.T
+        summed = seen if is_dense else np.maximum(present, 1e-300)
         # For a constant column both sums are 0; its size then counts instead.
         size = np.maximum(np.sqrt(second), np.abs(first))
         size = np.maximum(size, np.abs(origin) * (present > 0))
         shift, density = first / summed, np.minimum(present / seen, 1)
         mean, variance = origin + shift, np.maximum(second / summed - shift * shift, 0)
-        if not self.stores_zeros:
+        if not is_dense:
             variance = density * (variance + (1 - density) * mean * mean)
             mean *= density
         return Moments(mean, variance, density, size)

@@ -129,10 +129,10 @@ def columns_in_place(
     as_numbers: Callable[[str, Data], Array],
     least: int,
     widest: int,
-) -> tuple[list[Array], type, float | Floats] | None:
+) -> tuple[list[Array], float | Floats] | None:
     """Of a dense table in column order, if a copy would take over `least` bytes.
 
-    With the float type that holds them all, and `Design.epsilon`. None beyond `widest`.
+    With `Design.epsilon`. None beyond `widest`.
     """
     is_pandas = is_pandas_dataframe(table)
     n_rows, n_columns = (table if is_pandas else eager(name, table)).shape
@@ -143,10 +143,9 @@ def columns_in_place(
     labels = column_names(table) or []
     items = table.items() if is_pandas else ((key, table[key]) for key in labels)
     arrays = [column_numbers(name, key, one, as_numbers) for key, one in items]
-    dtype, epsilon = _common([array.dtype for array in arrays])
-    is_large = np.dtype(dtype).itemsize * n_rows * n_columns > least
-    by_columns = any(array.flags.c_contiguous for array in arrays)
-    return (arrays, dtype, epsilon) if is_large and by_columns else None
+    if not any(array.flags.c_contiguous for array in arrays):
+        return None
+    return arrays, _common([array.dtype for array in arrays])[1]
 
 
 def column_numbers(

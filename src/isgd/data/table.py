@@ -49,6 +49,7 @@ class Table(Design):
 
     stores_zeros, value_cost, class_cost = False, 1.5, 0.3
     row_cost, pair_cost = 6.0, 1.3
+    first_row = -1  # its terms hold no other rows
     sweep_kernel = staticmethod(table_sweep.accumulate)
     moments_kernel = staticmethod(table_sweep.add_moments)
     # Only a `loaded` block has entries in these.

@@ -19,7 +19,7 @@ from isgd.data.symmetric import Symmetric
 if TYPE_CHECKING:
     from isgd.data.table import Table, Term
 
-# A term's lines may have this many cells, or as many as there are rows up to the second.
+# A term's lines may have a cell for each row, within these limits.
 _FEW_CELLS, _MOST_CELLS = 2**12, 2**18
 
 

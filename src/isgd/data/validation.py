@@ -28,8 +28,10 @@ from isgd.data.storages import Csc, Csr, Dense
 from isgd.model.losses import Loss
 
 MAX_COLUMNS = 2**28
-# A fit reads X some ten times. Putting blocks in row order at each read makes it about
-# three times as slow as one copy, so only a copy of more bytes than this is avoided.
+# A fit reads columns in place unless a copy in row order has at most so many bytes.
+MOST_TRANSPOSED = 2**25
+# Other input that must be converted at each read makes a fit about three times as slow
+# as one copy does, so only a copy of more bytes than this is avoided.
 MOST_COPIED = 2**30
 
 
@@ -57,7 +59,7 @@ def as_rows(
         if is_table(X):
             by_blocks = in_blocks and not to_predict
             if by_blocks and (
-                found := columns_in_place("X", X, MOST_COPIED, MOST_COLUMNS)
+                found := columns_in_place("X", X, MOST_TRANSPOSED, MOST_COLUMNS)
             ):
                 return ByColumns(*found)
             X, epsilon = table_values("X", X, by_rows=not to_predict)
@@ -86,16 +88,17 @@ def as_rows(
     if epsilon is None:
         epsilon = epsilon_of(X.dtype)
     values, *indices = _csr_arrays(X) if is_sparse else (X,)
+    if (
+        in_blocks
+        and not (to_predict or is_sparse)
+        and values.strides[0] == values.itemsize
+        and 1 < n_columns <= MOST_COLUMNS
+        and (8 * values.size > MOST_TRANSPOSED or lies_in_map(values))
+    ):
+        return ByColumns([*values.T], epsilon)
     is_mapped = in_blocks and (lies_in_map(values) or _is_too_large_to_copy(values))
     if not is_mapped:
         values = c_ordered_floats(values)
-    elif (
-        values.ndim == 2
-        and values.flags.f_contiguous
-        and 1 < n_columns <= MOST_COLUMNS
-        and not to_predict
-    ):
-        return ByColumns([*values.T], float_type(values.dtype), epsilon)
     if is_sparse:
         return Csr(values, indices[0], indices[1], n_columns, epsilon, is_mapped)
     return Dense(values, X.shape, epsilon, is_mapped)

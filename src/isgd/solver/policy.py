@@ -287,7 +287,7 @@ class Prices:
         if (
             problem.summary.density.mean() < 0.5
             or not whole
-            or whole.batch.rows.is_mapped
+            or (whole.batch.rows.is_mapped and not whole.batch.rows.row_cost)
         ):
             return False
         if self._is_uncorrelated is None:
@@ -458,7 +458,7 @@ TAIL_GAIN, TAIL_RATE = 1.2, 0.25  # [theory] a little below 2 (1 − 1/e) and 1/
 STRETCH = 6.0  # [speed] of a step down a tail
 SLIGHT_TIE = 0.03  # [safety] of the target: a tie that gains less ends a solve
 INNER_SHARE = 0.1  # [speed] a core is solved this much better than its caller needs
-TIE_PROBE = 1e-12  # [safety] of the squared norm: with less in ties, they may stay
+TIE_PROBE = 1e-12  # [safety] of the squared norm: the residual in a search for ties
 TIE_STEPS, TIE_TOL = 20, 1e-7  # [safety] towards the least norm; the last one's share
 
 

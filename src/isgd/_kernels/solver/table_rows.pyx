@@ -6,7 +6,11 @@ With the terms in the inner loop, repeated additions to one level's sum overlap.
 from libc.stdint cimport int32_t, int64_t
 
 from ..common.arrays cimport doubles, indices, integers
-from .terms cimport Terms, code_at, value_at, view_terms
+from .terms cimport Term, Terms, code_at, value_at, view_terms
+
+
+cdef enum:
+    TILE = 256  # rows, of which a line each stays in the first-level cache
 
 
 def compress(table, values, columns, starts):
@@ -30,21 +34,27 @@ def compress(table, values, columns, starts):
 
 
 def gather(table, numbers, centre, rows, block):
-    """Write (x − centre, 1) of some rows, in terms that have no codes."""
+    """Write x − centre of some rows, in terms that have no codes. The rest is 1."""
     cdef Terms X
     _room = view_terms(table, numbers, &X)
-    cdef Py_ssize_t i, t, n = len(rows), k = X.size + 1
+    cdef Py_ssize_t i, t, size, start = 0, n = len(rows), k = block.shape[1]
     cdef const int64_t* chosen = integers(rows, n)
     cdef const double* centres = doubles(centre, X.n_columns)
-    cdef double* z = doubles(block, n * k)
+    cdef double* z = doubles(block, n * max(k, X.size))
     cdef double middle
+    cdef Term term
     with nogil:
-        for t in range(X.size):
-            middle = centres[X.terms[t].first] if centres else 0.0
-            for i in range(n):
-                z[i * k + t] = value_at(X.terms + t, chosen[i]) - middle
-        for i in range(n):
-            z[i * k + X.size] = 1
+        while start < n:
+            size = min(TILE, n - start)
+            for t in range(X.size):
+                term = X.terms[t]
+                middle = centres[term.first] if centres else 0.0
+                for i in range(size):
+                    z[i * k + t] = value_at(&term, chosen[start + i]) - middle
+            for t in range(X.size, k):
+                for i in range(size):
+                    z[i * k + t] = 1
+            start, z = start + size, z + size * k
 
 
 def count(table, coded, slots, rows, weight, block, crossed, half):

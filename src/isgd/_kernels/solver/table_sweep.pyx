@@ -3,7 +3,7 @@
 from libc.stdint cimport int32_t
 
 from ..common.arrays cimport doubles
-from ..common.lanes cimport Lanes, load, splat, total
+from ..common.lanes cimport Lanes, load, prefetch, splat, store, total
 from ..common.losses cimport Loss, loss_of
 from .terms cimport Term, Terms, view_terms
 from .weighted cimport expand_weighted, sum_of
@@ -64,9 +64,8 @@ cdef inline void read(
     const Term* term, Py_ssize_t start, Py_ssize_t size, const double* centre,
     Entries* out,
 ) noexcept nogil:
-    """z = x − centre, in place if possible."""
+    """z = x − centre, in place if possible. A number is centred by its reader."""
     cdef Py_ssize_t i
-    cdef double middle = centre[term.first] if centre and not term.codes else 0.0
     cdef const int32_t* codes = term.codes + start if term.codes else NULL
     cdef const double* values = term.values + start if term.values else NULL
     cdef const float* singles = term.singles + start if term.singles else NULL
@@ -77,14 +76,14 @@ cdef inline void read(
     out.z = z
     if values:
         for i in range(size):
-            z[i] = values[i] - middle
+            z[i] = values[i]
     elif singles:
         for i in range(size):
-            z[i] = singles[i] - middle
+            z[i] = singles[i]
     else:
         for i in range(size):
-            z[i] = 1 - middle
-    if codes and centre:
+            z[i] = 1
+    if centre:
         for i in range(size):
             z[i] -= centre[term.first + max(codes[i], 0)]
 
@@ -157,16 +156,31 @@ cdef void add_turns(const Terms* X, Sums sums) noexcept nogil:
         sums.turns += 8 * n_small(X.terms + t)
 
 
-cdef inline double dot(const double* x, const double* y, Py_ssize_t n) noexcept nogil:
-    cdef Py_ssize_t i, whole = n & ~7
-    cdef Lanes even = splat(0), odd = splat(0)
-    cdef double rest = 0
-    for i in range(0, whole, 8):
-        even += load(x + i) * load(y + i)
-        odd += load(x + i + 4) * load(y + i + 4)
-    for i in range(whole, n):
-        rest += x[i] * y[i]
-    return total(even + odd) + rest
+cdef inline void add_number(
+    const double* x, double middle, Py_ssize_t size, const double* slope,
+    const double* curvature, double scale, double* norm, double* sums,
+) noexcept nogil:
+    """Σ slope z and, with a `norm`, the profile. It also fetches the next block.
+
+    A row without weight may be so large that its square overflows, so 0 comes first.
+    """
+    cdef Py_ssize_t i, whole = size & ~3
+    cdef Lanes first = splat(0), second = splat(0), lanes
+    cdef double z
+    for i in range(0, whole, 4):
+        prefetch(x + BLOCK + i)
+        lanes = load(x + i) - splat(middle)
+        first += load(slope + i) * lanes
+        if norm:
+            second += load(curvature + i) * lanes * lanes
+            store(norm + i, load(norm + i) + splat(scale) * lanes * lanes)
+    sums[0], sums[1] = total(first), total(second)
+    for i in range(whole, size):
+        z = x[i] - middle
+        sums[0] += slope[i] * z
+        if norm:
+            sums[1] += curvature[i] * z * z
+            norm[i] += scale * z * z
 
 
 cdef void add_block(
@@ -174,8 +188,10 @@ cdef void add_block(
     const double* slope, const double* curvature, Vector preconditioner, Sums sums,
     double* norm,
 ) noexcept nogil:
+    """No `norm`, no profile."""
     cdef Entries x
     cdef double[BLOCK] squares
+    cdef double[2] found
     cdef double[2 * BLOCK] plain, scaled
     cdef const Term* term
     cdef const double* z
@@ -184,23 +200,26 @@ cdef void add_block(
         plain[2 * i], plain[2 * i + 1] = slope[i], curvature[i]
     for t in range(X.size):
         term = X.terms + t
+        if not term.codes:
+            read(term, start, size, NULL, &x)
+            add_number(
+                x.z, centres[t][term.first] if centres[t] else 0.0, size, slope,
+                curvature, preconditioner.columns[term.first] if norm else 0.0, norm,
+                found,
+            )
+            sums.gradient[term.first] += found[0]
+            if norm:
+                sums.diagonal[term.first] += found[1]
+            continue
         read(term, start, size, centres[t], &x)
         z = x.z
-        if z and (term.codes or sums.diagonal):
-            # Only a row without weight may be so large that its square overflows.
-            for i in range(size):
-                squares[i] = min(z[i] * z[i], 1e300)
-            x.z = squares
-        if term.codes:
-            for i in range(size if z else 0):
-                scaled[2 * i] = slope[i] * z[i]
-                scaled[2 * i + 1] = curvature[i] * squares[i]
-            add_by_level(term, x.level, size, &scaled[0] if z else &plain[0], &sums)
-        else:
-            sums.gradient[term.first] += dot(slope, z, size)
-            if sums.diagonal:
-                sums.diagonal[term.first] += dot(curvature, squares, size)
-        if sums.diagonal:
+        for i in range(size if z else 0):
+            squares[i] = min(z[i] * z[i], 1e300)
+            scaled[2 * i] = slope[i] * z[i]
+            scaled[2 * i + 1] = curvature[i] * squares[i]
+        add_by_level(term, x.level, size, &scaled[0] if z else &plain[0], &sums)
+        if norm:
+            x.z = &squares[0] if z else NULL
             add_products(term, &x, size, &preconditioner, norm)
 
 
@@ -217,21 +236,26 @@ cdef inline void add_powers(
     const double* x, const double* share, Py_ssize_t size, double* cell
 ) noexcept nogil:
     """Of the non-zeros, about the first of them that counts."""
-    cdef double[BLOCK] counted, once, twice
-    cdef Py_ssize_t i
-    cdef double origin
+    cdef Py_ssize_t i, whole = size & ~3
+    cdef double[BLOCK] counted
+    cdef Lanes once = splat(0), twice = splat(0), z
     for i in range(size if cell[1] == 0 else 0):
         cell[0] = x[i]
         if share[i] and x[i]:
             break
-    origin = cell[0]
     for i in range(size):
         counted[i] = share[i] if x[i] else 0.0
-        once[i] = counted[i] * (x[i] - origin)
-        twice[i] = once[i] * (x[i] - origin)
+    for i in range(0, whole, 4):
+        prefetch(x + BLOCK + i)
+        z = load(x + i) - splat(cell[0])
+        once += load(counted + i) * z
+        twice += load(counted + i) * z * z
+    for i in range(whole, size):
+        cell[2] += counted[i] * (x[i] - cell[0])
+        cell[3] += counted[i] * (x[i] - cell[0]) * (x[i] - cell[0])
     cell[1] += sum_of(counted, size)
-    cell[2] += sum_of(once, size)
-    cell[3] += sum_of(twice, size)
+    cell[2] += total(once)
+    cell[3] += total(twice)
 
 
 def add_moments(table, weight, double per_weight, sums, double seen):
@@ -328,7 +352,10 @@ def accumulate(batch, context, coef, preconditioner, gradient, diagonal, state):
             loss_sum += sum_of(value, size)
             curvature_sum += sum_of(curvature, size)
             sums.gradient[p] += sum_of(slope, size)
-            add_block(&X, start, size, centres, slope, curvature, inverse, sums, norm)
+            add_block(
+                &X, start, size, centres, slope, curvature, inverse, sums,
+                &norm[0] if scale else NULL,
+            )
             for i in range(size if scale else 0):
                 norms[start + i] = scale[p] + (norm[i] if weight[i] else 0.0)
             start += size

@@ -19,10 +19,13 @@ cdef struct Terms:
     Py_ssize_t n_columns
 
 
-cdef inline Array column_of(object array, Py_ssize_t n_rows) except *:
+cdef inline Array column_of(object array, Py_ssize_t first, Py_ssize_t n_rows) except *:
+    """A longer array is the whole column, of which these are the rows from `first`."""
     cdef Array found = describe(array)
     if found.size != n_rows:
-        raise ValueError(f"Expected a column of {n_rows} values.")
+        if not 0 <= first <= found.size - n_rows:
+            raise ValueError(f"Expected a column of {n_rows} values.")
+        found.data = <char*>found.data + first * found.itemsize
     return found
 
 
@@ -31,18 +34,19 @@ cdef inline bytearray view_terms(object table, object terms, Terms* view):
     cdef bytearray room = bytearray(len(terms) * sizeof(Term))
     cdef Term* term = <Term*><char*>room
     cdef Array found
+    cdef Py_ssize_t first_row = table.first_row
     view[0] = Terms(term, len(terms), table.n_rows, table.n_columns)
     for first, width, codes, values in terms:
         term[0] = Term(first, width, NULL, NULL, NULL)
         if not 0 <= term.first < term.first + term.width <= view.n_columns:
             raise ValueError("Expected a term within the table's columns.")
         if codes is not None:
-            found = column_of(codes, view.n_rows)
+            found = column_of(codes, first_row, view.n_rows)
             if found.code != b"i":
                 raise ValueError("Expected int32 codes.")
             term.codes = <const int32_t*>found.data
         if values is not None:
-            found = column_of(values, view.n_rows)
+            found = column_of(values, first_row, view.n_rows)
             if found.code == b"d":
                 term.values = <const double*>found.data
             elif found.code == b"f":

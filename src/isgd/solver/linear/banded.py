@@ -49,7 +49,8 @@ class Banded:
         at = np.where(
             self._inside, low * (width - 1) + high, n * width + low * h + high - n
         )
-        cells = np.bincount(at, matrix.data[: len(at)], n * width + (n + h) * h)
+        cells = np.zeros(n * width + (n + h) * h)
+        np.add.at(cells, at, matrix.data[: len(at)])
         band, border = cells[: n * width].reshape(n, width), cells[n * width :]
         border = border.reshape(n + h, h)
         for extra in (0, *(EPSILON * 100.0 ** np.arange(1, 10))):

@@ -252,11 +252,16 @@ class NewtonCG(Method):
 
         # Most designs have no ties. Rougher solves then soon leave nothing of θ.
         tied, size = squares * theta, norm
-        for _ in range(2 * (norm > 0)):
-            tied = damping * factors.solve(tied, policy.TIE_PROBE * norm / size)
+        for _ in range(3 * (norm > 0)):
+            tied, last = (
+                damping * factors.solve(tied, policy.TIE_PROBE * norm / size),
+                size,
+            )
             size = float(np.vdot(tied, tied / np.maximum(squares, damping)))
-            if size <= policy.TIE_PROBE * norm:
+            if size <= policy.TIE_TOL**2 * norm:
                 return theta
+            if size > last / 100:
+                break
         steps = iterates(slope, lambda right: right / damping, -slope(theta))
         for found in islice(steps, policy.TIE_STEPS):
             length = float(np.vdot(found.step, squares * found.step))

@@ -137,9 +137,11 @@ def _local_pass(
         n_steps, n_steps / fraction, plan.trace, plan.slowest, plan.is_reduced
     )
     # A column drifts only when a row holds it, by its share of the whole pass.
-    counts = np.zeros(len(plan.metric))
-    for batch, _, some, _ in runs(part, rows, part.block_rows):
-        gram.count(batch.rows, index, some, counts)
+    counts = np.full(len(plan.metric), float(n_steps * design.stores_zeros))
+    margins, rate = part.state_at(sample.snapshot).margins, duration / fraction
+    if not design.stores_zeros:
+        for batch, _, some, _ in runs(part, rows, part.block_rows, margins):
+            gram.count(batch.rows, index, some, counts)
     shuffle(part, rows, shares, sample.key + 1)
     table, fields = svrg.new_table(
         design, len(counts), context.n_outputs, plan.box is not None
@@ -155,13 +157,12 @@ def _local_pass(
     n_averaged = policy.n_averaged(n_steps, design.row_size, len(counts))
     stride = -(-n_steps // max(n_averaged, n_steps // part.block_rows, 1))
     average, total = np.zeros(plan.gradient.shape), 0.0
-    margins, rate = part.state_at(sample.snapshot).margins, duration / fraction
-    for batch, first, some, place in runs(part, rows, stride):
+    for batch, own, some, place in runs(part, rows, stride, margins):
         svrg.step(
             batch,
             context,
             index,
-            margins[first:],
+            own,
             some,
             shares[place],
             rate,

@@ -53,22 +53,29 @@ def shuffle(part: Partition, rows: Integers, shares: Floats, key: int) -> None:
 
 
 def runs(
-    part: Partition, rows: Integers, most: int
-) -> Iterator[tuple[Batch, int, Integers, slice]]:
+    part: Partition, rows: Integers, most: int, margins: Floats
+) -> Iterator[tuple[Batch, Floats, Integers, slice]]:
     """Cut draws after every `most`, and where they leave a block of a map.
 
-    Yields a batch, its first row, the drawn rows in it, and their place among `rows`.
+    Yields a batch, its `margins`, the drawn rows in it, and their place among `rows`.
     """
-    batch, first = part.batch, -1
+    batch, first, size = part.batch, -1, part.block_rows
     for done in range(0, len(rows), most):
         some = rows[done : done + most]
         if not part.batch.rows.is_mapped:
-            yield batch, 0, some, slice(done, done + len(some))
+            yield batch, margins, some, slice(done, done + len(some))
             continue
         for low, high in pairwise(_block_ends(part, some)):
-            if first != (start := int(some[low] - some[low] % part.block_rows)):
+            start, place = int(some[low] // size * size), slice(done + low, done + high)
+            own = some[low:high] - start
+            if part.batch.rows.row_cost:  # so only the drawn rows are put in row order
+                drawn, own = np.unique(own, return_inverse=True)
+                batch = part.batch.between(start, start + size).take(drawn)
+                yield batch, margins[start:][drawn], own, place
+                continue
+            if first != start:
                 batch, first = part.paged_in(start), start
-            yield batch, first, some[low:high] - first, slice(done + low, done + high)
+            yield batch, margins[start:], own, place
 
 
 def _block_ends(part: Partition, rows: Integers) -> list[int]:
