@@ -7,6 +7,7 @@ import dask
 import dask.array as da
 import dask.dataframe as dd
 import formulaic
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -374,7 +375,7 @@ def test_plots_show_levels_as_text():
     ax = plot.coefficients(isgd.ISGDRegressor(alpha=0.1, inference=True).fit(rows, Y))
     ax.figure.canvas.draw()
     assert "pay=" in ax.get_yticklabels()[0].get_text()
-    plot.plt.close("all")
+    plt.close("all")
 
 
 def test_a_path_refuses_a_dask_frame_with_the_remedy():
