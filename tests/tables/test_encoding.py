@@ -12,6 +12,7 @@ import pytest
 from one_hot import INTERACTIONS, claims, dense, one_hot
 from scipy import sparse
 
+import isgd
 from isgd.data import codes
 from isgd.data.columns import Columns
 from isgd.data.encoding import Encoding
@@ -229,7 +230,14 @@ def test_numbers_are_read_in_place_and_keep_their_epsilon():
 
 @pytest.mark.parametrize(
     ("column", "message"),
-    [(["1", "2.5", None] * 10, "as text"), ([f"id{k}" for k in range(30)], "30 diff")],
+    [
+        (["1", "2.5", None] * 10, "as text"),
+        (["130", "1e3", "?", " ", "N/A"] * 10, "'1e3' beside ' '"),
+        (["3,5", "-1.234,50", "1 200"] * 10, "as text"),
+        (["$1,200", "($35.10)", "7 €", "12.5%"] * 10, "as text"),
+        ([*map(str, range(20)), "see note"] * 10, "beside 'see note'"),
+        ([f"id{k}" for k in range(30)], "30 diff"),
+    ],
 )
 def test_ambiguous_text_is_refused_unless_declared(column, message):
     frame = pd.DataFrame({"code": column})
@@ -237,6 +245,30 @@ def test_ambiguous_text_is_refused_unless_declared(column, message):
         Encoding.learn(frame).refuse_ambiguous()
     Encoding.learn(frame, ["code"]).refuse_ambiguous()
     Encoding.learn(frame.astype("category")).refuse_ambiguous()
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        ["0", "1", "2", "3+"],
+        ["18-25", "26-35"],
+        ["1.2.3", "10.0.0.1"],
+        ["2024-01-15", "2024-01-16"],
+        ["none", "unknown", ""],
+    ],
+)
+def test_text_with_digits_can_still_be_levels(levels):
+    model = isgd.ISGDRegressor().fit(pd.DataFrame({"code": levels}), range(len(levels)))
+    assert model.categories_ == {"code": sorted(levels)}
+
+
+@pytest.mark.parametrize("form", ["records", "list", None])
+def test_named_fields_outside_a_frame_get_the_remedy(form):
+    frame = pd.DataFrame({"area": ["A", "B"], "age": [30, 40]})
+    with pytest.raises(ValueError, match="Make a data frame"):
+        isgd.ISGDRegressor().fit(
+            frame.to_dict(form) if form else frame.to_records(), [0, 1]
+        )
 
 
 @pytest.mark.parametrize(

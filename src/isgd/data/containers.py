@@ -1,6 +1,6 @@
 """From the containers that users hold to arrays of real numbers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from decimal import Decimal
@@ -156,6 +156,9 @@ def c_ordered_floats(array: Array) -> Array:
 
 def _from_objects(name: str, array: Array) -> Array:
     remedy = "Encode text, categories and dates as numbers first."
+    has_keys = array.ndim < 2 and isinstance(next(array.flat, None), Mapping)
+    if has_keys or array.dtype.names:
+        raise NotNumberError(f"{name} has named fields. Make a data frame of it first.")
     if array.dtype.kind != "O" and array.dtype.kind not in "UST":
         raise ValueError(f"{name} holds {array.dtype}, not numbers. {remedy}")
     values = np.empty(array.shape)
