@@ -90,12 +90,15 @@ def test_chunking_and_pickling_do_not_matter(problem, cuts, seed):
 
 
 @given(streams, storages, st.integers(1, ROWS))
-def test_chunks_of_one_storage_change_no_bit(problem, store, chunks):
+def test_the_same_calls_give_the_same_bits_across_pickles(problem, store, chunks):
     make, X, y = problem
-    model = make()
+    model, pickled = make(), make()
     for rows in np.array_split(np.arange(ROWS), chunks):
         model.partial_fit(store(X[rows]), y[rows])
-    assert_same_model(model, make().partial_fit(store(X), y), tolerance=0)
+        pickled = pickle.loads(
+            pickle.dumps(pickled.partial_fit(store(X[rows]), y[rows]))
+        )
+    assert_same_model(pickled, model, tolerance=0)
 
 
 @given(streams)

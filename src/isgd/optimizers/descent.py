@@ -44,7 +44,7 @@ class DescentLearner(Learner):
     ) -> None:
         super().__init__(loss, n_columns, coef_init)
         self.rule, self.sweeps = rule, rule.eager
-        self._names = names = plane_names(rule, loss, n_columns)
+        self._names = names = plane_names(rule)
         self.scalars[[AT["weight_of_weight"], AT["velocity_of_velocity"]]] = 1
         self.columns = aligned_zeros(len(names), n_columns)
         n_renorms = n_past_scalings(rule, n_columns) if "stamp" in names else 0

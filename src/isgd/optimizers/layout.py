@@ -2,7 +2,6 @@
 
 import math
 
-from isgd.model.losses import Loss
 from isgd.optimizers.rule import DescentRule
 
 SCALARS = (
@@ -12,7 +11,6 @@ SCALARS = (
     "intercept_sum",
     "intercept_gradient",
     "intercept_velocity",
-    "intercept_earlier",
     *(
         f"{true}_of_{stored}"
         for stored in ("weight", "velocity")
@@ -31,20 +29,14 @@ SCALARS = (
 AT = {name: position for position, name in enumerate(SCALARS)}
 
 
-# Up to this width, a step's wait for the one before outweighs its vector work.
-_NARROW = 16
-
-
-def plane_names(rule: DescentRule, loss: Loss, n_columns: int) -> tuple[str, ...]:
+def plane_names(rule: DescentRule) -> tuple[str, ...]:
     """The planes that may be blank come last."""
-    searches = rule.implicit and not (loss.is_quadratic or loss.is_piecewise)
     needed = {
         "weight": True,
         "velocity": rule.momentum,
         "sum": rule.average,
         "l1_paid": rule.cumulative_l1,
         "truncation_paid": rule.period,
-        "earlier": searches and n_columns <= _NARROW,
         "gradient": rule.batch_size > 1,
         "stamp": (rule.l2 or rule.momentum) and not rule.eager,
     }

@@ -115,6 +115,21 @@ def _optimizer(rest: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def learner_arrays(saved: dict[str, Any], blank: dict[str, Any]) -> dict[str, Any]:
+    """An optimizer's arrays, in the layout of a new learner's `blank` ones.
+
+    Commit 7c9e9db kept the model of one step before, as a first guess at the root: its
+    intercept always, and its weights where rows were narrow and the root was searched.
+    """
+    if "ledger" not in saved or saved["scalars"].shape != (22,):
+        return saved
+    columns = saved["columns"]
+    if len(columns) == len(blank["columns"]) + 1:
+        # Only the stamps, which come with a ledger, lay behind that plane.
+        columns = np.delete(columns, -2 if len(saved["ledger"]) else -1, axis=0)
+    return saved | {"scalars": np.delete(saved["scalars"], 6), "columns": columns}
+
+
 def _estimator(rest: dict[str, Any], parameters: Sequence[str]) -> dict[str, Any]:
     rest.pop("_last_options", None)
     past, evidence = rest.pop("_past", None), rest.pop("_evidence", None)

@@ -1,5 +1,6 @@
 # Branch-free scalar functions. Unlike libm's, they inline and vectorise.
 
+from libc.math cimport INFINITY
 from libc.stdint cimport uint64_t
 
 
@@ -30,10 +31,10 @@ cdef inline double exp(double x) noexcept nogil:
     """Good to 2 ulp. Below -700 it is 0, which keeps denormals out of the weights."""
     cdef Bits power
     # Adding 1.5 * 2^52 rounds x / log 2 to an integer k, left in the low bits.
-    cdef double rounder = 6755399441055744.0, bounded = clamp(x, -700, 710)
-    power.real = bounded * 1.4426950408889634 + rounder
+    cdef double rounder = 6755399441055744.0
+    power.real = x * 1.4426950408889634 + rounder
     cdef double k = power.real - rounder
-    cdef double r = bounded - k * 0.6931471803691238 - k * 1.9082149292705877e-10
+    cdef double r = x - k * 0.6931471803691238 - k * 1.9082149292705877e-10
     cdef double r2 = r * r, r4 = r2 * r2
     # Twice the Taylor series, times 2^(k - 1): 2^k itself may not be finite.
     cdef double low = 2 + 2 * r + r2 * (1 + r * (2 / 6.0))
@@ -46,7 +47,10 @@ cdef inline double exp(double x) noexcept nogil:
         + r4 * (2 / 479001600.0)
     )
     power.integer = (power.integer + 1022) << 52
-    return (low + r4 * (middle + r4 * high)) * (0.0 if x < -700 else power.real)
+    cdef double value = (low + r4 * (middle + r4 * high)) * power.real
+    # The range is checked last, so that nothing waits for it.
+    value = INFINITY if x > 710 else value
+    return 0.0 if x < -700 else value
 
 
 cdef inline double log1p_unit(double x) noexcept nogil:

@@ -3,8 +3,8 @@
 # A burst of prefetches stalls until most have arrived, and memory then idles while the
 # row is worked on. So each sweep of a step asks for its share, a line at a time.
 
-from .lanes cimport Lanes, load, prefetch, splat, total
-from .rows cimport CACHE_LINE, DenseRow, Row, axpy, dot, squared_norm
+from .lanes cimport Lanes, lanes_from, load, prefetch, splat, total
+from .rows cimport CACHE_LINE, DenseRow, Row, axpy, column
 
 
 cdef struct Fetch:
@@ -28,6 +28,19 @@ cdef inline void fetch_lines(Fetch* fetch, int count) noexcept nogil:
 cdef inline void fetch_rest(Fetch fetch) noexcept nogil:
     while fetch.next < fetch.end:
         fetch_lines(&fetch, 1)
+
+
+cdef inline Lanes lanes_under(
+    const Row* row, Py_ssize_t k, const double* w
+) noexcept nogil:
+    """The entries of w in the columns of the row's values k to k + 3."""
+    if Row in DenseRow:
+        return load(w + k)
+    else:
+        return lanes_from(
+            w[row.columns[k]], w[row.columns[k + 1]],
+            w[row.columns[k + 2]], w[row.columns[k + 3]],
+        )
 
 
 cdef inline (double, double) dot_and_norm(
@@ -54,17 +67,15 @@ cdef inline (double, double) dot_and_norm(
                 k += 16
             shared[0] = fetch
             a, e = (a + b) + (c + d), (e + f) + (g + h)
-        while k + 4 <= size:
-            x = load(row.values + k)
-            a, e = a + x * load(w + k), e + x * x
-            k += 4
-        while k < size:
-            value = row.values[k]
-            product, norm = product + value * w[k], norm + value * value
-            k += 1
-        return total(a) + product, total(e) + norm
-    else:
-        return dot(row, w), squared_norm(row)
+    while k + 4 <= size:
+        x = load(row.values + k)
+        a, e = a + x * lanes_under(row, k, w), e + x * x
+        k += 4
+    while k < size:
+        value = row.values[k]
+        product, norm = product + value * w[column(row, k)], norm + value * value
+        k += 1
+    return total(a) + product, total(e) + norm
 
 
 cdef inline void axpy_twice(
@@ -73,7 +84,7 @@ cdef inline void axpy_twice(
 ) noexcept nogil:
     """w += factor x and, unless it is NULL, other += other_factor x."""
     cdef Row part = row[0]
-    cdef Py_ssize_t j, k = 0, size = row.size
+    cdef Py_ssize_t j, lane, k = 0, size = row.size
     cdef double value
     cdef Fetch fetch
     if Row in DenseRow:
@@ -87,12 +98,16 @@ cdef inline void axpy_twice(
                 part.values += 32
                 k += 32
             shared[0], part.size = fetch, size - k
-    elif other:
-        for k in range(size):
-            j, value = row.columns[k], row.values[k]
-            w[j] += factor * value
-            other[j] += other_factor * value
-        return
+    else:
+        while k + 4 <= size:
+            for lane in range(4):
+                j, value = row.columns[k + lane], row.values[k + lane]
+                w[j] += factor * value
+                if other:
+                    other[j] += other_factor * value
+            k += 4
+        part.values, part.columns = row.values + k, row.columns + k
+        part.size, k = size - k, 0
     axpy(&part, factor, w + k)
     if other:
         axpy(&part, other_factor, other + k)

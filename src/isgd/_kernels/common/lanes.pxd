@@ -3,14 +3,20 @@
 cdef extern from * nogil:
     """
     typedef double Lanes __attribute__((vector_size(32), aligned(8), may_alias));
-    #define lanes_every(p, s) ((Lanes){(p)[0], (p)[s], (p)[2 * (s)], (p)[3 * (s)]})
-    #define lanes_of(v) ((Lanes){(v), (v), (v), (v)})
-    #define lanes_sum(v) (((v)[0] + (v)[2]) + ((v)[1] + (v)[3]))
+    typedef double Aligned __attribute__((vector_size(32), may_alias));
+    #define lanes_from(a, b, c, d) ((Lanes){(a), (b), (c), (d)})
+    #define lanes_every(p, s) lanes_from((p)[0], (p)[s], (p)[2 * (s)], (p)[3 * (s)])
+    #define lanes_at(v, i) ((v)[i])
+    #define lanes_bits(v) ((__typeof__((v) < (v)))(v))
+    #define lanes_if_below(a, b, yes, no) \
+        ((Lanes)((((a) < (b)) & lanes_bits(yes)) | (~((a) < (b)) & lanes_bits(no))))
     """
     ctypedef double Lanes
+    ctypedef double Aligned  # Lanes that align the array or struct that holds them
+    Lanes lanes_from(double a, double b, double c, double d)
     Lanes lanes_every(const void* values, Py_ssize_t stride)
-    Lanes lanes_of(double value)
-    double lanes_sum(Lanes lanes)
+    double lanes_at(Lanes lanes, int i)
+    Lanes lanes_if_below(Lanes a, Lanes b, Lanes yes, Lanes no)
     void prefetch "__builtin_prefetch"(const void* address)
 
 ctypedef fused Real:
@@ -30,8 +36,18 @@ cdef inline void store(double* values, Lanes lanes) noexcept nogil:
 
 
 cdef inline Lanes splat(double value) noexcept nogil:
-    return lanes_of(value)
+    return lanes_from(value, value, value, value)
 
 
 cdef inline double total(Lanes lanes) noexcept nogil:
-    return lanes_sum(lanes)
+    cdef double even = lanes_at(lanes, 0) + lanes_at(lanes, 2)
+    return even + (lanes_at(lanes, 1) + lanes_at(lanes, 3))
+
+
+cdef inline Lanes where_below(Lanes a, Lanes b, Lanes yes, Lanes no) noexcept nogil:
+    """`yes if a < b else no`, lane by lane."""
+    return lanes_if_below(a, b, yes, no)
+
+
+cdef inline Lanes clamp_lanes(Lanes value, Lanes low, Lanes high) noexcept nogil:
+    return where_below(high, value, high, where_below(value, low, low, value))

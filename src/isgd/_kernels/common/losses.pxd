@@ -51,6 +51,16 @@ cdef struct Local:
     double curvature_numerator
     double denominator
 
+# What the steps of eight rows need of their `Local`s.
+cdef struct Locals:
+    double[8] score_numerator
+    double[8] curvature_numerator
+    double[8] denominator
+    double[8] third
+    # The sign of `third`. Eight floats fill a register, so GCC takes all rows in step,
+    # and the exponentials of the two halves overlap.
+    float[8] uphill
+
 
 cdef inline Loss loss_of(object code) except *:
     """Read a `LossCode`."""
@@ -313,6 +323,36 @@ cdef inline void loss_values(
     expand_many(loss, size, y, u, value, NULL, NULL)
     if omits_constant(loss):
         add_least_values(loss, size, y, -1, value)
+
+
+cdef inline void expand_eight_as(
+    Family family, Loss loss, const double* y, const double* u, Locals* out
+) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef Local at
+    loss.family = family
+    for i in range(8):
+        at = expand(loss, y[i], u[i])
+        out.score_numerator[i], out.denominator[i] = at.score_numerator, at.denominator
+        out.curvature_numerator[i], out.third[i] = at.curvature_numerator, at.third
+        out.uphill[i] = <float>copysign(1, at.third)
+
+
+cdef inline void expand_eight(
+    Loss loss, const double* y, const double* u, Locals* out
+) noexcept nogil:
+    if loss.family == LOGISTIC:
+        expand_eight_as(LOGISTIC, loss, y, u, out)
+    elif loss.family == POISSON:
+        expand_eight_as(POISSON, loss, y, u, out)
+    elif loss.family == GAMMA:
+        expand_eight_as(GAMMA, loss, y, u, out)
+    elif loss.family == TWEEDIE:
+        expand_eight_as(TWEEDIE, loss, y, u, out)
+    elif loss.family == NEGATIVE_BINOMIAL:
+        expand_eight_as(NEGATIVE_BINOMIAL, loss, y, u, out)
+    else:
+        expand_eight_as(UNKNOWN, loss, y, u, out)
 
 
 # For the implicit step of a smooth loss, whose margin changes by d = reach * q(u + d).

@@ -24,7 +24,7 @@ cdef inline void stir(
         z = (others[k] + key) * <uint32_t>0x7FEB352DU
         z = (z ^ (z >> 15)) * <uint32_t>0x846CA68BU
         z = digits[k] + min(<uint32_t><int>(<int>(z >> 9) * scale), radix - 1)
-        digits[k] = z - radix if z >= radix else z
+        digits[k] = min(z, z - radix)  # the difference wraps if z < radix
 
 
 cdef inline void encipher(
@@ -42,9 +42,9 @@ def permute(int64_t n_rows, uint64_t key, int64_t start, out):
     A position is two digits to the base ceil(sqrt(n_rows)). A Feistel network maps
     such pairs one to one; an image past the last row is mapped again.
     """
-    cdef Py_ssize_t size = len(out), block, count, k
+    cdef Py_ssize_t size = len(out), block, count, run, j, k
     cdef int64_t* rows = integers(out, size)
-    cdef int64_t radix = <int64_t>sqrt(<double>n_rows), row
+    cdef int64_t radix = <int64_t>sqrt(<double>n_rows), beyond
     cdef uint32_t[BLOCK] high, low
     cdef uint32_t next_high, next_low
     if not 0 <= start <= n_rows - size:
@@ -54,18 +54,24 @@ def permute(int64_t n_rows, uint64_t key, int64_t start, out):
     with nogil:
         for block in range((size + BLOCK - 1) // BLOCK):
             count = min(BLOCK, size - block * BLOCK)
-            for k in range(count):
-                high[k], low[k] = next_high, next_low
-                next_low += 1
+            k = 0
+            while k < count:
+                run = min(count - k, radix - next_low)
+                for j in range(run):
+                    high[k + j], low[k + j] = next_high, next_low + <uint32_t>j
+                k, next_low = k + run, next_low + run
                 if next_low == radix:
                     next_high, next_low = next_high + 1, 0
             encipher(high, low, count, radix, key)
+            beyond = 0
             for k in range(count):
-                row = high[k] * radix + low[k]
-                while row >= n_rows:
+                rows[k] = <uint64_t>high[k] * <uint32_t>radix + low[k]
+                beyond |= n_rows - 1 - rows[k]
+            for k in range(count if beyond < 0 else 0):
+                while rows[k] >= n_rows:
                     encipher(high + k, low + k, 1, radix, key)
-                    row = high[k] * radix + low[k]
-                rows[block * BLOCK + k] = row
+                    rows[k] = high[k] * radix + low[k]
+            rows += count
 
 
 def draw(int64_t n_rows, uint64_t key, int64_t start, out):

@@ -262,7 +262,10 @@ cdef inline void prefetch_columns(
     const Row* row, const double* table, Py_ssize_t stride
 ) noexcept nogil:
     """Fetch the entries of a per-column table that a sparse row will touch."""
-    cdef Py_ssize_t k
+    cdef Py_ssize_t k, lane
     if Row not in DenseRow:
-        for k in range(row.size):
+        for k in range(0, row.size - 3, 4):
+            for lane in range(4):
+                prefetch(table + row.columns[k + lane] * stride)
+        for k in range(row.size & ~3, row.size):
             prefetch(table + row.columns[k] * stride)

@@ -4,17 +4,9 @@ from libc.math cimport INFINITY, NAN, isfinite
 from libc.stdint cimport int64_t
 
 from ..common.arrays cimport doubles, integers
-from ..common.fetching cimport fetch_of, fetch_rest
-from ..common.losses cimport (
-    expand,
-    least_loss,
-    loss_of,
-    loss_value,
-    loss_values,
-    takes_label,
-)
+from ..common.block_root cimport ROWS
+from ..common.losses cimport least_loss, loss_of, loss_value, takes_label
 from ..common.rows cimport (
-    CACHED_COLUMNS,
     Batch,
     Dense64,
     DenseRow,
@@ -22,10 +14,6 @@ from ..common.rows cimport (
     Row,
     batch_of,
     offset_at,
-    prefetch_columns,
-    prefetch_extent,
-    prefetch_labels,
-    prefetch_row,
     read_row,
     squared_norm,
     weight_at,
@@ -36,15 +24,18 @@ include "scaling.pxi"
 include "weights.pxi"
 include "explicit.pxi"
 include "implicit.pxi"
+include "one_by_one.pxi"
+include "plan.pxi"
+include "panel.pxi"
+include "system.pxi"
+include "signs.pxi"
+include "blocks.pxi"
 include "report.pxi"
 
 
 cdef enum:
-    # Losses are tallied a block at a time, where they vectorise.
-    BLOCK = 256
-    # Rows are fetched far enough ahead to hide the latency of memory.
-    BYTES_AHEAD = 12288
-    MOST_ROWS_AHEAD = 16
+    # Rows are listed this many at a time.
+    LISTED_ROWS = 2048
     AUDIT_ROWS = 64
     # A loss this many times the zero model's is worth a closer look.
     SUSPICIOUS = 100
@@ -59,105 +50,56 @@ cdef struct Job:
     double mean_loss  # for an audit: of the rows just learned
 
 
-cdef inline void prefetch_coming(
-    const Row* kind, const Job* job, Model* model, Py_ssize_t step, Py_ssize_t ahead
-) noexcept nogil:
-    cdef Row row
-    cdef Py_ssize_t i
-    if job.order and step + 2 * ahead < job.size:
-        prefetch_extent(kind, &job.batch.X, job.order[step + 2 * ahead])
-    if Row in DenseRow:
-        fetch_rest(model.fetch)
-        if step + ahead < job.size:
-            i = row_at(job, step + ahead)
-            read_row(&row, &job.batch.X, i)
-            model.fetch = fetch_of(row.values, row.size * sizeof(row.values[0]))
-            prefetch_labels(&job.batch, i)
-    elif job.order and step + ahead < job.size:
-        prefetch_row(kind, &job.batch, job.order[step + ahead])
-    if Row not in DenseRow and step + 2 < job.size and model.n_columns > CACHED_COLUMNS:
-        read_row(&row, &job.batch.X, row_at(job, step + 2))
-        prefetch_columns(&row, model.weight, 1)
-        if model.sum:
-            prefetch_columns(&row, model.sum, 1)
-        if model.velocity:
-            prefetch_columns(&row, model.velocity, 1)
-        if model.l1_paid:
-            prefetch_columns(&row, model.l1_paid, 1)
-        if model.truncation_paid:
-            prefetch_columns(&row, model.truncation_paid, 1)
-        if model.gradient:
-            prefetch_columns(&row, model.gradient, 1)
-        if model.now.renorms:
-            prefetch_columns(&row, model.stamp, 1)
-
-
 cdef inline Py_ssize_t row_at(const Job* job, Py_ssize_t step) noexcept nogil:
     return job.order[step] if job.order else job.start + step
 
 
-cdef void tally(
-    Model* model, Py_ssize_t size, const double* y, const double* margin,
-    const double* row_weight,
+cdef inline Py_ssize_t learn_listed(
+    const Row* kind, const Job* job, const int64_t* rows, Py_ssize_t size
 ) noexcept nogil:
-    cdef double[BLOCK] value
-    cdef Py_ssize_t k
-    loss_values(model.loss, size, y, margin, value)
-    for k in range(size):
-        model.now.loss_sum += row_weight[k] * value[k]
-    model.now.loss_rows += size
+    """In blocks where they serve, and else one by one."""
+    cdef Model* model = job.model
+    cdef const Batch* batch = &job.batch
+    cdef Py_ssize_t count, bad_row, done = 0
+    while done < size:
+        count = RUN_ROWS
+        if Row in DenseRow:
+            if size - done >= ROWS and suits_blocks(model):
+                done += learn_blocks(kind, model, batch, rows + done, size - done)
+                count = until_truncation(model, count)
+        count = min(count, size - done)
+        if model.gradient:
+            bad_row = learn_batches(kind, model, batch, rows + done, count, size - done)
+        else:
+            bad_row = learn_rows(kind, model, batch, rows + done, count, size - done)
+        if bad_row >= 0:
+            return bad_row
+        done += count
+    return -1
 
 
-cdef Py_ssize_t learn(const Row* kind, const Job* shared_job) noexcept nogil:
-    """Learn the job's rows. Returns the first whose margin or norm is not finite."""
-    # Local copies, which the compiler knows that no store to a weight can change.
-    cdef Job job = shared_job[0]
-    cdef Model model = job.model[0]
+cdef Py_ssize_t learn(const Row* kind, const Job* job) noexcept nogil:
+    """Learn the job's rows. Returns one whose margin or norm is not finite, or -1."""
+    cdef int64_t[LISTED_ROWS] rows
     cdef Row row
-    cdef double[BLOCK] labels, margins, row_weights
-    cdef Py_ssize_t step, i, filled = 0
-    cdef double y, row_weight, offset, product, margin, norm, xi, c = 1
-    cdef Py_ssize_t ahead = MOST_ROWS_AHEAD // 2
-    if Row in DenseRow:
-        ahead = BYTES_AHEAD // (model.n_columns * sizeof(row.values[0]))
-        ahead = min(ahead + 1, MOST_ROWS_AHEAD)
-    for step in range(job.size):
-        i = row_at(&job, step)
-        read_row(&row, &job.batch.X, i)
-        row_weight = weight_at(&job.batch, i)
-        if row_weight == 0:
-            if not isfinite(squared_norm(&row)):
-                return i
-            prefetch_coming(kind, &job, &model, step, ahead)
-            continue
-        y, offset = job.batch.y[i], offset_at(&job.batch, i)
-        if not batch_is_settled(&model):
-            settle_for(&row, &model)
-        product, norm = product_and_norm(&row, &model)
-        margin = product + (model.now.intercept + offset)
-        norm = norm if model.rule.implicit else 0.0
-        if not isfinite(margin + norm):
-            return i
-        if model.rule.implicit:
-            xi, c = solve_implicit(&row, &model, y, row_weight, offset, product, norm)
-        else:
-            xi = row_weight * expand(model.loss, y, margin).score
-        # Here it runs in the shadow of the scalar work above, a long serial chain.
-        prefetch_coming(kind, &job, &model, step, ahead)
-        if not model.rule.implicit:
-            explicit_step(&row, &model, xi)
-        elif isfinite(xi):
-            implicit_step(&row, &model, xi, c)
-        else:
-            return i
-        labels[filled], margins[filled], row_weights[filled] = y, margin, row_weight
-        filled += 1
-        if filled == BLOCK:
-            job.model.now = model.now
-            tally(job.model, filled, labels, margins, row_weights)
-            model.now, filled = job.model.now, 0
-    job.model.now = model.now
-    tally(job.model, filled, labels, margins, row_weights)
+    cdef Py_ssize_t start = 0, step, i, size, bad_row
+    while start < job.size:
+        size = min(job.size - start, LISTED_ROWS)
+        for step in range(size):
+            rows[step] = row_at(job, start + step)
+        if job.batch.weight:
+            size = 0
+            for step in range(min(job.size - start, LISTED_ROWS)):
+                i = rows[size] = rows[step]
+                size += job.batch.weight[i] != 0
+                if job.batch.weight[i] == 0:
+                    read_row(&row, &job.batch.X, i)
+                    if not isfinite(squared_norm(&row)):
+                        return i
+        bad_row = learn_listed(kind, job, rows, size)
+        if bad_row >= 0:
+            return bad_row
+        start += LISTED_ROWS
     return -1
 
 
@@ -228,7 +170,6 @@ cdef class Stepper:
         model.sum = self.plane(names, "sum")
         model.l1_paid = self.plane(names, "l1_paid")
         model.truncation_paid = self.plane(names, "truncation_paid")
-        model.earlier = self.plane(names, "earlier")
         model.stamp = self.plane(names, "stamp")
         model.gradient = self.plane(names, "gradient")
         model.velocity = self.plane(names, "velocity")

@@ -47,41 +47,51 @@ cdef void coast_all(Model* model) noexcept nogil:
             model.l1_paid[j] *= kept
 
 
-cdef inline double coast(const Row* row, Model* model, double score) noexcept nogil:
-    """All of an update but the loss's step in the columns. Returns the rate.
+cdef inline void coast_scaling(Model* model) noexcept nogil:
+    """Momentum and L2, for all columns at once."""
+    cdef double l2 = model.now.rate * model.rule.l2
+    cdef Triple* a = &model.now.scaling.of_weight
+    cdef Triple* b = &model.now.scaling.of_velocity
+    a.weight -= accelerate(&a.velocity, l2 * a.weight, &model.rule)
+    b.weight -= accelerate(&b.velocity, l2 * b.weight, &model.rule)
+
+
+cdef inline void coast(
+    const Row* row, Model* model, double rate, double score
+) noexcept nogil:
+    """All of an update but the loss's step in the columns.
 
     `score` is that of the intercept.
     """
-    cdef double rate = start_update(model), l2 = rate * model.rule.l2
-    cdef Triple* a = &model.now.scaling.of_weight
-    cdef Triple* b = &model.now.scaling.of_velocity
     cdef double step = -rate * score if model.rule.fit_intercept else 0.0
+    start_update(model, rate)
     if not model.velocity:
         model.now.intercept -= step
-        penalize(row, model, 1 - l2)
-        return rate
+        penalize(row, model, 1 - rate * model.rule.l2)
+        return
     model.now.intercept -= accelerate(&model.now.intercept_velocity, step, &model.rule)
     if model.rule.eager:
         coast_all(model)
-        return rate
-    a.weight -= accelerate(&a.velocity, l2 * a.weight, &model.rule)
-    b.weight -= accelerate(&b.velocity, l2 * b.weight, &model.rule)
+        return
+    coast_scaling(model)
     if is_near_singular(model):
         renormalise(row, model)
-    return rate
 
 
 cdef inline void explicit_step(
-    const Row* row, Model* model, double score
+    const Row* row, Model* model, double rate, double score
 ) noexcept nogil:
-    """Learn a row whose weighted score is known."""
+    """An update from one row, whose weighted score is known."""
+    coast(row, model, rate, score)
+    move(row, model, score, rate)
+    finish_update(model)
+
+
+cdef inline void join_batch(const Row* row, Model* model) noexcept nogil:
+    """Settle the row's columns, and list them for the batch's update."""
     cdef Py_ssize_t k, n_touched
-    if not model.gradient:
-        move(row, model, score, coast(row, model, score))
-        finish_update(model)
-        return
-    axpy_twice(row, -score, model.gradient, 0, NULL, &model.fetch)
-    model.now.intercept_gradient -= score
+    if not batch_is_settled(model):
+        settle_for(row, model)
     n_touched = <Py_ssize_t>model.now.n_touched
     if Row in DenseRow:
         model.now.n_touched = model.max_touched + ALL_SETTLED
@@ -92,8 +102,13 @@ cdef inline void explicit_step(
             model.touched[n_touched + k] = column(row, k)
         model.now.n_touched += row.size
     model.now.batch_rows += 1
-    if model.now.batch_rows >= model.rule.batch_size:
-        close_batch(model)
+
+
+cdef inline void add_to_batch(
+    const Row* row, Model* model, double score
+) noexcept nogil:
+    axpy_twice(row, -score, model.gradient, 0, NULL, &model.fetch)
+    model.now.intercept_gradient -= score
 
 
 cdef void close_batch(Model* model) noexcept nogil:
@@ -114,10 +129,11 @@ cdef void close_batch(Model* model) noexcept nogil:
 cdef inline void descend(const Row* columns, Model* model) noexcept nogil:
     cdef Py_ssize_t k, j
     cdef double* gradient = model.gradient
-    cdef double per_row = 1 / model.now.batch_rows
+    cdef double rate, per_row = 1 / model.now.batch_rows
     if Row in DenseRow:
         settle_for(columns, model)
-    cdef double rate = coast(columns, model, -per_row * model.now.intercept_gradient)
+    coming_rates(model, 1, &rate)
+    coast(columns, model, rate, -per_row * model.now.intercept_gradient)
     cdef Triple change = stored_change(model, rate * per_row)
     # A column listed twice finds its gradient spent.
     for k in range(columns.size):

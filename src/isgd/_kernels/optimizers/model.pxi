@@ -47,7 +47,6 @@ cdef struct Scalars:
     double intercept_sum
     double intercept_gradient
     double intercept_velocity
-    double intercept_earlier
     Scaling scaling
     double l1_total
     double truncation_total
@@ -70,7 +69,6 @@ cdef struct Model:
     double* sum
     double* l1_paid  # the net change that L1 has made
     double* truncation_paid  # the running total at the last payment
-    double* earlier  # the true weight before the last step; see implicit.pxi
     double* gradient
     double* stamp  # `renorms` when the column was last settled
     Scaling* past_scalings  # from each renormalisation to the latest

@@ -2,29 +2,42 @@
 #
 # Both raise a running total, scaled like the stored weights. A column is *settled*, by
 # shrinking it by the part not yet applied, when a row next needs it (Tsuruoka 2009).
+#
+# L1 alone needs no settling. What it leaves is soft(z, total), where z = weight - paid
+# is the sum of the steps, however they and the payments were ordered.
 
-from libc.math cimport fabs, pow, sqrt
+from libc.math cimport fabs, sqrt
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from ..common.elementary cimport clamp, sign
-from ..common.fetching cimport axpy_twice, dot_and_norm, fetch_lines
+from ..common.elementary cimport clamp, exp, log_positive, sign, soft_threshold
+from ..common.fetching cimport Fetch, axpy_twice, dot_and_norm, fetch_lines, lanes_under
+from ..common.lanes cimport Lanes, clamp_lanes, load, splat, total
 from ..common.rows cimport Dense64, DenseRow, Row, axpy, column, dot
 
 
-cdef inline double start_update(Model* model) noexcept nogil:
-    """Advance the clock and return the rate."""
-    model.now.n_updates += 1
-    cdef double time = model.now.n_updates + model.rule.rate_shift
-    cdef double rate = model.rule.rate_scale, power = model.rule.rate_power
-    if power == 1:
-        rate /= time
+cdef void coming_rates(const Model* model, int size, double* rates) noexcept nogil:
+    """Those of the next updates: scale / (clock + shift)^power."""
+    cdef int k
+    cdef double scale = model.rule.rate_scale, power = model.rule.rate_power
+    cdef double clock = model.now.n_updates + 1, shift = model.rule.rate_shift
+    if power == 0:
+        for k in range(size):
+            rates[k] = scale
+    elif power == 1:
+        for k in range(size):
+            rates[k] = scale / (clock + k + shift)
     elif power == 0.5:
-        rate /= sqrt(time)
-    elif power != 0:
-        rate /= pow(time, power)
+        for k in range(size):
+            rates[k] = scale / sqrt(clock + k + shift)
+    else:
+        for k in range(size):
+            rates[k] = scale * exp(-power * log_positive(clock + k + shift))
+
+
+cdef inline void start_update(Model* model, double rate) noexcept nogil:
+    model.now.n_updates += 1
     model.now.rate = rate
-    return rate
 
 
 cdef inline void finish_update(Model* model) noexcept nogil:
@@ -119,8 +132,35 @@ cdef inline (double, double) product_and_norm(
     return product, norm
 
 
+cdef inline bint owes_only_l1(const Model* model) noexcept nogil:
+    return model.l1_paid and not (model.rule.eager or model.now.renorms)
+
+
+cdef inline (double, double) product_net_of_l1(
+    const Row* row, Model* model
+) noexcept nogil:
+    """x . w and |x|^2, of a row that `owes_only_l1`."""
+    cdef Py_ssize_t j, k
+    cdef double x, owed = model.now.l1_total, product = 0, norm = 0
+    cdef Lanes z, values, products = splat(0), norms = splat(0)
+    cdef Fetch fetch = model.fetch
+    for k in range(0, row.size - 3, 4):
+        if Row in DenseRow and k & 4:
+            fetch_lines(&fetch, 1)
+        values = load(row.values + k)
+        z = lanes_under(row, k, model.weight) - lanes_under(row, k, model.l1_paid)
+        products += values * (z - clamp_lanes(z, splat(-owed), splat(owed)))
+        norms += values * values
+    for k in range(row.size & ~3, row.size):
+        j, x = column(row, k), row.values[k]
+        product += x * soft_threshold(model.weight[j] - model.l1_paid[j], owed)
+        norm += x * x
+    model.fetch = fetch
+    return scale_of(model) * (total(products) + product), total(norms) + norm
+
+
 cdef void renormalise(const Row* row, Model* model) noexcept nogil:
-    """The row's columns were settled, and still are afterwards."""
+    """The row's columns are settled afterwards."""
     cdef Scalars* now = &model.now
     cdef Py_ssize_t j
     cdef Model local
@@ -131,7 +171,7 @@ cdef void renormalise(const Row* row, Model* model) noexcept nogil:
     )
     if Row in DenseRow or model.rule.eager:
         recorded = False
-    elif not recorded:
+    if not recorded:
         settle_all(model)
     if recorded:
         record_scaling(model)
