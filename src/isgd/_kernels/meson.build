@@ -31,54 +31,61 @@ if host_machine.cpu_family() == 'x86_64'
 endif
 
 cc = meson.get_compiler('c')
+if cc.get_id() == 'msvc'
+  error('The kernels need GCC or Clang. On Windows, set CC=clang-cl.')
+endif
 libm = cc.find_library('m', required: false)
 
 # Never -ffast-math: it breaks the finiteness checks and flushes denormals process-wide.
 c_args = ['-DCYTHON_INLINE=inline __attribute__((always_inline))']
-c_args += cc.get_supported_arguments(
-  '-ffp-contract=fast',
-  '-fno-math-errno',
-  '-fno-trapping-math',
-  '-Wno-psabi',
-)
+# clang-cl takes GCC's options only behind a prefix.
+prefix = cc.get_id() == 'clang-cl' ? '/clang:' : ''
+foreach flag : ['-ffp-contract=fast', '-fno-math-errno', '-fno-trapping-math']
+  c_args += prefix + flag
+endforeach
+c_args += cc.get_supported_arguments('-Wno-psabi')
 link_args = []
 if checked
   c_args += ['-fsanitize=address', '-g1']
   link_args += '-fsanitize=address'
 endif
 
-cython_args = [
+cython = meson.get_compiler('cython').cmd_array() + [
+  '-3',
+  '--depfile',
   '-Xauto_pickle=False',
   '-Xautotestdict=False',
+  '-Xbinding=False',
   '-Xboundscheck=' + checked.to_string('True', 'False'),
   '-Xcdivision=True',
   '-Xinitializedcheck=' + checked.to_string('True', 'False'),
   '-Xwraparound=False',
 ]
 
-modules = {'cpu': {'folder': '', 'source': 'cpu', 'flags': []}}
-py.install_sources('__init__.py', 'cpu.pyi', subdir: 'isgd/_kernels')
-foreach folder, names : kernels
-  py.install_sources(folder / '__init__.py', subdir: 'isgd/_kernels' / folder)
+foreach folder, names : kernels + {'': ['cpu']}
+  package = folder == '' ? 'isgd/_kernels' : 'isgd/_kernels' / folder
+  py.install_sources(folder / '__init__.py', subdir: package)
   foreach name : names
-    py.install_sources(folder / name + '.pyi', subdir: 'isgd/_kernels' / folder)
-    foreach variant, flags : variants
-      modules += {name + '_' + variant: {'folder': folder, 'source': name, 'flags': flags}}
+    py.install_sources(folder / name + '.pyi', subdir: package)
+    # Translated once. Its variants differ in their flags and their entry point's name.
+    translated = custom_target(
+      input: folder / name + '.pyx',
+      output: name + '.c',
+      depfile: name + '.c.dep',
+      command: cython + ['@INPUT@', '-o', '@OUTPUT@'],
+    )
+    foreach variant, flags : name == 'cpu' ? {'': []} : variants
+      module = variant == '' ? name : name + '_' + variant
+      py.extension_module(
+        module,
+        translated,
+        c_args: c_args + flags + ['-DPyInit_@0@=PyInit_@1@'.format(name, module)],
+        dependencies: libm,
+        install: true,
+        limited_api: '3.11',
+        link_args: link_args,
+        subdir: package,
+      )
     endforeach
   endforeach
-endforeach
-
-foreach name, module : modules
-  path = 'isgd/_kernels' / module['folder'] / name
-  py.extension_module(
-    name,
-    module['folder'] / module['source'] + '.pyx',
-    c_args: c_args + module['flags'],
-    cython_args: cython_args + ['--module-name', path.replace('/', '.')],
-    dependencies: libm,
-    install: true,
-    limited_api: '3.11',
-    link_args: link_args,
-    subdir: 'isgd/_kernels' / module['folder'],
-  )
 endforeach
