@@ -1,6 +1,5 @@
 import copy
 import os
-import signal
 import subprocess
 import sys
 from itertools import product
@@ -10,6 +9,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 from scaled import N_ROWS, PROBLEMS, assert_optimal, fit, sorted_problem, uneven_cuts
 
@@ -277,7 +277,7 @@ def test_a_killed_worker_changes_no_bit(monkeypatch):
         calls.append(client.who_has())
         if len(calls) == 6:
             holder = next(held for held in calls[-1].values() if held)[0]
-            os.kill(client.run(os.getpid)[holder], signal.SIGKILL)
+            psutil.Process(client.run(os.getpid)[holder]).kill()
 
     before_each_call(monkeypatch, kill_on_the_way)
     monkeypatch.setattr("isgd.parallel.cluster._MOST_REPEATED", 0)

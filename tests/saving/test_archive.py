@@ -61,6 +61,7 @@ def test_a_failed_save_leaves_the_earlier_file_and_no_other(model, path, monkeyp
     assert_same_model(isgd.load(path), model, tolerance=0)
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs links and modes")
 def test_saving_keeps_the_name_the_link_and_the_permissions(path):
     link = path.with_name("latest")
     link.symlink_to(path)
