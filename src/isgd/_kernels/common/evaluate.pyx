@@ -85,15 +85,16 @@ def derivatives(code, y, margin, score, curvature):
     )
 
 
-def half_deviances(code, const double[::1] y, const double[::1] margin, out):
+def half_deviances(code, y, margin, out):
     """Each row's loss less the least that its label allows."""
     cdef Loss loss = loss_of(code)
-    cdef Py_ssize_t size = min(y.shape[0], margin.shape[0])
+    cdef Py_ssize_t size = len(y)
+    cdef const double* labels = doubles(y, size)
+    cdef const double* margins = doubles(margin, size)
     cdef double* values = doubles(out, size)
-    if size:
-        with nogil:
-            expand_many(loss, size, &y[0], &margin[0], values, NULL, NULL)
-            add_least_values(loss, size, &y[0], -1, values)
+    with nogil:
+        expand_many(loss, size, labels, margins, values, NULL, NULL)
+        add_least_values(loss, size, labels, -1, values)
 
 
 def add_least_losses(code, y, out):

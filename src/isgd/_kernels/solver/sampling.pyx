@@ -90,8 +90,9 @@ def shuffle(sample, shares, uint64_t key):
             share[k], share[other] = share[other], share[k]
 
 
-def uniforms(uint64_t key, double[::1] out):
+def uniforms(uint64_t key, out):
     """Fill `out` with random numbers between 0 and 1."""
-    cdef Py_ssize_t k
-    for k in range(out.shape[0]):
-        out[k] = uniform(key, k)
+    cdef Py_ssize_t k, size = len(out)
+    cdef double* values = doubles(out, size)
+    for k in range(size):
+        values[k] = uniform(key, k)
