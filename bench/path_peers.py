@@ -1,97 +1,115 @@
-"""Other libraries' cross-validation, on given alphas and folds.
+"""Cross-validated paths of isgd, adelie and R's glmnet, on given alphas and folds.
 
-Each is named after the solver in peers.py whose tolerance it borrows, and returns the
-alpha that its final model minimises, with that model.
+Each runs at its default tolerance, and gets X in the layout that it likes best before
+the clock starts.
 """
 
+import importlib.util
+import os
+import shutil
+import subprocess
+import time
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
 
-import glum
 import numpy as np
-import skglm
 from scipy import sparse
-from sklearn import linear_model
+from sklearn.model_selection import PredefinedSplit
 
+import isgd
 from bench.losses import Array
-from bench.peers import MANY
 from bench.problem import Model, Problem
 
-Folds = list[tuple[Any, Any]]
-Search = Callable[[Problem, Array, Folds, float], tuple[float, Model]]
-
-
-def _logistic(
-    problem: Problem, alphas: Array, folds: Folds, tol: float, **options: Any
-) -> tuple[float, Model]:
-    model = linear_model.LogisticRegressionCV(
-        Cs=1 / (alphas * len(folds[0][0])),
-        l1_ratios=(problem.l1_ratio,),
-        cv=folds,
-        scoring="neg_log_loss",
-        tol=tol,
-        max_iter=MANY,
-        random_state=0,
-        **options,
-    ).fit(problem.X, problem.y)
-    return 1 / (np.ravel(model.C_)[0] * len(problem.y)), Model.of(model)
-
-
-def _glum(
-    problem: Problem, alphas: Array, folds: Folds, tol: float
-) -> tuple[float, Model]:
-    families = {"squared_error": "normal", "log_loss": "binomial", "poisson": "poisson"}
-    model = glum.GeneralizedLinearRegressorCV(
-        family=families[problem.loss.name],
-        alphas=alphas,
-        l1_ratio=problem.l1_ratio,
-        cv=folds,
-        gradient_tol=tol,
-    ).fit(problem.X, problem.y, offset=problem.offset)
-    return model.alpha_, Model.of(model)
-
-
-def _lasso(
-    problem: Problem, alphas: Array, folds: Folds, tol: float
-) -> tuple[float, Model]:
-    model = linear_model.LassoCV(alphas=alphas, cv=folds, tol=tol, max_iter=MANY)
-    return model.fit(problem.X, problem.y).alpha_, Model.of(model)
-
-
-def _skglm(
-    problem: Problem, alphas: Array, folds: Folds, tol: float
-) -> tuple[float, Model]:
-    """A warm-started loop over its plain estimator."""
-    kind = skglm.SparseLogisticRegression if problem.loss.classifies else skglm.Lasso
-    X, y, losses = problem.X, problem.y, np.zeros(len(alphas))
-    by_column = sparse.csc_matrix if sparse.issparse(X) else np.asfortranarray
-    for train, test in folds:
-        model = kind(tol=tol, max_iter=200, warm_start=True)
-        rows, held_out = by_column(X[train]), Problem(X[test], y[test], problem.loss)
-        for k, alpha in enumerate(alphas):
-            model.set_params(alpha=alpha).fit(rows, y[train])
-            losses[k] += held_out.objective(Model.of(model))
-    alpha = alphas[losses.argmin()]
-    return alpha, Model.of(kind(alpha=alpha, tol=tol, max_iter=200).fit(X, y))
-
-
-SEARCHES: dict[str, tuple[str, Search]] = {
-    "newton-cholesky": (
-        "LogisticRegressionCV, newton-cholesky",
-        partial(_logistic, solver="newton-cholesky"),
-    ),
-    "lbfgs": ("LogisticRegressionCV, lbfgs", partial(_logistic, solver="lbfgs")),
-    "liblinear, intercept x100": (
-        "LogisticRegressionCV, liblinear, intercept x100",
-        partial(_logistic, solver="liblinear", intercept_scaling=100),
-    ),
-    "liblinear, intercept x10000": (
-        "LogisticRegressionCV, liblinear, intercept x10000",
-        partial(_logistic, solver="liblinear", intercept_scaling=1e4),
-    ),
-    "saga": ("LogisticRegressionCV, saga", partial(_logistic, solver="saga")),
-    "ElasticNet": ("LassoCV", _lasso),
-    "glum": ("GeneralizedLinearRegressorCV", _glum),
-    "skglm": ("skglm", _skglm),
+FAMILIES = {
+    "squared_error": "gaussian",
+    "log_loss": "binomial",
+    "poisson": "poisson",
+    "softmax": "multinomial",
 }
+
+
+class Run(NamedTuple):
+    """CPU seconds, and the model of all rows at each alpha that was reached."""
+
+    seconds: float
+    models: list[Model]
+
+
+def ours(problem: Problem, alphas: Array, folds: Array, **options: Any) -> Run:
+    """`folds` has the number of the fold that holds each row out."""
+    loss = problem.loss
+    model = (
+        isgd.ISGDClassifierCV() if loss.classifies else isgd.ISGDRegressorCV(loss.name)
+    )
+    model.set_params(alphas=alphas, l1_ratio=problem.l1_ratio, **options)
+    model.set_params(cv=PredefinedSplit(folds))
+    start = time.process_time()
+    model.fit(problem.X, problem.y, offset=problem.offset)
+    seconds = time.process_time() - start
+    path = zip(model.coef_path_, model.intercept_path_, strict=True)
+    return Run(seconds, [Model(w.T.squeeze(), b.squeeze()) for w, b in path])
+
+
+def _adelie(problem: Problem, alphas: Array, folds: Array) -> Run:
+    """A fold is a vector of weights, as in `cv_grpnet`, which takes no given alphas."""
+    import adelie
+
+    X, y = problem.X, problem.y
+    by_column = sparse.csc_matrix(X) if sparse.issparse(X) else np.asfortranarray(X)
+    matrix = adelie.matrix.sparse if sparse.issparse(X) else adelie.matrix.dense
+    family = getattr(adelie.glm, FAMILIES[problem.loss.name])
+    start = time.process_time()
+    for fold in [*np.unique(folds), -1]:
+        held_out = folds == fold
+        path = adelie.grpnet(
+            matrix(by_column),
+            family(y, weights=~held_out / np.sum(~held_out)),
+            alpha=problem.l1_ratio,
+            offsets=problem.offset,
+            lmda_path=alphas,
+            early_exit=False,
+            progress_bar=False,
+        )
+        X[held_out] @ path.betas.T  # the margins that a score needs
+    seconds = time.process_time() - start
+    return Run(seconds, [*map(Model, path.betas.toarray(), path.intercepts)])
+
+
+def _glmnet(problem: Problem, alphas: Array, folds: Array) -> Run:
+    X, offset = problem.X, [] if problem.offset is None else problem.offset
+    if sparse.issparse(X):
+        X = sparse.csc_matrix(X)
+        matrix = [X.data, X.indices, X.indptr]
+    else:
+        matrix = [X.ravel("F"), [], []]
+    vectors = [problem.y, folds + 1, alphas, offset, *matrix]
+    script, family = Path(__file__).with_name("glmnet.R"), FAMILIES[problem.loss.name]
+    answer = subprocess.run(
+        ["Rscript", script, family, str(problem.l1_ratio)],
+        input=b"".join(np.r_[float(len(one)), one].tobytes() for one in vectors),
+        stdout=subprocess.PIPE,
+        env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+        check=True,
+    )
+    numbers = np.frombuffer(answer.stdout)
+    paths = numbers[1:].reshape(*problem.class_shape, -1, X.shape[1] + 1)
+    models = [Model(one.T[1:], one.T[0]) for one in np.moveaxis(paths, -2, 0)]
+    return Run(numbers[0], models)
+
+
+@cache
+def _has_glmnet() -> bool:
+    check = ["Rscript", "-e", "library(glmnet)"]
+    return bool(shutil.which("Rscript")) and (
+        subprocess.run(check, capture_output=True).returncode == 0
+    )
+
+
+def peers(problem: Problem) -> dict[str, Callable[[Problem, Array, Array], Run]]:
+    """Those that are installed. adelie's multinomial lasso is another objective."""
+    has_adelie = importlib.util.find_spec("adelie") and not problem.class_shape
+    return ({"adelie": _adelie} if has_adelie else {}) | (
+        {"glmnet": _glmnet} if _has_glmnet() else {}
+    )

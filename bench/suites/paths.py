@@ -1,148 +1,117 @@
 """CPU seconds for 5-fold cross-validation over 50 alphas, and the gap along the path.
 
-Peers get isgd's alphas and folds, and the loosest tolerance at which single fits at
-the fifth alpha and at the best one reach a gap of 1e-5. "gap" is isgd's worst over the
-whole path, and a peer's at its final model. A peer is stopped once it has taken ten
-times as long.
+All get the same folds, standardised dense columns, and alphas that fall to a hundredth
+of the top on wide data and to a thousandth on tall. "gap" is the worst on the path of
+all rows, against a lower bound on F* from convexity. adelie and R's glmnet run where
+they are installed.
 """
 
-import multiprocessing
-import signal
-import time
-import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from multiprocessing.connection import Connection
-from typing import Any
 
 import numpy as np
-from sklearn.model_selection import KFold
+from scipy import sparse
 
-import isgd
-from bench import peers
+from bench import data
 from bench.cache import remembered
-from bench.data import real_sets
-from bench.exact import newton_gap, null_model, optimum
+from bench.exact import null_model
 from bench.harness import Options, Row
 from bench.losses import Array
-from bench.path_peers import SEARCHES, Folds, Search
+from bench.path_peers import ours, peers
 from bench.problem import Model, Problem
 from bench.workloads import narrow_indices
 
-CASES = {
-    "lasso": ("adult", "fremtpl2", "imdb5k", "diamonds", "breast_cancer", "diabetes"),
-    "ridge": ("adult", "fremtpl2", "imdb5k"),
-}
-PATIENCE = 10
+# The rows, the columns, and the share of those that matter.
+WIDE, TALL = (500, 20_000, 0.001), (20_000, 500, 0.1)
+GENERATED = [
+    (WIDE, "squared_error"),
+    (WIDE, "log_loss"),
+    (TALL, "squared_error"),
+    (TALL, "log_loss"),
+    ((500, 5000, 0.004), "poisson"),
+    ((10_000, 200, 0.1), "poisson"),
+    ((500, 2000, 0.005), "softmax"),
+]
+REAL = ["adult", "imdb5k", "rcv1_small", "datacar", "digits", "diabetes"]
+ELASTIC_NET = ["500 x 20000, log_loss", "20000 x 500, squared_error", "rcv1_small"]
 
 
-def _report(search: Any, few: Any, limit: float, pipe: Connection) -> None:
-    few()  # so that compiling a peer's code is not counted against it
-    signal.setitimer(signal.ITIMER_PROF, limit)
-    start = time.process_time()
-    found = search()
-    pipe.send((time.process_time() - start, *found))
+def _generated(rows: int, columns: int, active: float, loss: str) -> Problem:
+    return data.generated(data.dense_rows(rows, columns), loss, active=active)
 
 
-def _within(
-    limit: float,
-    search: Search,
-    problem: Problem,
-    alphas: Array,
-    folds: Folds,
-    tol: float,
-) -> tuple[float, float, Model] | None:
-    """Seconds, alpha and model, from a child process that the limit can stop."""
-    rows = np.random.default_rng(0).permutation(len(problem.y))[:300]
-    small = replace(problem, X=problem.X[rows], y=problem.y[rows], offset=None)
-    few = partial(search, small, alphas[:2], list(KFold(2).split(rows)), 0.1)
-    context = multiprocessing.get_context("fork")
-    ours, theirs = context.Pipe()
-    whole = partial(search, problem, alphas, folds, tol)
-    child = context.Process(target=_report, args=(whole, few, limit, theirs))
-    child.start()
-    theirs.close()
-    try:
-        return ours.recv()
-    except EOFError:
-        child.join()
-        if child.exitcode != -signal.SIGPROF:
-            raise RuntimeError(f"The peer ended with code {child.exitcode}") from None
-        return None
-    finally:
-        child.join()
-
-
-def _tolerance(
-    solver: str, problem: Problem, limit: float, options: Options
-) -> float | None:
-    def search() -> peers.Finisher | None:
-        best = optimum(problem, options.cache)
-        return peers.finish(solver, problem, best, max(limit / 10, 3))
-
-    key = f"loosest tol {solver} {problem.fingerprint}"
-    finisher = remembered(options.cache, key, search)
-    return finisher.tol if finisher else None
-
-
-def _rows(case: str, problem: Problem, options: Options) -> Iterator[Row]:
-    def row(name: str, taken: object, ratio: object, gap: object, alpha: object) -> Row:
-        cells = {"seconds": taken, "x isgd": ratio, "gap": gap, "best alpha": alpha}
-        return {"case": case, **cells, "by": name}
-
-    def gap(alpha: float, model: Model) -> float:
-        penalised = replace(problem, alpha=alpha)
-        quick = newton_gap(penalised, model, null)
-        if quick > peers.TARGET_GAP:  # it overstates where a column is about to enter
-            return optimum(penalised, options.cache).gap(penalised, model)
-        return quick
-
-    folds = list(KFold(5, shuffle=True, random_state=0).split(problem.y))
-    kind = isgd.ISGDClassifierCV if problem.loss.classifies else isgd.ISGDRegressorCV
-    # Like the peers', the penalty is in the columns' own units.
-    penalty = {
-        "l1_ratio": problem.l1_ratio,
-        "penalty_factor": np.ones(problem.X.shape[1]),
+def cases(options: Options) -> Iterator[tuple[str, Problem]]:
+    """Those that the options ask for."""
+    loaders: dict[str, Callable[[], Problem]] = {
+        f"{shape[0]} x {shape[1]}, {loss}": partial(_generated, *shape, loss)
+        for shape, loss in GENERATED
     }
-    ours = kind(problem.loss.name, cv=folds, **penalty)
-    start = time.process_time()
-    ours.fit(problem.X, problem.y, offset=problem.offset)
-    seconds, null = time.process_time() - start, problem.objective(null_model(problem))
-    path = zip(ours.alphas_, ours.coef_path_, ours.intercept_path_, strict=True)
-    worst = max(gap(alpha, Model(w.ravel(), np.squeeze(b))) for alpha, w, b in path)
-    yield row("isgd", seconds, 1.0, worst, ours.alpha_)
-    if options.alone:
-        return
+    real = data.real_sets(None) | data.real_sets(options.data)
+    loaders |= {name: real[name] for name in REAL if name in real}
+    for penalty, l1_ratio, names in (
+        ("lasso", 1.0, ["diabetes"] if options.quick else loaders),
+        ("elastic net", 0.5, [] if options.quick else ELASTIC_NET),
+    ):
+        for name in names:
+            if name in loaders and options.wants(case := f"{penalty}: {name}"):
+                yield case, standardised(replace(loaders[name](), l1_ratio=l1_ratio))
 
-    limit = max(PATIENCE * seconds, 5)
-    at_best, near_top = (
-        replace(problem, alpha=float(f"{alpha:.1g}"))
-        for alpha in (ours.alpha_, ours.alphas_[4])
-    )
-    solvers = ["glum"] if problem.loss.name == "poisson" else peers.solvers(at_best)
-    for solver in filter(SEARCHES.__contains__, solvers):
-        name, search = SEARCHES[solver]
-        if (tol := _tolerance(solver, at_best, limit, options)) is None:
-            yield row(f"{name}: one fit takes too long", None, None, None, None)
-            continue
-        if (top_tol := _tolerance(solver, near_top, limit, options)) is None:
-            name += ": misses the gap at large alphas"
-        tol = min(tol, top_tol or tol)
-        if ran := _within(limit, search, problem, ours.alphas_, folds, tol):
-            yield row(name, ran[0], ran[0] / seconds, gap(*ran[1:]), ran[1])
-        else:
-            yield row(name, f">{limit:.0f}", f">{limit / seconds:.0f}", None, None)
+
+def standardised(problem: Problem) -> Problem:
+    """Least squares has y scaled too, since glmnet's ridge term assumes it."""
+    X, y = problem.X, problem.y
+    if sparse.issparse(X):
+        narrow_indices(X)
+    else:
+        X = X[:, X.std(axis=0) > 0]
+        X = np.ascontiguousarray((X - X.mean(axis=0)) / X.std(axis=0))
+    return replace(problem, X=X, y=y / y.std() if problem.loss.has_identity_link else y)
+
+
+def alphas_and_folds(problem: Problem) -> tuple[Array, Array]:
+    """Each row's fold is the one that holds it out."""
+    rows, columns = problem.X.shape
+    top = np.abs(problem.gradient(null_model(problem)).coef).max() / problem.l1_ratio
+    alphas = top * np.geomspace(1, 1e-2 if rows < columns else 1e-3, 50)
+    return alphas, np.random.default_rng(0).permutation(rows) % 5
+
+
+def _lower_bound(problem: Problem, model: Model) -> float:
+    """F* ≥ F + g·(w* − w) for a subgradient g, and the L1 term at w* is at most F."""
+    w, slope, l1 = model.coef, problem.gradient(model).coef, problem.l1
+    g = slope + np.where(w, l1 * np.sign(w), np.clip(-slope, -l1, l1))
+    value = problem.objective(model)
+    return float(value - np.vdot(g, w) - np.abs(g).max() * value / l1)
+
+
+def rows_of(case: str, problem: Problem, options: Options) -> Iterator[Row]:
+    """One for isgd, and one for each peer."""
+    alphas, folds = alphas_and_folds(problem)
+    path = [replace(problem, alpha=alpha) for alpha in alphas]
+
+    def bounds() -> Array:
+        one_fold = np.where(folds, -1, 0)
+        tight = ours(problem, alphas, one_fold, tol=1e-18).models
+        return np.array([*map(_lower_bound, path, tight)])
+
+    key = f"lower bounds {path[-1].fingerprint}"
+    best = remembered(options.cache, key, bounds)
+    unit = np.minimum(problem.objective(null_model(problem)) - best, best)
+    base = None
+    for name, search in ({"isgd": ours} | ({} if options.alone else peers(problem))).items():
+        seconds, models = search(problem, alphas, folds)
+        # At the top nothing is explained, so a gap has no unit.
+        gaps = [
+            (path[k].objective(models[k]) - best[k]) / unit[k]
+            for k in range(1, len(models))
+        ]
+        base = base or seconds
+        cells = {"seconds": seconds, "x isgd": seconds / base, "gap": max(gaps)}
+        yield {"case": case, **cells, "alphas": len(models), "by": name}
 
 
 def run(options: Options) -> Iterator[Row]:
-    """Yield a row for isgd and for each peer, on each set and penalty."""
-    loaders = real_sets(options.data)
-    for penalty, names in CASES.items():
-        for name in ["diabetes"] if options.quick else names:
-            case = f"{penalty}: {name}"
-            if name in loaders and name in names and options.wants(case):
-                problem = replace(loaders[name](), l1_ratio=float(penalty == "lasso"))
-                narrow_indices(problem.X)
-                with warnings.catch_warnings(action="ignore"):
-                    yield from _rows(case, problem, options)
+    """Yield the rows of each set and penalty."""
+    for case, problem in cases(options):
+        yield from rows_of(case, problem, options)

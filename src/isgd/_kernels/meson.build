@@ -10,6 +10,7 @@ kernels = {
     'histogram',
     'levels',
     'moments',
+    'products',
     'sampling',
     'schur',
     'svrg',

@@ -6,12 +6,12 @@ from typing import Any
 
 from isgd.common import checks
 
-_SILENT = SimpleNamespace(update=lambda n=1: None, set_postfix=lambda **values: None)
+SILENT = SimpleNamespace(update=lambda n=1: None, set_postfix=lambda **values: None)
 
 
 def progress_bar(progress: object, **layout: Any) -> AbstractContextManager[Any]:
     if not checks.flag("progress", progress):
-        return nullcontext(_SILENT)
+        return nullcontext(SILENT)
     from tqdm.auto import tqdm
 
     bar: AbstractContextManager[Any] = tqdm(**layout)

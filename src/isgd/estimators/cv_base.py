@@ -3,16 +3,15 @@
 import copy
 import threading
 from collections.abc import Iterator
-from contextlib import nullcontext
 from itertools import chain
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from joblib import effective_n_jobs
+from sklearn import config_context, get_config
 from sklearn.base import is_classifier
 from sklearn.model_selection import check_cv
-from sklearn.utils.parallel import Parallel, delayed
 
 from isgd.common import checks
 from isgd.common.progress import progress_bar
@@ -25,11 +24,12 @@ from isgd.estimators.cv_saving import check_path, restored_splitter, saved_split
 from isgd.estimators.cv_scoring import Scoring
 from isgd.estimators.solving import Options
 from isgd.estimators.state import Fitted
-from isgd.parallel.blas import single_threaded_blas
+from isgd.parallel.threads import on_threads
 from isgd.selection.folds import Fold, mean_deviances, weight_of
 from isgd.selection.grid import alpha_grid, extended
-from isgd.selection.path import Path, Points
+from isgd.selection.path import Paths, Points, n_in_step
 from isgd.selection.task import Task
+from isgd.solver.lasso.shared import Each, in_turn
 from isgd.solver.solver import Solution
 
 MAX_PATH_VALUES = 2**30
@@ -105,21 +105,22 @@ class CrossValidatedModel(LinearModel):
         failure = None
         if failures:
             failure = f"{len(failures)} fits along the paths fell short. {failures[0]}"
-        coefs = used.widened(path.coefs)
+        coefs, intercepts = path.models()
+        coefs = used.widened(coefs)
         free = columns.with_bases(0, None, options.fit_intercept).encoding
         if free and alphas[-1] == 0 and options.penalty.bounds is None:
-            last = free.rebased(coefs[-1], path.intercepts[-1])
-            coefs[-1], path.intercepts[-1] = last
+            last = free.rebased(coefs[-1], intercepts[-1])
+            coefs[-1], intercepts[-1] = last
         solution = Solution(
             coefs[best].copy(),
-            path.intercepts[best].copy(),
+            intercepts[best].copy(),
             path.histories[best],
             failure,
         )
         one = slice(None) if is_classifier(self) else 0
         self._record_inputs(columns, target, offset)
         self.alpha_, self.alphas_ = float(alphas[best]), alphas
-        self.coef_path_, self.intercept_path_ = coefs[:, one], path.intercepts[:, one]
+        self.coef_path_, self.intercept_path_ = coefs[:, one], intercepts[:, one]
         self.fold_scores_, self.mean_scores_ = scores, mean_scores
         self._record_fit(solution, state, stacklevel=3)
         return self
@@ -151,43 +152,50 @@ class CrossValidatedModel(LinearModel):
         used: UsedColumns,
     ) -> tuple[Points, Floats, list[str]]:
         """The models on all rows; the folds' scores and failures."""
-        n_threads, abandoned = effective_n_jobs(self.n_jobs), threading.Event()
+        abandoned, config = threading.Event(), get_config()
 
-        def after_each() -> None:
+        def after_each(n_fits: int) -> None:
             if abandoned.is_set():  # another thread failed, or saw Ctrl-C
                 raise KeyboardInterrupt
-            bar.update()
+            bar.update(n_fits)
 
-        def on_all_rows() -> Points:
-            return Path(task).through(alphas, after_each)
-
-        def on_fold(fold: Fold) -> tuple[Floats, list[str]]:
-            path = Path(training := fold.training(task)).through(alphas, after_each)
+        def scored(fold: Fold, training: Task, path: Points) -> tuple[Floats, list[str]]:
+            coefs, intercepts = path.models()
             if self._encoding is not None:
                 rows, _, weight, _ = training.batch
-                self._encoding.fill_unseen(path.coefs, rows, weight)
+                self._encoding.fill_unseen(coefs, rows, weight)
             if scoring is None:
-                scores = -mean_deviances(task, fold.test, path.coefs, path.intercepts)
-            else:
-                scores = scoring.scores(fold.test, self._models_along(path, used))
-            return scores, path.failures
+                return -mean_deviances(task, fold.test, coefs, intercepts), path.failures
+            models = self._models_along(coefs, intercepts, used)
+            with config_context(**config):  # each thread has its own
+                return scoring.scores(fold.test, models), path.failures
 
-        jobs = [delayed(on_all_rows)(), *(delayed(on_fold)(fold) for fold in folds)]
+        def on_group(group: list[Fold | None], each: Each = in_turn) -> list[Any]:
+            """None stands for all rows."""
+            tasks = [fold.training(task) if fold else task for fold in group]
+            paths = Paths(tasks, each).through(alphas, after_each)
+            jobs = [*zip(group, tasks, paths, strict=True)]
+            return each(lambda job: scored(*job) if job[0] else job[2], jobs)
+
+        # The groups do not depend on the threads, and so neither do the bits.
+        every, size = [None, *folds], n_in_step(task)
+        groups = [every[k : k + size] for k in range(0, len(every), size)]
         with (
-            progress_bar(
-                self.progress, total=len(jobs) * len(alphas), unit="fit"
-            ) as bar,
-            single_threaded_blas() if n_threads > 1 else nullcontext(),
+            progress_bar(self.progress, total=len(every) * len(alphas), unit="fit") as bar,
+            on_threads(effective_n_jobs(self.n_jobs)) as each,
         ):
             try:
-                path, *scored = Parallel(n_threads, require="sharedmem")(jobs)
+                found = each(on_group, groups) if groups[1:] else [on_group(every, each)]
             finally:
                 abandoned.set()
-        scores, failures = zip(*scored, strict=True)
+        path, *others = chain(*found)
+        scores, failures = zip(*others, strict=True)
         return path, np.column_stack(scores), [*chain(*failures)]
 
-    def _models_along(self, path: Points, used: UsedColumns) -> Iterator[Self]:
-        for coef, intercept in zip(path.coefs, path.intercepts, strict=True):
+    def _models_along(
+        self, coefs: Floats, intercepts: Floats, used: UsedColumns
+    ) -> Iterator[Self]:
+        for coef, intercept in zip(coefs, intercepts, strict=True):
             model = copy.copy(self)
             model.coef_, model.intercept_ = self._public_model(
                 used.widened(coef), intercept

@@ -4,6 +4,7 @@
 column for each output. A penalty's arrays broadcast against it.
 """
 
+import copy
 import math
 from typing import NamedTuple
 
@@ -18,6 +19,13 @@ class Box(NamedTuple):
 
     def clip(self, theta: Floats) -> Floats:
         return np.minimum(np.maximum(theta, self.low), self.high)
+
+
+class Kinks(NamedTuple):
+    """The L1 term and bounds of a flat vector."""
+
+    l1: Floats
+    bounds: Box
 
 
 def penalty_of(l1: Floats, l2: Floats, bounds: Box | None = None) -> "Penalty":
@@ -104,7 +112,7 @@ class Penalty:
         """
         return float((score[~self.free] ** 2 / self.l2[~self.free, 0]).sum() / gain)
 
-    def kinks(self, rows: Integers, scale: Floats) -> "Bounded":
+    def kinks(self, rows: Integers, scale: Floats) -> Kinks:
         """Its part with kinks, for the flat vector θ[rows] / scale."""
         raise NotImplementedError
 
@@ -122,6 +130,11 @@ class ElasticNet(Penalty):
 
     def value(self, theta: Floats) -> float:
         return super().value(theta) + self._l1_norm(np.abs(theta))
+
+    def times(self, factor: float) -> "ElasticNet":
+        other = copy.copy(self)
+        other.l1, other.l2 = factor * self.l1, factor * self.l2
+        return other
 
     def _l1_norm(self, sizes: Floats) -> float:
         return sum((self.l1[:, 0] @ sizes).tolist())
@@ -185,10 +198,10 @@ class ElasticNet(Penalty):
         far = np.full((len(rows), n_outputs), np.inf)
         return Box(-far, far)
 
-    def kinks(self, rows: Integers, scale: Floats) -> "Bounded":
+    def kinks(self, rows: Integers, scale: Floats) -> Kinks:
         l1 = self.l1[rows].repeat(n_outputs := len(scale) // len(rows)) * scale
         box = Box(*(edge.ravel() / scale for edge in self.edges(rows, n_outputs)))
-        return Bounded(np.zeros(len(l1)), l1, box)
+        return Kinks(l1, box)
 
 
 class Bounded(ElasticNet):

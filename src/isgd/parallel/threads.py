@@ -1,9 +1,9 @@
 """Rows in one memory, shared out among threads."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from itertools import pairwise
 from numbers import Integral
 from typing import Any, Self
@@ -18,6 +18,7 @@ from isgd.data.containers import counting_from
 from isgd.data.design import Design
 from isgd.data.margins import checked_margins
 from isgd.parallel.blas import single_threaded_blas
+from isgd.solver.lasso.shared import Each, in_turn
 from isgd.solver.rows.partition import Partition
 from isgd.solver.rows.partitions import Partitions, Result, derived
 
@@ -64,6 +65,22 @@ def _on_threads(
     # Each thread has its own handling of overflow.
     others = pool.map(np.errstate(**np.geterr())(function), items[1:])
     return [function(items[0]), *others]
+
+
+@contextmanager
+def on_threads(n_threads: int) -> Iterator[Each]:
+    """A map for items of any number and length. Those not begun end with an error."""
+    if n_threads == 1:
+        yield in_turn
+        return
+    with single_threaded_blas(), ThreadPoolExecutor(n_threads) as pool:
+
+        def each(function: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
+            if len(items) < 2:
+                return in_turn(function, items)
+            return [*pool.map(function, items)]
+
+        yield each
 
 
 def checked_n_jobs(n_jobs: object) -> int | None:

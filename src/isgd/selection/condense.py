@@ -4,57 +4,91 @@ So a path, which sweeps its rows hundreds of times, can use a few made-up rows t
 have the same ones.
 """
 
-import numpy as np
+from collections.abc import Sequence
 
-from isgd.common.types import Floats
+import numpy as np
+from scipy.linalg import lapack
+
+from isgd.common.types import Floats, Integers
 from isgd.data.batch import Batch
 from isgd.data.design import Chosen
 from isgd.data.storages import Dense
+from isgd.solver.lasso.shared import Each
 from isgd.solver.problem import Problem
+from isgd.solver.rows.overlap import Overlap
 from isgd.solver.rows.partition import Partition
 from isgd.solver.rows.partitions import Partitions
 
-# Eigenvalues of correlations: below the first a tie, below the second too imprecise.
+# Squared pivots of correlations: below the first a tie, below the second too imprecise.
 _TIED, _MURKY = 1e-14, 1e-9
 
 
-def condensed(problem: Problem, batch: Batch) -> Problem:
-    """A problem with the same objective and few rows, or else `problem` itself."""
-    summary, squared_width = problem.summary, (problem.n_columns + 1) ** 2
-    row_size = summary.n_stored / summary.n_counted
+def condensed(problems: Sequence[Problem], each: Each) -> list[Problem]:
+    """For each, one with the same objective and few rows, or else itself.
+
+    The problems differ only in their weights.
+    """
+    first = problems[0]
+    summary, squared_width = first.summary, (first.n_columns + 1) ** 2
     if (
-        not problem.loss.is_quadratic
-        or summary.n_stored < max(20 * squared_width, 1e5)
-        or squared_width > 1000 * row_size
+        not first.loss.is_quadratic
+        or summary.n_stored < max(10 * squared_width, 1e5)
+        or squared_width > 1000 * summary.n_stored / summary.n_counted
     ):
-        return problem
-    mean = np.append(summary.mean, summary.label_mean - summary.offset_mean)
-    covariance = _scatter(batch, mean, 1 / summary.total_weight)
-    sizes = np.sqrt(covariance.diagonal()) * np.append(summary.variance > 0, True)
+        return [*problems]
+    batches = [problem.data.partitions[0].batch for problem in problems]
+    rows, y, _, offset = batches[0]
+    centre = _mean(first)
+    label = (y if offset is None else y - offset) - centre[-1]
+
+    def scatter(counted: Integers, weight: Floats) -> Floats:
+        """Σ share d d' for d = (x, y − offset) − centre."""
+        share = weight / summary.total_weight
+        chosen, own = Chosen(counted, None, centre[:-1]), label[counted]
+        (total,), (cross,) = rows.gram(chosen, [share], (share * own)[None])
+        cross[-1] = share @ own**2
+        total[-1] = total[:, -1] = cross  # in the intercept's place
+        return total
+
+    ones = np.broadcast_to(1.0, len(y))
+    weights = [ones if batch.weight is None else batch.weight for batch in batches]
+    found = []
+    for problem, total in zip(problems, Overlap(weights).totals(scatter, each), strict=True):
+        total *= summary.total_weight / problem.summary.total_weight
+        shift = _mean(problem) - centre
+        varies = np.append(problem.summary.variance > 0, True)
+        if problem is not first and (2 * shift**2 > total.diagonal())[varies].any():
+            found += condensed([problem], each)  # about its own mean, to keep digits
+        else:
+            found.append(_with_few_rows(problem, total - np.outer(shift, shift), varies))
+    return found
+
+
+def _mean(problem: Problem) -> Floats:
+    summary = problem.summary
+    return np.append(summary.mean, summary.label_mean - summary.offset_mean)
+
+
+def _with_few_rows(problem: Problem, covariance: Floats, varies: Floats) -> Problem:
+    """The mean plus each row of a Cholesky factor, and one more row to balance them."""
+    mean = _mean(problem)
+    sizes = np.sqrt(covariance.diagonal() * varies)
     units = np.where(sizes > 0, sizes, np.inf)
-    spreads, axes = np.linalg.eigh(covariance / units / units[:, None])
-    kept = spreads > _TIED * len(mean)
-    if not kept.any() or spreads[kept].min() < _MURKY:
+    correlation = covariance / units / units[:, None]
+    upper, order, rank, _ = lapack.dpstrf(correlation, tol=_TIED * len(mean))
+    if not rank or upper[rank - 1, rank - 1] ** 2 < _MURKY:
         return problem
-    arms = (axes[:, kept] * np.sqrt(kept.sum() * spreads[kept])).T * sizes
-    table = np.vstack([mean + arms, mean - arms])
+    arms = np.zeros((rank + 1, len(mean)))
+    arms[:rank, order - 1] = np.triu(upper[:rank])
+    # A Householder reflection keeps their products, and takes their sum to 0.
+    normal = np.full(rank + 1, (rank + 1) ** -0.5)
+    normal[-1] += 1
+    arms -= np.outer(normal / normal[-1], normal @ arms)
+    table = mean + arms * (np.sqrt(rank + 1) * sizes)
     rows = Batch(Dense.of(table[:, :-1].copy()), table[:, -1].copy(), None, None)
     small = Problem(
         Partitions([Partition(rows, 1)]), problem.loss, problem.fit_intercept
     )
     # penalty_factor="scale" depends on the real rows' share of non-zeros.
-    small.summary = small.summary._replace(density=summary.density)
+    small.summary = small.summary._replace(density=problem.summary.density)
     return small
-
-
-def _scatter(batch: Batch, mean: Floats, per_weight: float) -> Floats:
-    """The weighted mean of d d', for d = (x, y − offset) − `mean`."""
-    rows, y, weight, offset = batch
-    counted = np.arange(len(y)) if weight is None else np.flatnonzero(weight)
-    share = per_weight * (np.ones(len(y)) if weight is None else weight[counted])
-    label = (y if offset is None else y - offset)[counted] - mean[-1]
-    chosen = Chosen(counted, None, mean[:-1])
-    (total,), (cross,) = rows.gram(chosen, [share], (share * label)[None])
-    cross[-1] = share @ label**2
-    total[-1] = total[:, -1] = cross  # in the intercept's place
-    return total

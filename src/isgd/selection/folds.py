@@ -63,7 +63,7 @@ def mean_deviances(
     (n_models, n_outputs, _), batch = coefs.shape, task.batch
     totals = np.zeros(n_models)
     table = np.asfortranarray(coefs.reshape(n_models * n_outputs, -1))
-    size = _BLOCK_VALUES // (batch.rows.row_size + len(table)) + 1
+    size = max(_BLOCK_VALUES // (batch.rows.row_size + len(table)), 2 * len(table))
     for start in range(0, len(rows), size):
         chosen = rows[start : start + size]
         margins = batch.rows.take(chosen).product(table, intercepts.ravel())

@@ -7,9 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from isgd.selection.task import Task
+from isgd.solver.lasso.shared import SharedRows, Steps
 from isgd.solver.penalizer import Penalizer
-from isgd.solver.policy import HESSIAN_LIMIT
+from isgd.solver.policy import HESSIAN_LIMIT, default_tol
 from isgd.solver.problem import Problem
+from isgd.solver.progress import History
 from isgd.solver.solver import Solution, Solver, Start
 
 # A ridge zeroes nothing; its path starts at this share of one column's gain.
@@ -27,7 +29,8 @@ class Prospect(NamedTuple):
 class Leg:
     """`last` begins as the top of the path: the best model of the free columns."""
 
-    def __init__(self, task: Task, problem: Problem) -> None:
+    def __init__(self, task: Task, problem: Problem, rows: SharedRows | None = None) -> None:
+        """`rows` are for a lasso, and may be those of other legs too."""
         self._task, self.problem = task, problem
         self._solver = Solver(problem, task.key)
         self._penalizer = Penalizer(self._solver, task.penalty)
@@ -41,15 +44,24 @@ class Leg:
                     self._penalizer.wall(), tol=tol, max_iter=task.max_iter
                 )
             )
-        self._zeroing_alpha = math.inf
-        if self._unit.selects and not loss.has_kink:
+        self._zeroing_alpha, self._descent = math.inf, None
+        if rows and self._unit.selects:
+            self._descent = self._solver.descent(rows, self._unit)
+            self._descent.restart(self._top.coef, self._top.intercept)
+        elif self._unit.selects and not loss.has_kink:
             self._zeroing_alpha = self.prospect().largest_alpha
         # A ridge path is smooth, and a wide one has no Hessian to predict it.
         is_wide = problem.n_coefficients * problem.n_outputs > HESSIAN_LIMIT
         extrapolates = is_wide and self._unit.is_smooth and not loss.has_kink
         self._recent: deque[tuple[float, Solution]] = deque(maxlen=3 * extrapolates)
 
-    def solve(self, alpha: float, max_iter: int) -> Solution:
+    def solve(self, alpha: float, max_iter: int) -> Steps[Solution]:
+        if self._descent and alpha:
+            tol = self._task.tol
+            tol = default_tol(self.problem.loss, self._unit) if tol is None else tol
+            steps = self._solver.descended(self._descent, alpha, tol, max_iter, History())
+            self.last = _finished((yield from steps))
+            return self._penalizer.completed(self.last)
         if alpha >= self._zeroing_alpha:
             return self._penalizer.completed(self._top)
         penalty, start = self._penalizer.at(alpha), self._start(alpha)

@@ -1,47 +1,95 @@
-"""The models of the same rows along a path of alphas."""
+"""The models along a path of alphas, for several weightings of the same rows."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from isgd.common.types import Array, Floats
+from isgd.common.types import Array, Floats, Integers
 from isgd.selection.condense import condensed
 from isgd.selection.leg import Leg
 from isgd.selection.task import Task
+from isgd.solver.lasso.choice import kind_for, shared_rows
+from isgd.solver.lasso.shared import Each, SharedRows, in_step, in_turn
+from isgd.solver.problem import Problem
 from isgd.solver.solver import Solution
 
-
-class Points(NamedTuple):
-    """The models along a path."""
-
-    coefs: Floats  # (alphas, outputs, columns)
-    intercepts: Floats
-    histories: list[Array]
-    failures: list[str]
+# Fits that go in step: at most so many, with so many values for their rows in all.
+_MOST_IN_STEP, _MOST_ROW_VALUES = 12, 2**23
 
 
-class Path:
-    def __init__(self, task: Task) -> None:
-        self.task = task
-        self.legs = [
-            Leg(part, condensed(one, task.batch)) for part, one in task.parts()
-        ]
+class Points:
+    """The models along a path. Only their non-zeros are held."""
 
-    def solve(self, alpha: float, max_iter: int | None = None) -> Solution:
-        """Go on from the last alpha's model."""
-        max_iter = max_iter or self.task.max_iter
-        return Solution.stacked([leg.solve(alpha, max_iter) for leg in self.legs])
+    def __init__(self) -> None:
+        self._coefs: list[tuple[Integers | None, Floats]] = []
+        self._intercepts: list[Floats] = []
+        self.histories: list[Array] = []
+        self.failures: list[str] = []
 
-    def through(self, alphas: Floats, after_each: Callable[[], object]) -> Points:
-        shape = (len(alphas), self.task.loss.n_outputs)
-        n_columns = self.task.batch.rows.n_columns
-        points = Points(np.empty((*shape, n_columns)), np.empty(shape), [], [])
-        for k, alpha in enumerate(alphas.tolist()):
-            solution = self.solve(alpha)
-            points.coefs[k], points.intercepts[k] = solution.coef, solution.intercept
-            if solution.failure:
-                points.failures.append(f"At alpha={alpha:.3g}: {solution.failure}")
-            points.histories.append(solution.history)
-            after_each()
-        return points
+    def add(self, alpha: float, solution: Solution) -> None:
+        self._shape, coef = solution.coef.shape, solution.coef.ravel()
+        places = (coef != 0).nonzero()[0]
+        is_sparse = 2 * len(places) < len(coef)
+        self._coefs.append((places, coef[places]) if is_sparse else (None, coef))
+        self._intercepts.append(solution.intercept)
+        self.histories.append(solution.history)
+        if solution.failure:
+            self.failures.append(f"At alpha={alpha:.3g}: {solution.failure}")
+
+    def models(self) -> tuple[Floats, Floats]:
+        """Coefficients by alpha, output and column, and intercepts."""
+        coefs = np.zeros((len(self._coefs), *self._shape))
+        for line, (places, values) in zip(coefs, self._coefs, strict=True):
+            line.reshape(-1)[slice(None) if places is None else places] = values
+        return coefs, np.array(self._intercepts)
+
+
+def n_in_step(task: Task) -> int:
+    """How many weightings a `Paths` should get, as they share work."""
+    if not (task.loss.is_quadratic or _kind(task)):
+        return 1
+    n_values = len(task.batch.y) * task.loss.n_outputs
+    most = max(_MOST_ROW_VALUES, task.batch.rows.n_stored // 16)
+    return min(max(most // n_values, 1), _MOST_IN_STEP)
+
+
+def _kind(task: Task) -> type | None:
+    return kind_for(task.batch, task.loss) if task.penalty.l1_ratio else None
+
+
+class Paths:
+    """`tasks` differ only in their weights. `each` may use threads."""
+
+    def __init__(self, tasks: Sequence[Task], each: Each = in_turn) -> None:
+        self._each, self._max_iter = each, tasks[0].max_iter
+        parts = each(lambda task: [*task.parts()], tasks)
+        self._n_parts = len(parts[0])
+        own_tasks, problems = zip(*(part for own in parts for part in own), strict=True)
+        shared: dict[int, SharedRows] = {}
+
+        def leg(task: Task, problem: Problem) -> Leg:
+            assert problem.data.whole
+            batch = problem.data.whole.batch
+            if not (task.penalty.l1_ratio and (kind := kind_for(batch, problem.loss))):
+                return Leg(task, problem)
+            if id(batch.rows) not in shared:
+                shared[id(batch.rows)] = shared_rows(kind, batch, problem, each)
+            return Leg(task, problem, shared[id(batch.rows)])
+
+        self.legs = [*map(leg, own_tasks, condensed(problems, each))]
+        if not all(rows.has_columns for rows in shared.values()):
+            self._each = in_turn  # they share Hessians, and their reads have the threads
+
+    def solve(self, alpha: float, max_iter: int | None = None) -> list[Solution]:
+        """For each task, going on from the last alpha's model."""
+        steps = [leg.solve(alpha, max_iter or self._max_iter) for leg in self.legs]
+        found, size = in_step(steps, self._each), self._n_parts
+        return [Solution.stacked(found[k : k + size]) for k in range(0, len(found), size)]
+
+    def through(self, alphas: Floats, after_each: Callable[[int], object]) -> list[Points]:
+        paths = [Points() for _ in self.legs[:: self._n_parts]]
+        for alpha in alphas.tolist():
+            for path, solution in zip(paths, self.solve(alpha), strict=True):
+                path.add(alpha, solution)
+            after_each(len(paths))
+        return paths

@@ -84,7 +84,7 @@ class Fit:
                 point, metric = self._searched(point, direction, method), method.metric
                 if estimate.is_safeguards:  # earlier progress no longer applies
                     self._forget()
-            history.add(point.value, point.theta, metric)
+            history.add(point.value, point.theta[:-1], metric)
 
     def start(self, theta: Floats | None) -> Point:
         """At `theta` or else after an opening, unless the null model is better."""
@@ -101,7 +101,7 @@ class Fit:
             point = objective.at(theta, profile, renew=not is_dual)
             if point.value < null.loss:
                 if opener:
-                    self._history.add(point.value, theta, opener.metric)
+                    self._history.add(point.value, theta[:-1], opener.metric)
                 if opener and not is_dual:
                     self._progress.record_opening(null.loss - point.value)
                 return point

@@ -20,6 +20,7 @@ import numpy as np
 from isgd.solver.rows.sampling import probe
 
 if TYPE_CHECKING:
+    from isgd.data.design import Design
     from isgd.model.losses import Loss
     from isgd.model.penalties import Penalty
     from isgd.solver.methods.base import Method
@@ -440,6 +441,45 @@ def hessian_sample_size(
     # [safety] If Hessians keep failing to end the fit, the sample may be the cause.
     n_rows *= 2.0 ** min(max(n_built - 2, 0), 60)
     return math.inf if 1.5 * n_rows >= prices.problem.summary.n_counted else n_rows
+
+
+# The lasso's working sets; see lasso/descent.py.
+MOST_COPIED = 2**28  # [theory] sparse values: 3 GB, and within 32-bit indices
+UNSCREENED = 32  # [speed] so few unknowns are all in the set
+SCREEN_MARGIN = 0.6  # [speed] of alpha's change: how far a predicted gradient errs
+RESCREEN = 0.9  # [speed] of alpha: zeros this close join those that would move
+THIN_COLUMNS = 4  # [speed] a factor's entries for each of the columns' values
+ROUGH_SHARE = 0.03  # [speed] of the gain on a set that others wait to join: enough
+ROUGH_SWEEPS, FINE_SWEEPS = (10, 1e-2), (100, 1e-5)  # [speed] see `proximal.Plan`
+SWEEP_SHARE = 0.5  # [speed] a sweep's cost, over a round's
+EARLY_ROUNDS = 0.15  # [speed] the share of a fit's first two that an old Hessian causes
+LASSO_PROGRESS, LASSO_FAR, FACTOR_SHARE = 1, 1, 0.5
+EAGER = 1
+SLOW_LASSO = 0.3  # [speed] of the last decrease: with more left, a Hessian is rebuilt
+MOST_LASSO_ROUNDS, LASSO_TRIALS = 60, 6  # [speed] then the general loop takes over
+LASSO_CAUTION = 4  # [theory] 2 for an exponential tail, and 2 for the curvature's change
+REACH = 0.5  # [theory] a move of the margins that changes a curvature by less than 2
+OFF_CENTRE = 1e6  # [theory] a column's square over its variance; the damping is 1e-12
+
+
+def is_tall(n_rows: int, n_columns: int) -> bool:
+    """[speed] Whether folds do better to share each round's read of dense rows."""
+    return n_rows >= max(10 * n_columns, 2000) and n_columns <= 2000
+
+
+def lasso_costs(size: int, n_values: int, per_value: float) -> tuple[float, float]:
+    """[speed] Of a round and of a factor, for so many non-zeros and their columns."""
+    return (
+        50e3 + 3 * per_value * n_values + 0.3 * size**2,
+        10e3 + per_value * size * n_values / 8 + size**3 / 60,
+    )
+
+
+def tall_costs(rows: "Design", width: int, n_fits: int) -> tuple[float, float]:
+    """[speed] The same for one of several fits that share them."""
+    read = rows.n_columns * max(0.2, 0.7 / n_fits)
+    gram = 20 + 1.5 * rows.n_columns + rows.gram_cost(width, width)
+    return 50e3 + rows.n_rows * (10 + read), rows.n_rows * gram / n_fits + width**3 / 60
 
 
 # Truncated Newton.

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from isgd.common.progress import SILENT
 from isgd.common.types import Array, Floats
 from isgd.solver import policy
 from isgd.solver.objective import Point
@@ -75,7 +76,7 @@ class Progress:
 class History:
     """`history_`, and the progress bar."""
 
-    def __init__(self, bar: Any) -> None:
+    def __init__(self, bar: Any = SILENT) -> None:
         self._bar = bar
         self._rounds: list[list[Any]] = []
         self.objective, self.gap = np.nan, 1.0
@@ -83,8 +84,8 @@ class History:
     def __len__(self) -> int:
         return len(self._rounds)
 
-    def add(self, objective: float, theta: Floats, metric: str) -> None:
-        nonzeros = np.count_nonzero(theta[:-1] != 0)
+    def add(self, objective: float, coef: Floats, metric: str) -> None:
+        nonzeros = np.count_nonzero(coef != 0)
         self._rounds.append([objective, self.gap, nonzeros, metric])
         self._bar.update()
 
@@ -95,8 +96,8 @@ class History:
             self._rounds[-1][:2] = objective, gap
         self._bar.set_postfix(gap=gap, refresh=False)
 
-    def as_array(self, theta: Floats) -> Array:
+    def as_array(self, coef: Floats) -> Array:
         """A start that was already the answer counts as one round."""
         if not self._rounds:
-            self.add(self.objective, theta, "diagonal")
+            self.add(self.objective, coef, "diagonal")
         return np.array([tuple(record) for record in self._rounds], HISTORY)

@@ -8,9 +8,12 @@ from isgd.common.checks import keys_from
 from isgd.common.progress import progress_bar
 from isgd.common.types import Array, Floats
 from isgd.model.losses import Loss
-from isgd.model.penalties import Penalty
+from isgd.model.penalties import ElasticNet, Penalty
 from isgd.solver import policy
 from isgd.solver.fit import Fit
+from isgd.solver.lasso.choice import rows_for_one
+from isgd.solver.lasso.descent import Descent
+from isgd.solver.lasso.shared import SharedRows, Steps, in_step
 from isgd.solver.methods.base import Setting
 from isgd.solver.methods.quadratic import Hessian
 from isgd.solver.null_model import NullModel
@@ -62,7 +65,6 @@ class Solver:
         self._prices, self._outliers = policy.Prices(problem), Outliers(problem)
         self._keys = (k % 2**63 for k in keys_from(key))
 
-    @np.errstate(all="ignore")  # a trial point may overflow; the search then backs off
     def solve(
         self,
         penalty: Penalty,
@@ -73,33 +75,65 @@ class Solver:
         progress: bool = False,
     ) -> Solution:
         """After Ctrl-C it returns the best point so far, marked `interrupted`."""
-        problem, null = self.problem, self.null.within(penalty)
+        problem = self.problem
         tol = policy.default_tol(problem.loss, penalty) if tol is None else tol
+        with progress_bar(progress, unit="round") as bar:
+            if problem.n_coefficients == 1:
+                return self.null_solution(penalty)
+            history, is_free = History(bar), not (self._forced or isinstance(start, WarmStart))
+            if not (is_free and penalty.selects and (rows := rows_for_one(problem))):
+                return self._iterated(penalty, tol, max_iter, start, history)
+            descent = self.descent(rows, penalty)
+            if start and not isinstance(start, WarmStart):
+                descent.restart(*start)
+            try:
+                steps = self.descended(descent, 1.0, tol, max_iter, history)
+                return in_step([steps])[0]
+            except KeyboardInterrupt:
+                solution = self._solution(*descent.model(), history, "Interrupted.")
+                return solution._replace(interrupted=True)
+
+    @np.errstate(all="ignore")
+    def descent(self, rows: SharedRows, unit: Penalty) -> Descent:
+        """For the multiples of a penalty that `selects`."""
+        assert isinstance(unit, ElasticNet)
+        return Descent(rows, self.problem, self.null.within(unit), unit)
+
+    def descended(
+        self, descent: Descent, alpha: float, tol: float, max_iter: int, history: History
+    ) -> Steps[Solution]:
+        """Where the descent cannot show its gap, the general loop goes on from it."""
+        if (yield from descent.solve(alpha, tol, max_iter, history)):
+            return self._solution(*descent.model(), history, None)
+        penalty = descent.unit.times(alpha)
+        solution = self._iterated(penalty, tol, max_iter, descent.model(), history)
+        descent.restart(solution.coef, solution.intercept)
+        return solution
+
+    @np.errstate(all="ignore")  # a trial point may overflow; the search then backs off
+    def _iterated(
+        self, penalty: Penalty, tol: float, max_iter: int, start: Start, history: History
+    ) -> Solution:
+        problem, null = self.problem, self.null.within(penalty)
         warm = start if isinstance(start, WarmStart) else None
         loss = warm.point.objective.loss if warm else null.smooth
         objective = Objective(problem, loss, penalty)
-        with progress_bar(progress, unit="round") as bar:
-            history = History(bar)
-            if problem.n_coefficients == 1:
-                return self.null_solution(penalty)
-            setting = Setting(objective, null, self._prices, self._keys, tol)
-            fit = Fit(
-                setting, self._outliers, history, warm and warm.hessian, self._forced
-            )
-            try:
-                if isinstance(start, WarmStart):
-                    point = objective.adopt(start.point)
-                else:
-                    point = fit.start(start and problem.from_user(*start))
-                theta = fit.run(point, max_iter)
-            except KeyboardInterrupt:
-                if (best := fit.interrupted()) is None:
-                    raise
-                solution = self._solution(best, penalty, history, "Interrupted.")
-                return solution._replace(interrupted=True)
+        setting = Setting(objective, null, self._prices, self._keys, tol)
+        fit = Fit(setting, self._outliers, history, warm and warm.hessian, self._forced)
+        try:
+            if isinstance(start, WarmStart):
+                point = objective.adopt(start.point)
+            else:
+                point = fit.start(start and problem.from_user(*start))
+            theta = fit.run(point, max_iter)
+        except KeyboardInterrupt:
+            if (best := fit.interrupted()) is None:
+                raise
+            solution = self._solution_at(best, penalty, history, "Interrupted.")
+            return solution._replace(interrupted=True)
         assert fit.point is not None
         failure = self._failure(fit, fit.point, history, tol)
-        solution = self._solution(theta, penalty, history, failure)
+        solution = self._solution_at(theta, penalty, history, failure)
         if (
             fit.point.objective.loss.code.width
             < policy.RESUMABLE * null.smooth.code.width
@@ -109,19 +143,21 @@ class Solver:
 
     @np.errstate(all="ignore")
     def null_solution(self, penalty: Penalty) -> Solution:
-        with progress_bar(False) as bar:
-            null = self.null.within(penalty)
-            (history := History(bar)).judge(null.loss, 0.0)
-            return self._solution(null.theta, penalty, history, None)
+        null = self.null.within(penalty)
+        (history := History()).judge(null.loss, 0.0)
+        return self._solution_at(null.theta, penalty, history, None)
 
-    def _solution(
+    def _solution_at(
         self, theta: Floats, penalty: Penalty, history: History, failure: str | None
     ) -> Solution:
-        problem = self.problem
-        coef, intercept = problem.to_user(penalty.centred(theta))
+        return self._solution(*self.problem.to_user(penalty.centred(theta)), history, failure)
+
+    def _solution(
+        self, coef: Floats, intercept: Floats, history: History, failure: str | None
+    ) -> Solution:
+        problem, records = self.problem, history.as_array(coef)
         if problem.n_outputs > 1:
             intercept -= intercept.mean()
-        records = history.as_array(theta)
         if problem.loss.omits_constant:
             records["objective"] -= problem.summary.perfect_loss
         return Solution(coef, intercept, records, failure)

@@ -4,6 +4,7 @@
 from libc.math cimport sqrt
 from libc.string cimport memmove
 
+from ..common.lanes cimport Lanes, load, splat, store
 from ..common.rows cimport Dense64, axpy, dot
 
 
@@ -23,42 +24,85 @@ cdef inline void eliminate(
     axpy(&rest, -values[c], values + c + 1)
 
 
-cdef inline void solve(const Cholesky* factor, double* values) noexcept nogil:
-    """In place."""
+cdef inline void eliminate_four(
+    const Cholesky* factor, Py_ssize_t c, Py_ssize_t end, double* values
+) noexcept nogil:
+    """Steps c to c + 3, in one pass over the values."""
+    cdef const double* rows = factor.upper + c * factor.stride
+    cdef Py_ssize_t a, k = c + 4, stride = factor.stride
+    cdef Lanes[4] found
+    cdef Lanes rest
+    for a in range(4):
+        eliminate(factor, c + a, c + 4, values)
+        found[a] = splat(values[c + a])
+    while k + 4 <= end:
+        rest = load(values + k)
+        for a in range(4):
+            rest -= found[a] * load(rows + a * stride + k)
+        store(values + k, rest)
+        k += 4
+    for k in range(k, end):
+        for a in range(4):
+            values[k] -= values[c + a] * rows[a * stride + k]
+
+
+cdef inline void forward(
+    const Cholesky* factor, Py_ssize_t count, double* lines
+) noexcept nogil:
+    """Solve U'y = values in place, for lines a stride apart that share each read."""
+    cdef Py_ssize_t c, t, size = factor.size
+    for c in range(0, size & ~3, 4):
+        for t in range(count):
+            eliminate_four(factor, c, size, lines + t * factor.stride)
+    for c in range(size & ~3, size):
+        for t in range(count):
+            eliminate(factor, c, size, lines + t * factor.stride)
+
+
+cdef inline void backward(
+    const Cholesky* factor, Py_ssize_t first, const double* y, double* x
+) noexcept nogil:
+    """Solve U x = y, for the entries from `first` on."""
     cdef Py_ssize_t c, size = factor.size
     cdef const double* pivot
     cdef Dense64 rest
-    for c in range(size):
-        eliminate(factor, c, size, values)
-    for c in range(size - 1, -1, -1):
+    for c in range(size - 1, first - 1, -1):
         pivot = factor.upper + c * factor.stride + c
         rest = Dense64(pivot + 1, size - c - 1)
-        values[c] = (values[c] - dot(&rest, values + c + 1)) / pivot[0]
+        x[c] = (y[c] - dot(&rest, x + c + 1)) / pivot[0]
 
 
 cdef inline void append(
     Cholesky* factor, Py_ssize_t count, double* lines, const double* floors
 ) noexcept nogil:
-    """Add unknowns, which share each read of U.
+    """Add unknowns.
 
     `lines`, a stride apart, hold their rows of H up to the diagonal, and are spoilt.
     No squared pivot is below its floor, so that tied unknowns stay solvable.
     """
     cdef Py_ssize_t c, t, old = factor.size, stride = factor.stride
-    cdef double* row
+    cdef double* line
+    cdef Dense64 other
+    forward(factor, count, lines)
+    for t in range(count):
+        line = lines + t * stride
+        for c in range(old, old + t + 1):
+            other = Dense64(lines + (c - old) * stride, c)
+            line[c] -= dot(&other, line)
+            if c < old + t:
+                line[c] /= other.values[c]
+        line[old + t] = sqrt(max(line[old + t], floors[t]))
     for c in range(old + count):
-        row, t = factor.upper + c * stride, c - old
-        if t >= 0:
-            row[c] = sqrt(max(lines[t * stride + c], floors[t]))
-        for t in range(max(t + 1, 0), count):
-            row[old + t] = lines[t * stride + c] / row[c]
-        for t in range(max(c - old + 1, 0), count):
-            eliminate(factor, c, old + t + 1, lines + t * stride)
+        for t in range(max(c - old, 0), count):
+            factor.upper[c * stride + old + t] = lines[t * stride + c]
     factor.size += count
 
 
-cdef inline void remove(Cholesky* factor, Py_ssize_t place) noexcept nogil:
-    """Drop a column of U, and restore the triangle by Givens rotations."""
+cdef inline void remove(Cholesky* factor, Py_ssize_t place, double* y) noexcept nogil:
+    """Drop a column of U, and restore the triangle by Givens rotations.
+
+    If U'y = b, that still holds for b without its entry.
+    """
     cdef Py_ssize_t c, k, size = factor.size - 1, stride = factor.stride
     cdef double* row
     cdef double* below
@@ -74,4 +118,6 @@ cdef inline void remove(Cholesky* factor, Py_ssize_t place) noexcept nogil:
         for k in range(size - c + 1):
             a, b = row[k], below[k]
             row[k], below[k] = cosine * a + sine * b, cosine * b - sine * a
+        a, b = y[c - 1], y[c]
+        y[c - 1], y[c] = cosine * a + sine * b, cosine * b - sine * a
     factor.size = size

@@ -8,5 +8,5 @@ def minimize(
     start: Floats,
     gradient: Floats,
     factor: Any,
-    plan: tuple[int, float, float, float, float],
+    plan: tuple[int, float, float, float, float, bool],
 ) -> tuple[Floats, Floats, float, bool, int, int]: ...

@@ -11,7 +11,7 @@ curvatures C. For softmax a row's C is diag(c) - c p', where p are its probabili
 
 import numpy as np
 
-from libc.math cimport INFINITY, fabs
+from libc.math cimport fabs
 from libc.stdint cimport int64_t
 from libc.string cimport memmove
 
@@ -19,7 +19,7 @@ from ..common.arrays cimport doubles, integers
 from ..common.elementary cimport clamp, sign, soft_threshold
 from ..common.lanes cimport Lanes, load, splat, store, total
 from ..common.rows cimport DENSE64, Csr64, Dense64, axpy, column
-from .cholesky cimport Cholesky, append, remove, solve
+from .cholesky cimport Cholesky, append, backward, forward, remove
 from .unknowns cimport Line, Unknowns, read_line, unknowns_of
 
 
@@ -47,7 +47,7 @@ cdef struct Job:
     double* diagonal  # 0: not yet known
     Cholesky factor
     int64_t* basis  # the factor's unknowns
-    double* table  # zeros: a BATCH for each entry of `moved`
+    double* table  # zeros: a BATCH for each entry of a line
     double* room
 
 
@@ -128,69 +128,85 @@ cdef double diagonal_of(const Line* kind, Job* job, Py_ssize_t j) noexcept nogil
 
 
 cdef void tabulate(
-    const Line* kind, Job* job, Py_ssize_t j, double* table, double factor
+    const Line* kind, Job* job, Py_ssize_t j, double* table, double own, double factor
 ) noexcept nogil:
-    """Write factor C z into one lane of the table."""
+    """Write factor c z into one lane of the table; for softmax, factor (own - p) z."""
     cdef Line line
-    cdef Py_ssize_t i, k, other, first = read_line(&line, &job.unknowns, j)
-    cdef double part
-    for other in range(job.n_classes):
-        other *= job.unknowns.lines.n_columns
-        for k in range(line.size):
-            i = column(&line, k)
-            part = (other == first) - (job.shares[first + i] if job.shares else 0.0)
-            part *= factor * job.curvature[other + i]
-            table[(other + i) * BATCH] = part * line.values[k]
+    cdef Py_ssize_t i, k, first = read_line(&line, &job.unknowns, j)
+    for k in range(line.size):
+        i = column(&line, k)
+        table[i * BATCH] = factor * line.values[k] * (
+            own - job.shares[first + i] if job.shares else job.curvature[i]
+        )
 
 
 cdef inline void batch_dot(
-    const Line* line, const double* table, double* out
+    const Line* line, const double* weights, const double* table, double* out
 ) noexcept nogil:
-    cdef Py_ssize_t k = 0, lane
+    """With each lane of the table. `weights` may be NULL."""
+    cdef Py_ssize_t i, k = 0, lane
     cdef Lanes[8] sums
-    cdef const double* entry
+    cdef Lanes z
     for lane in range(8):
         sums[lane] = splat(0)
     while k + 4 <= line.size:
         for lane in range(4):
-            entry = table + BATCH * column(line, k)
-            sums[lane] += splat(line.values[k]) * load(entry)
-            sums[lane + 4] += splat(line.values[k]) * load(entry + 4)
+            i = column(line, k)
+            z = splat(line.values[k])
+            z = z * splat(weights[i]) if weights else z
+            sums[lane] += z * load(table + BATCH * i)
+            sums[lane + 4] += z * load(table + BATCH * i + 4)
             k += 1
     for k in range(k, line.size):
-        entry = table + BATCH * column(line, k)
-        sums[0] += splat(line.values[k]) * load(entry)
-        sums[4] += splat(line.values[k]) * load(entry + 4)
+        i = column(line, k)
+        z = splat(line.values[k] * (weights[i] if weights else 1.0))
+        sums[0] += z * load(table + BATCH * i)
+        sums[4] += z * load(table + BATCH * i + 4)
     store(out, (sums[0] + sums[1]) + (sums[2] + sums[3]))
     store(out + 4, (sums[4] + sums[5]) + (sums[6] + sums[7]))
+
+
+cdef void multiply(const Line* kind, Job* job, Py_ssize_t count) noexcept nogil:
+    """Put the Hessian's rows for the next `count` of the basis in the room."""
+    cdef Line line
+    cdef Py_ssize_t b, k, t, first, old = job.factor.size
+    cdef const int64_t* new = job.basis + old
+    cdef const int64_t* outputs = job.unknowns.outputs
+    cdef double[BATCH] entries
+    for k in range(job.n_classes):
+        for t in range(count):
+            if k == 0 or 0 <= k - outputs[new[t]] <= 1:
+                tabulate(kind, job, new[t], job.table + t, outputs != NULL and outputs[new[t]] == k, 1)
+        for b in range(old + count):
+            if outputs and outputs[job.basis[b]] != k:
+                continue
+            first = read_line(&line, &job.unknowns, job.basis[b])
+            if outputs:
+                batch_dot(&line, job.curvature + first, job.table, entries)
+            else:
+                batch_dot(&line, NULL, job.table, entries)
+            for t in range(count):
+                job.room[t * job.factor.stride + b] = entries[t]
+    for t in range(0 if Line is Dense64 else count):
+        tabulate(kind, job, new[t], job.table + t, 0, 0)
 
 
 cdef void join(const Line* kind, Job* job, Py_ssize_t count) noexcept nogil:
     """Add the next `count` of the basis to the factor."""
     cdef Line line
-    cdef Py_ssize_t b, t, first, old = job.factor.size, stride = job.factor.stride
-    cdef const int64_t* new = job.basis + old
-    cdef double[BATCH] entries
-    for t in range(count):
-        if job.curvature:
-            tabulate(kind, job, new[t], job.table + t, 1)
-            continue
-        read_line(&line, &job.unknowns, new[t])
-        for b in range(old + count):
-            job.room[t * stride + b] = line.values[job.unknowns.slots[job.basis[b]]]
+    cdef Py_ssize_t b, j, t, old = job.factor.size
+    cdef double[BATCH] floors
+    cdef double* entries
     if job.curvature:
-        for b in range(old + count):
-            first = read_line(&line, &job.unknowns, job.basis[b])
-            batch_dot(&line, job.table + first * BATCH, entries)
-            for t in range(count):
-                job.room[t * stride + b] = entries[t]
+        multiply(kind, job, count)
     for t in range(count):
-        if job.curvature and (job.shares or Line is not Dense64):
-            tabulate(kind, job, new[t], job.table + t, 0)
-        b = t * stride + old + t
-        entries[t] = max(DAMPING * (job.room[b] + job.ridge[new[t]]), 1e-300)
-        job.room[b] += job.ridge[new[t]] + entries[t]
-    append(&job.factor, count, job.room, entries)
+        j, entries = job.basis[old + t], job.room + t * job.factor.stride
+        read_line(&line, &job.unknowns, j)
+        for b in range(0 if job.curvature else old + count):
+            entries[b] = line.values[job.unknowns.slots[job.basis[b]]]
+        floors[t] = max(DAMPING * (entries[old + t] + job.ridge[j]), 1e-300)
+        entries[old + t] += job.ridge[j] + floors[t]
+    append(&job.factor, count, job.room, floors)
 
 
 # The minimum.
@@ -207,42 +223,67 @@ cdef inline double kink_ahead(const Job* job, Py_ssize_t j, double step) noexcep
     return edge
 
 
-cdef double sweep(const Line* kind, Job* job, bint only_kinks) noexcept nogil:
+cdef inline double hair(double kink) noexcept nogil:
+    """An unknown this far off its kink is free, and has a side."""
+    return max(1e-200, 4e-16 * fabs(kink))
+
+
+cdef inline double best_alone(
+    const Line* kind, Job* job, Py_ssize_t j, double* decrease
+) noexcept nogil:
+    """The best value of one unknown. It adds what that would gain."""
+    cdef double w = job.point[j], l1 = job.l1[j]
+    if job.low[j] == job.high[j]:
+        return w
+    cdef double g = slope_of(kind, job, j)
+    if w == 0 and fabs(g) <= (1 + TIE) * l1:
+        return w
+    cdef double h = diagonal_of(kind, job, j)
+    cdef double new = clamp(soft_threshold(w - g / h, l1 / h), job.low[j], job.high[j])
+    decrease[0] -= (new - w) * (g + 0.5 * h * (new - w)) + l1 * (fabs(new) - fabs(w))
+    return new
+
+
+cdef double sweep(const Line* kind, Job* job) noexcept nogil:
     """Of coordinate descent. Returns the decrease."""
     cdef Py_ssize_t j
-    cdef double g, h, w, new, decrease = 0
+    cdef double new, decrease = 0
     for j in range(job.unknowns.size):
-        if (only_kinks and not is_at_kink(job, j)) or job.low[j] == job.high[j]:
-            continue
-        w, g = job.point[j], slope_of(kind, job, j)
-        if w == 0 and fabs(g) <= (1 + TIE) * job.l1[j]:
-            continue
-        h = diagonal_of(kind, job, j)
-        new = clamp(soft_threshold(w - g / h, job.l1[j] / h), job.low[j], job.high[j])
-        if new != w:
-            decrease -= (new - w) * (g + 0.5 * h * (new - w))
-            decrease -= job.l1[j] * (fabs(new) - fabs(w))
+        new = best_alone(kind, job, j, &decrease)
+        if new != job.point[j]:
+            move(kind, job, j, new - job.point[j])
             job.point[j] = new
-            move(kind, job, j, new - w)
     return decrease
 
 
-cdef void drop_kinks(Job* job, double* slopes) noexcept nogil:
-    """From the factor, the basis and its slopes."""
-    cdef Py_ssize_t b, n_after
-    for b in range(job.factor.size - 1, -1, -1):
+cdef double release(const Line* kind, Job* job) noexcept nogil:
+    """Free those that would leave their kinks. Returns what each alone would gain."""
+    cdef Py_ssize_t j
+    cdef double side, decrease = 0
+    for j in range(job.unknowns.size):
+        if is_at_kink(job, j):
+            side = sign(best_alone(kind, job, j, &decrease) - job.point[j])
+            job.point[j] += side * hair(job.point[j])
+    return decrease
+
+
+cdef bint drop_kinks(Job* job, double* halfway) noexcept nogil:
+    """From the factor and the basis. Returns whether there were any."""
+    cdef Py_ssize_t b, size = job.factor.size
+    for b in range(size - 1, -1, -1):
         if is_at_kink(job, job.basis[b]):
-            remove(&job.factor, b)
-            n_after = job.factor.size - b
-            memmove(job.basis + b, job.basis + b + 1, n_after * sizeof(int64_t))
-            memmove(slopes + b, slopes + b + 1, n_after * sizeof(double))
+            remove(&job.factor, b, halfway)
+            memmove(
+                job.basis + b, job.basis + b + 1, (job.factor.size - b) * sizeof(int64_t)
+            )
+    return job.factor.size < size
 
 
-cdef void factor_off_kinks(const Line* kind, Job* job) noexcept nogil:
-    cdef Py_ssize_t b, j, size
+cdef Py_ssize_t factor_off_kinks(const Line* kind, Job* job) noexcept nogil:
+    """Returns how many were in the factor already."""
     cdef double* is_in = job.room
     drop_kinks(job, job.room)
-    size = job.factor.size
+    cdef Py_ssize_t b, j, old = job.factor.size, size = old
     for j in range(job.unknowns.size):
         is_in[j] = 0
     for b in range(size):
@@ -253,41 +294,49 @@ cdef void factor_off_kinks(const Line* kind, Job* job) noexcept nogil:
             size += 1
     while job.factor.size < size:
         join(kind, job, min(size - job.factor.size, BATCH))
+    return old
+
+
+cdef inline void advance(Job* job, Py_ssize_t j, double step, double length) noexcept nogil:
+    """It stops at a kink that it would pass, or miss by a hair."""
+    cdef double edge = kink_ahead(job, j, step), moved = job.point[j] + length * step
+    cdef double miss = 2 * max(hair(moved), hair(job.point[j]))
+    job.point[j] = edge if step and sign(step) * (edge - moved) < miss else moved
 
 
 cdef double solve_off_kinks(const Line* kind, Job* job) noexcept nogil:
     """Returns the decrease."""
-    cdef Py_ssize_t b, j, blocked = 0
-    cdef double* slopes = job.room
-    cdef double* steps = slopes + job.factor.stride
+    cdef double* halfway = job.room  # U times the step
+    cdef double* steps = halfway + job.factor.stride
     cdef double* before = steps + job.factor.stride
-    cdef double length, reach, edge, decrease = 0
-    factor_off_kinks(kind, job)
+    cdef double length, left, decrease = 0
+    cdef Py_ssize_t b, j, old = factor_off_kinks(kind, job)
     memmove(before, job.point, job.unknowns.size * sizeof(double))
     for b in range(job.factor.size):
         j = job.basis[b]
-        slopes[b] = slope_of(kind, job, j) + job.l1[j] * sign(job.point[j])
-    while blocked >= 0:  # one more unknown is at a kink each time, so this ends
-        for b in range(job.factor.size):
-            steps[b] = -slopes[b]
-        solve(&job.factor, steps)
-        length, blocked = 1, -1
+        halfway[b] = -slope_of(kind, job, j) - job.l1[j] * sign(job.point[j])
+    forward(&job.factor, 1, halfway)
+    while True:  # The newcomers' steps come first, and show which ones turn back.
+        backward(&job.factor, old, halfway, steps)
+        for b in range(old, job.factor.size):
+            advance(job, job.basis[b], steps[b], 0)
+        if not drop_kinks(job, halfway):
+            break
+    while True:
+        backward(&job.factor, 0, halfway, steps)
+        length = 1
         for b in range(job.factor.size):
             j = job.basis[b]
-            reach = fabs((kink_ahead(job, j, steps[b]) - job.point[j]) / steps[b])
-            if reach < length:
-                length, blocked = reach, b
+            left = fabs(kink_ahead(job, j, steps[b]) - job.point[j])
+            length = left / fabs(steps[b]) if left < length * fabs(steps[b]) else length
         for b in range(job.factor.size):
-            j = job.basis[b]
-            decrease -= slopes[b] * steps[b] * length * (1 - length / 2)
-            slopes[b] *= 1 - length
-            edge = kink_ahead(job, j, steps[b])
-            job.point[j] += length * steps[b]
-            if b == blocked or sign(steps[b]) * (job.point[j] - edge) > 0:
-                job.point[j] = edge
-        drop_kinks(job, slopes)
+            decrease += halfway[b] * halfway[b] * length * (1 - length / 2)
+            halfway[b] *= 1 - length
+            advance(job, job.basis[b], steps[b], length)
+        if not drop_kinks(job, halfway) and length == 1:
+            break
     for j in range(job.unknowns.size):
-        if job.point[j] != before[j]:
+        if fabs(job.point[j] - before[j]) > 1e-150:
             move(kind, job, j, job.point[j] - before[j])
     return decrease
 
@@ -298,6 +347,7 @@ cdef struct Plan:
     double far
     double enough
     double progress
+    bint is_eager
 
 cdef struct Outcome:
     double decrease
@@ -307,9 +357,9 @@ cdef struct Outcome:
 
 cdef Outcome run(const Line* kind, Job* job, Plan plan) noexcept nogil:
     cdef Outcome found = Outcome(0, 0, False)
-    cdef double gain, entering = 0
+    cdef double gain
     while found.n_sweeps < plan.n_sweeps:
-        gain = sweep(kind, job, False)
+        gain = sweep(kind, job)
         found.decrease += gain
         found.n_sweeps += 1
         if gain <= plan.share * found.decrease:
@@ -318,15 +368,20 @@ cdef Outcome run(const Line* kind, Job* job, Plan plan) noexcept nogil:
             break
     if not job.factor.upper:
         return found
+    if plan.is_eager:
+        release(kind, job)
     for attempt in range(job.unknowns.size + 10):
-        gain = entering + solve_off_kinks(kind, job)
+        gain = solve_off_kinks(kind, job)
         found.decrease += gain
         found.is_exact = attempt and gain <= plan.enough
-        if found.is_exact or (attempt and gain <= plan.progress * found.decrease):
-            return found
-        entering = sweep(kind, job, True)
-        found.is_exact = entering == 0
-        if not 0 < entering < INFINITY:
+        if found.is_exact or (
+            (attempt or plan.is_eager)
+            and found.decrease > plan.far
+            and gain <= plan.progress * found.decrease
+        ):
+            break
+        found.is_exact = release(kind, job) == 0
+        if found.is_exact:
             break
     return found
 
@@ -334,7 +389,7 @@ cdef Outcome run(const Line* kind, Job* job, Plan plan) noexcept nogil:
 def minimize(hessian, penalty, start, gradient, factor, plan):
     """See `proximal.minimize`. Of `factor`, all but the size is changed in place."""
     cdef Job job
-    cdef Plan steps = Plan(plan[0], plan[1], plan[2], plan[3], plan[4])
+    cdef Plan steps = Plan(plan[0], plan[1], plan[2], plan[3], plan[4], plan[5])
     cdef Outcome found
     job.unknowns = unknowns_of(hessian.unknowns)
     cdef Py_ssize_t size = job.unknowns.size, n_rows = job.unknowns.lines.n_columns
@@ -350,7 +405,7 @@ def minimize(hessian, penalty, start, gradient, factor, plan):
         job.factor.stride, job.factor.size = max(len(factor.basis), size), factor.size
         job.factor.upper = doubles(factor.upper, job.factor.stride * job.factor.stride)
         job.basis = integers(factor.basis, size)
-        job.table = doubles(factor.table, BATCH * job.n_classes * n_rows)
+        job.table = doubles(factor.table, BATCH * n_rows)
     point, moved = start.copy(), np.zeros((job.n_classes, n_rows))
     cdef Py_ssize_t n_means = n_rows if job.shares else 0
     room = np.zeros(size + n_means + BATCH * job.factor.stride)

@@ -10,7 +10,7 @@ from isgd._kernels.solver import coordinates
 from isgd.common.types import Floats, Integers
 from isgd.data.design import Design
 from isgd.data.storages import Dense
-from isgd.model.penalties import Bounded
+from isgd.model.penalties import Kinks
 from isgd.solver import policy
 
 
@@ -32,9 +32,10 @@ class Form(NamedTuple):
 class Plan(NamedTuple):
     n_sweeps: int  # at most, before any exact solve
     share: float  # of the decrease so far: a sweep that gains less is the last
-    far: float = math.inf  # if such sweeps gain more, they will do
+    far: float = math.inf  # a decrease above this need not be exact
     enough: float = 0.0  # an exact solve that gains less is the last
-    progress: float = 0.0  # and so is one that gains less than this share
+    progress: float = 0.0  # and if it is far, one that gains this share or less
+    is_eager: bool = False  # whether unknowns may leave their kinks before the first
 
 
 class Minimum(NamedTuple):
@@ -49,7 +50,7 @@ class Cholesky:
     """Of one form, in the unknowns that were last off their kinks: the `basis`."""
 
     def __init__(self, n_values: int) -> None:
-        """`n_values` is the length of a line times the number of classes."""
+        """`n_values` is the length of a line."""
         self.upper, self.basis = np.empty((0, 0)), np.empty(0, np.int64)
         self.table, self.size = np.zeros((n_values, 8)), 0
 
@@ -64,7 +65,7 @@ class Cholesky:
 
 def minimize(
     form: Form,
-    kinks: Bounded,
+    kinks: Kinks,
     start: Floats,
     gradient: Floats,
     factor: Cholesky | None,
@@ -85,7 +86,7 @@ class ProximalSolver:
     If it `ends_free`, the last unknown is eliminated, which centres the other columns.
     """
 
-    def __init__(self, matrix: Floats, kinks: Bounded, ends_free: bool) -> None:
+    def __init__(self, matrix: Floats, kinks: Kinks, ends_free: bool) -> None:
         size = len(matrix)
         np.fill_diagonal(matrix, np.maximum(matrix.diagonal(), 1))
         self._coupling = np.zeros(size)  # the last one's fall for each one's rise
