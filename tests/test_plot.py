@@ -83,15 +83,30 @@ def test_a_path_names_its_largest_coefficients_and_draws_the_deviance(ax):
     assert plot.path(model, labels=2, ax=ax) is ax
     named = [text.get_text() for text in ax.get_legend().get_texts()]
     assert named == ["b", "d", "held-out deviance"]
-    assert np.array_equal(lines(ax)["d"].get_ydata(), model.coef_path_[:, 3])
+    expected = model.coef_path_[:, 3] * X[:, 3].std()
+    np.testing.assert_allclose(lines(ax)["d"].get_ydata(), expected)
     assert len(ax.collections[0].get_segments()) == 2
     assert np.array_equal(ax.figure.axes[1].lines[0].get_ydata(), -model.mean_scores_)
+
+
+def test_a_loaded_path_ignores_units_and_marks_the_choice(tmp_path):
+    X, y = sample(rows=200, columns=3)
+    model, drawn = isgd.ISGDRegressorCV(alphas=9, l1_ratio=[0, 1], rule="1se"), []
+    for units in (1, [1e-4, 1, 1e6]):
+        model.fit(X * units, y).save(tmp_path / "model.npz")
+        ax = plot.path(isgd.load(tmp_path / "model.npz"))
+        drawn.append([lines(ax)[name].get_ydata() for name in ("x0", "x1", "x2")])
+    np.testing.assert_allclose(*drawn, atol=1e-3)
+    assert ax.lines[-1].get_xdata()[0] == model.alpha_
+    assert f"l1_ratio={model.l1_ratio_:g}" in ax.get_xlabel()
+    bars = np.array(ax.figure.axes[1].collections[0].get_segments())[:, :, 1]
+    np.testing.assert_allclose(np.ptp(bars, axis=1), 2 * model.score_errors_)
 
 
 def test_a_softmax_path_names_the_classes():
     X, _ = sample(rows=200, columns=3)
     model = isgd.ISGDClassifierCV(alphas=[0.1, 0.01], cv=2, scoring="accuracy")
-    ax = plot.path(model.fit(X, X.argmax(axis=1)), labels=9)
+    ax = plot.path(model.fit(X, X.argmax(axis=1)), labels=9, standardize=False)
     assert np.array_equal(lines(ax)["2: x2"].get_ydata(), model.coef_path_[:, 2, 2])
 
 

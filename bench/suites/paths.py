@@ -99,7 +99,9 @@ def rows_of(case: str, problem: Problem, options: Options) -> Iterator[Row]:
     best = remembered(options.cache, key, bounds)
     unit = np.minimum(problem.objective(null_model(problem)) - best, best)
     base = None
-    for name, search in ({"isgd": ours} | ({} if options.alone else peers(problem))).items():
+    for name, search in (
+        {"isgd": ours} | ({} if options.alone else peers(problem))
+    ).items():
         seconds, models = search(problem, alphas, folds)
         # At the top nothing is explained, so a gap has no unit.
         gaps = [

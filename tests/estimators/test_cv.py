@@ -51,6 +51,43 @@ def test_the_lasso_path_and_its_scores_match_scikit_learn():
     np.testing.assert_allclose(model.coef_, peer.coef_, atol=1e-6)
 
 
+@pytest.mark.parametrize(("n_useful", "l1_ratio"), [(2, 1), (30, 0.05)])
+def test_the_ratio_and_both_rules_match_scikit_learns_scores(n_useful, l1_ratio):
+    rng = np.random.default_rng(0)
+    X, groups = rng.normal(size=(80, 30)), np.repeat(range(4), [10, 15, 20, 35])
+    y = 2 * X[:, :n_useful].sum(axis=1) / n_useful**0.5 + rng.normal(size=80)
+    options = {
+        "alphas": np.geomspace(2, 0.005, 25),
+        "l1_ratio": [0.05, 1, 0.5],
+        "cv": model_selection.PredefinedSplit(groups),
+        "tol": 1e-13,
+    }
+    peer = linear_model.ElasticNetCV(**options, max_iter=10**5).fit(X, y)
+    shares = np.bincount(groups) / 80
+    ratio, best = np.unravel_index((peer.mse_path_ @ shares).argmin(), (3, 25))
+    losses = peer.mse_path_[ratio]
+    error = np.sqrt(np.cov(losses[best], aweights=shares, ddof=0) / 3)
+    simplest = np.flatnonzero(losses @ shares <= losses[best] @ shares + error)[0]
+    assert options["l1_ratio"][ratio] == l1_ratio
+    assert simplest < best
+    for rule, k in {"best": best, "1se": simplest}.items():
+        model = ISGDRegressorCV(**options, rule=rule).fit(X, y)
+        assert (model.l1_ratio_, model.alpha_) == (l1_ratio, options["alphas"][k])
+        assert model.score_errors_[best] == pytest.approx(error, rel=1e-5)
+        plain = linear_model.ElasticNet(model.alpha_, l1_ratio=l1_ratio, tol=1e-13)
+        np.testing.assert_allclose(model.coef_, plain.fit(X, y).coef_, atol=1e-6)
+
+
+def test_each_ratio_gets_the_path_that_it_would_have_alone():
+    X, y = sample("log_loss", rows=150)
+    alone = [ISGDClassifierCV(alphas=6, l1_ratio=one).fit(X, y) for one in (0, 0.5, 1)]
+    best = max(alone, key=lambda model: model.mean_scores_.max())
+    model = ISGDClassifierCV(alphas=6, l1_ratio=np.array([0, 0.5, 1])).fit(X, y)
+    assert model.l1_ratio_ == best.l1_ratio_ == best.l1_ratio
+    assert np.array_equal(model.alphas_, best.alphas_)
+    assert np.array_equal(model.coef_path_, best.coef_path_)
+
+
 @pytest.mark.parametrize("loss", ["squared_error", "log_loss", "poisson", "softmax"])
 @pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
 def test_every_point_is_at_its_optimum(loss, l1_ratio):
@@ -364,6 +401,11 @@ def test_folds_do_not_copy_the_rows():
         ({"alphas": [0.1, -1]}, "alphas"),
         ({"alphas": []}, "alphas"),
         ({"l1_ratio": 2}, "l1_ratio"),
+        ({"l1_ratio": [0.5, 2]}, "l1_ratio"),
+        ({"l1_ratio": []}, "l1_ratio"),
+        ({"l1_ratio": [[0.5], [1]]}, "l1_ratio"),
+        ({"rule": "min"}, "rule"),
+        ({"rule": "1se", "cv": [(range(30), range(30, 40))]}, "two folds"),
         ({"scoring": ["r2"]}, "scoring"),
         ({"scoring": lambda model, X, y: {"r2": 0.0}}, "one number"),
         ({"scoring": lambda model, X, y: np.nan, "n_jobs": 2}, "NaN"),
@@ -404,9 +446,11 @@ def test_fits_that_fall_short_warn_once():
 )
 def test_a_saved_model_keeps_its_path_and_its_splitter(cv, tmp_path):
     X, y = sample("log_loss")
-    model = ISGDClassifierCV(alphas=3, cv=cv).fit(X, y)
+    model = ISGDClassifierCV(alphas=3, cv=cv, l1_ratio=[0.5, 1], rule="1se").fit(X, y)
     model.save(tmp_path / "model.npz")
     loaded = isgd.load(tmp_path / "model.npz")
+    assert (loaded.rule, loaded.l1_ratio_) == ("1se", model.l1_ratio_)
+    assert np.array_equal(loaded.score_errors_, model.score_errors_)
     assert np.array_equal(loaded.coef_path_, model.coef_path_)
     assert np.array_equal(loaded.predict_proba(X), model.predict_proba(X))
     assert np.array_equal(loaded.fit(X, y).fold_scores_, model.fold_scores_)
@@ -418,6 +462,8 @@ def test_version_1_loads(name, tmp_path):
     model = isgd.load(FOLDER / f"{name}.npz")
     np.testing.assert_allclose(margins(model), expected, atol=1e-12)
     assert repr(model) == repr(CV_MAKERS[name]())
+    assert model.l1_ratio_ == model.l1_ratio
+    assert model.score_errors_.shape == model.alphas_.shape
     with np.load(FOLDER / f"{name}.npz") as file:
         arrays = dict(file)
     arrays["model.fitted.coef_path_"] = arrays["model.fitted.coef_path_"][1:]

@@ -90,9 +90,11 @@ class LinearModel(Saveable, BaseEstimator):
             checks.choice("penalty_factor", factor, ["scale"])
         elif factor is not None:
             factor = by_name.penalty_factors(factor, columns)
-        l1_ratio = checks.number("l1_ratio", self.l1_ratio, 0, 1, "[]")
         bounds = by_name.bounds(self.bounds, n_outputs, columns)
-        return PenaltyOptions(l1_ratio, factor, bounds)
+        return PenaltyOptions(self._checked_l1_ratio(), factor, bounds)
+
+    def _checked_l1_ratio(self) -> float:
+        return checks.number("l1_ratio", self.l1_ratio, 0, 1, "[]")
 
     def _checked_options(self, columns: Columns, n_outputs: int) -> Options:
         penalty = self._checked_penalty(columns, n_outputs)

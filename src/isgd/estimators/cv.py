@@ -20,21 +20,25 @@ class ISGDRegressorCV(CrossValidatedModel, LinearRegressor):
     ----------
     alphas : how many to try, from the least that zeroes every coefficient down to
         where the held-out score stops improving; or the values themselves.
-    l1_ratio : the L1 share of the penalty. The default is the lasso.
+    l1_ratio : the L1 share of the penalty, or a list to try. The default is the lasso.
     cv : a number of unshuffled folds, a scikit-learn splitter, or (train, test) pairs.
     scoring : a scikit-learn scorer or its name. None is minus the mean deviance.
+    rule : "best" takes the alpha of the best mean score, and "1se" the largest whose
+        score is within one standard error of that.
     penalty_factor : None means "scale", which ignores the columns' units, if `alphas`
         is a count. With listed alphas it means 1 for each column, as in the equation.
-    n_jobs : the number of threads, each of which runs one fold at a time.
+    n_jobs : the number of threads. Any number gives the same bits.
 
     The other parameters are those of `ISGDRegressor`.
 
     Attributes
     ----------
-    alpha_, coef_, intercept_ : the best alpha, and its model on all rows.
+    l1_ratio_ : the one whose path has the best score. The others describe that path.
+    alpha_, coef_, intercept_ : the chosen alpha, and its model on all rows.
     alphas_, coef_path_, intercept_path_ : every alpha, falling, and each one's model.
     fold_scores_ : held-out scores by alpha and fold. Higher is better.
     mean_scores_ : their mean, with each fold weighted by its held-out rows' weight.
+    score_errors_ : the standard error of that mean.
     converged_ : whether every fit of every path is within `tol`.
     n_iter_, history_ : of the fit at `alpha_`.
 
@@ -52,9 +56,10 @@ class ISGDRegressorCV(CrossValidatedModel, LinearRegressor):
         loss: str | Loss = "squared_error",
         *,
         alphas: Data = 50,
-        l1_ratio: float = 1.0,
+        l1_ratio: Data = 1.0,
         cv: Any = 5,
         scoring: Any = None,
+        rule: str = "best",
         penalty_factor: Data = None,
         bounds: tuple[Data, Data] | None = None,
         categorical_features: Any = "from_dtype",
@@ -90,9 +95,10 @@ class ISGDClassifierCV(CrossValidatedModel, LinearClassifier):
         loss: str | Loss = "log_loss",
         *,
         alphas: Data = 50,
-        l1_ratio: float = 1.0,
+        l1_ratio: Data = 1.0,
         cv: Any = 5,
         scoring: Any = None,
+        rule: str = "best",
         class_weight: Any = None,
         penalty_factor: Data = None,
         bounds: tuple[Data, Data] | None = None,

@@ -3,9 +3,10 @@
 import copy
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from joblib import effective_n_jobs
@@ -20,19 +21,36 @@ from isgd.data import validation
 from isgd.data.containers import real_array
 from isgd.data.used_columns import UsedColumns
 from isgd.estimators.base import LinearModel
-from isgd.estimators.cv_saving import check_path, restored_splitter, saved_splitter
+from isgd.estimators.cv_saving import (
+    check_path,
+    completed,
+    restored_splitter,
+    saved_splitter,
+)
 from isgd.estimators.cv_scoring import Scoring
 from isgd.estimators.solving import Options
 from isgd.estimators.state import Fitted
 from isgd.parallel.threads import on_threads
+from isgd.selection.choice import RULES, Scores
 from isgd.selection.folds import Fold, mean_deviances, weight_of
 from isgd.selection.grid import alpha_grid, extended
 from isgd.selection.path import Paths, Points, n_in_step
 from isgd.selection.task import Task
 from isgd.solver.lasso.shared import Each, in_turn
 from isgd.solver.solver import Solution
+from isgd.stream.warm_start import FitSummary
 
 MAX_PATH_VALUES = 2**30
+
+
+class _Search(NamedTuple):
+    """Under one `l1_ratio`."""
+
+    l1_ratio: float
+    alphas: Floats
+    path: Points  # on all rows
+    scores: Scores
+    failures: list[str]
 
 
 class CrossValidatedModel(LinearModel):
@@ -41,6 +59,7 @@ class CrossValidatedModel(LinearModel):
     alphas: Any
     cv: Any
     scoring: Any
+    rule: str
 
     def fit(
         self,
@@ -58,11 +77,12 @@ class CrossValidatedModel(LinearModel):
             X, y, sample_weight, offset, {}
         )
         rows, names = batch.rows, columns.design_names(X)
-        alphas = _checked_alphas(self.alphas)
+        alphas, rule = _checked_alphas(self.alphas), self.rule
+        checks.choice("rule", rule, RULES)
         _check_path_size(alphas, rows.n_columns * target.n_outputs)
         used = UsedColumns(batch, names, wanted=options.penalty.allows_zeros)
         factor = options.penalty.factor
-        if (chooses_alphas := isinstance(alphas, int)) and factor is None:
+        if isinstance(alphas, int) and factor is None:
             factor = "scale"
         task = Task(
             used.batch,
@@ -80,28 +100,20 @@ class CrossValidatedModel(LinearModel):
             scoring = Scoring(self.scoring, X, y, weight, batch.offset, target.classes)
             scoring.require_suits(self)
         folds = self._folds(task, X, groups)
-        if isinstance(alphas, int):
-            alphas = alpha_grid(task, folds, alphas)
+        if rule == "1se" and len(folds) < 2:
+            raise ValueError('rule="1se" needs at least two folds that can be scored.')
         blank = type(self)(**self.get_params(deep=False))
         blank._record_inputs(columns, target, offset)
-        blank._state = state = Fitted(target.loss)
+        blank._state = Fitted(target.loss)
 
-        shares = [weight_of(task, fold.test) for fold in folds]
-        while True:
-            path, scores, fold_failures = blank._run(task, alphas, folds, scoring, used)
-            mean_scores = np.average(scores, axis=1, weights=shares)
-            if np.isnan(mean_scores).all():
-                raise ValueError(
-                    "The score is NaN in some fold at every alpha. Use fewer folds, or "
-                    "another scoring."
-                )
-            failures = path.failures + fold_failures
-            if failures or not chooses_alphas:
-                break
-            if (lower := extended(task, alphas, mean_scores)) is None:
-                break
-            alphas = lower
-        best = int(np.nanargmax(mean_scores))
+        searches, failures = list[_Search](), []
+        for l1_ratio in _checked_l1_ratios(self.l1_ratio):
+            own = replace(task, penalty=task.penalty._replace(l1_ratio=l1_ratio))
+            searches.append(blank._search(own, alphas, folds, scoring, used))
+            failures += searches[-1].failures
+            searches = [max(searches, key=lambda one: np.nanmax(one.scores.mean))]
+        ((l1_ratio, alphas, path, scores, _),) = searches
+        best = scores.chosen(rule)
         failure = None
         if failures:
             failure = f"{len(failures)} fits along the paths fell short. {failures[0]}"
@@ -121,9 +133,15 @@ class CrossValidatedModel(LinearModel):
         self._record_inputs(columns, target, offset)
         self.alpha_, self.alphas_ = float(alphas[best]), alphas
         self.coef_path_, self.intercept_path_ = coefs[:, one], intercepts[:, one]
-        self.fold_scores_, self.mean_scores_ = scores, mean_scores
+        self.fold_scores_, self.mean_scores_, self.score_errors_ = scores
+        self.l1_ratio_ = l1_ratio
+        past = FitSummary.of(path.summary, solution.history["objective"])
+        state = Fitted(target.loss, past.on_columns(used.widened))
         self._record_fit(solution, state, stacklevel=3)
         return self
+
+    def _checked_l1_ratio(self) -> float:
+        return _checked_l1_ratios(self.l1_ratio)[0]
 
     def _largest_alpha(self, options: Options) -> float:
         return float(np.max(_checked_alphas(self.alphas)))
@@ -143,6 +161,30 @@ class CrossValidatedModel(LinearModel):
             )
         return folds
 
+    def _search(
+        self,
+        task: Task,
+        alphas: int | Floats,
+        folds: list[Fold],
+        scoring: Scoring | None,
+        used: UsedColumns,
+    ) -> _Search:
+        """On the listed alphas, or on a grid that reaches past the best one."""
+        grid = alpha_grid(task, folds, alphas) if isinstance(alphas, int) else alphas
+        weights = [weight_of(task, fold.test) for fold in folds]
+        while True:
+            path, by_fold, failures = self._run(task, grid, folds, scoring, used)
+            scores, failures = Scores.of(by_fold, weights), path.failures + failures
+            if np.isnan(scores.mean).all():
+                raise ValueError(
+                    "The score is NaN in some fold at every alpha. Use fewer folds, or "
+                    "another scoring."
+                )
+            may_extend = isinstance(alphas, int) and not failures
+            if not may_extend or (lower := extended(task, grid, scores.mean)) is None:
+                return _Search(task.penalty.l1_ratio, grid, path, scores, failures)
+            grid = lower
+
     def _run(
         self,
         task: Task,
@@ -159,13 +201,17 @@ class CrossValidatedModel(LinearModel):
                 raise KeyboardInterrupt
             bar.update(n_fits)
 
-        def scored(fold: Fold, training: Task, path: Points) -> tuple[Floats, list[str]]:
+        def scored(
+            fold: Fold, training: Task, path: Points
+        ) -> tuple[Floats, list[str]]:
             coefs, intercepts = path.models()
             if self._encoding is not None:
                 rows, _, weight, _ = training.batch
                 self._encoding.fill_unseen(coefs, rows, weight)
             if scoring is None:
-                return -mean_deviances(task, fold.test, coefs, intercepts), path.failures
+                return -mean_deviances(
+                    task, fold.test, coefs, intercepts
+                ), path.failures
             models = self._models_along(coefs, intercepts, used)
             with config_context(**config):  # each thread has its own
                 return scoring.scores(fold.test, models), path.failures
@@ -181,11 +227,15 @@ class CrossValidatedModel(LinearModel):
         every, size = [None, *folds], n_in_step(task)
         groups = [every[k : k + size] for k in range(0, len(every), size)]
         with (
-            progress_bar(self.progress, total=len(every) * len(alphas), unit="fit") as bar,
+            progress_bar(
+                self.progress, total=len(every) * len(alphas), unit="fit"
+            ) as bar,
             on_threads(effective_n_jobs(self.n_jobs)) as each,
         ):
             try:
-                found = each(on_group, groups) if groups[1:] else [on_group(every, each)]
+                found = (
+                    each(on_group, groups) if groups[1:] else [on_group(every, each)]
+                )
             finally:
                 abandoned.set()
         path, *others = chain(*found)
@@ -209,11 +259,24 @@ class CrossValidatedModel(LinearModel):
 
     @classmethod
     def _restore(cls, snapshot: dict[str, Any]) -> Self:
-        model = super()._restore(snapshot)
+        model = super()._restore(snapshot := completed(snapshot))
         model.cv = restored_splitter(model.cv)
         if snapshot["fitted"]:
             check_path(snapshot["fitted"])
         return model
+
+    @classmethod
+    def _unpickled(cls, snapshot: dict[str, Any]) -> dict[str, Any]:
+        return super()._unpickled(completed(snapshot))
+
+
+def _checked_l1_ratios(given: object) -> list[float]:
+    """Distinct and falling, so that a tie goes to the sparser model."""
+    values = np.asarray(given, object)
+    if values.ndim > 1 or not values.size:
+        raise ValueError(f"l1_ratio must be a number or a list of them, got {given!r}.")
+    ratios = {checks.number("l1_ratio", one, 0, 1, "[]") for one in values.flat}
+    return sorted(ratios, reverse=True)
 
 
 def _check_path_size(alphas: int | Floats, n_coefficients: int) -> None:

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from sklearn import model_selection
 
+from isgd.common import checks
 from isgd.saving.checks import saved_array
+from isgd.selection.choice import Scores
 
 _SPLITTERS = {
     name: kind
@@ -32,12 +34,26 @@ def restored_splitter(saved: Any) -> Any:
     return _SPLITTERS[name](**arguments)
 
 
+def completed(snapshot: dict[str, Any]) -> dict[str, Any]:
+    """A model of commit 7c9e9db had one `l1_ratio`, and kept no weights of folds."""
+    fitted = snapshot["fitted"]
+    if "fold_scores_" not in fitted or "l1_ratio_" in fitted:
+        return snapshot
+    added = {
+        "l1_ratio_": snapshot["options"].get("l1_ratio", 1.0),
+        "score_errors_": Scores.of(fitted["fold_scores_"], None).error,
+    }
+    return snapshot | {"fitted": fitted | added}
+
+
 def check_path(fitted: dict[str, Any]) -> None:
+    checks.number("l1_ratio_", fitted["l1_ratio_"], 0, 1, "[]")
     n_alphas = len(saved_array("alphas_", fitted["alphas_"], (None,)))
     for name, shape in {
         "coef_path_": np.shape(fitted["coef_"]),
         "intercept_path_": np.shape(fitted["intercept_"]),
         "fold_scores_": (None,),
         "mean_scores_": (),
+        "score_errors_": (),
     }.items():
         saved_array(name, fitted[name], (n_alphas, *shape))

@@ -57,11 +57,7 @@ def solve_in_memory(
     whole = Partition(used.batch, request.target.n_outputs, used.names)
     solution, state = solve(threads.shared_out(whole, n_jobs), request)
     if past := state.past:
-        state.past = past._replace(
-            mean=used.widened(past.mean),
-            variance=used.widened(past.variance),
-            density=used.widened(past.density),
-        )
+        state.past = past.on_columns(used.widened)
     return solution._replace(coef=used.widened(solution.coef)), state
 
 

@@ -21,7 +21,7 @@ class Fitted:
     """After `fit`. The model is in `coef_` and `intercept_`."""
 
     loss: Loss
-    past: FitSummary | None = None  # from which a stream can go on; a path leaves none
+    past: FitSummary | None = None  # from which a stream can go on
     inference: Inference = NO_ROWS
 
     @property

@@ -75,7 +75,9 @@ def on_threads(n_threads: int) -> Iterator[Each]:
         return
     with single_threaded_blas(), ThreadPoolExecutor(n_threads) as pool:
 
-        def each(function: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
+        def each(
+            function: Callable[[Any], Result], items: Sequence[Any]
+        ) -> list[Result]:
             if len(items) < 2:
                 return in_turn(function, items)
             return [*pool.map(function, items)]

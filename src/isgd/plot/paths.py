@@ -46,7 +46,7 @@ def path(
     for j in order[:n_labels]:
         ax.plot(alphas, coefs[:, j], label=as_text(names[j]))
     ax.axvline(model.alpha_, color="black", linestyle=":", linewidth=1)
-    ax.set(xscale="log", xlabel=f"alpha (chosen: {model.alpha_:.3g})", ylabel=quantity)
+    ax.set(xscale="log", xlabel=f"alpha (chosen: {_choice(model)})", ylabel=quantity)
     ax.xaxis.set_inverted(True)
 
     ticks = np.unique(np.linspace(0, len(alphas) - 1, 9).round().astype(int))
@@ -68,13 +68,20 @@ def path(
     return ax
 
 
+def _choice(model: Any) -> str:
+    words = f"{model.alpha_:.3g}"
+    if model.rule == "1se":
+        words += ", one standard error from the best"
+    if np.ndim(model.l1_ratio):
+        words += f", at l1_ratio={model.l1_ratio_:g}"
+    return words
+
+
 def _scores(model: Any, ax: Any) -> Any:
-    is_deviance, folds = model.scoring is None, model.fold_scores_
+    is_deviance, errors = model.scoring is None, model.score_errors_
     name = "deviance" if is_deviance else model.scoring
     name = f"held-out {name if isinstance(name, str) else 'score'}"
     scores = -model.mean_scores_ if is_deviance else model.mean_scores_
-    with np.errstate(all="ignore"):
-        errors = folds.std(axis=1) / np.sqrt(folds.shape[1] - 1)
     ax.set_ylabel(f"{name} ± standard error")
     style = {"color": "black", "ecolor": "0.7", "elinewidth": 0.7, "linestyle": "--"}
     return ax.errorbar(model.alphas_, scores, errors, label=name, **style)

@@ -53,14 +53,18 @@ def condensed(problems: Sequence[Problem], each: Each) -> list[Problem]:
     ones = np.broadcast_to(1.0, len(y))
     weights = [ones if batch.weight is None else batch.weight for batch in batches]
     found = []
-    for problem, total in zip(problems, Overlap(weights).totals(scatter, each), strict=True):
+    for problem, total in zip(
+        problems, Overlap(weights).totals(scatter, each), strict=True
+    ):
         total *= summary.total_weight / problem.summary.total_weight
         shift = _mean(problem) - centre
         varies = np.append(problem.summary.variance > 0, True)
         if problem is not first and (2 * shift**2 > total.diagonal())[varies].any():
             found += condensed([problem], each)  # about its own mean, to keep digits
         else:
-            found.append(_with_few_rows(problem, total - np.outer(shift, shift), varies))
+            found.append(
+                _with_few_rows(problem, total - np.outer(shift, shift), varies)
+            )
     return found
 
 

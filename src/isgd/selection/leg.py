@@ -29,7 +29,9 @@ class Prospect(NamedTuple):
 class Leg:
     """`last` begins as the top of the path: the best model of the free columns."""
 
-    def __init__(self, task: Task, problem: Problem, rows: SharedRows | None = None) -> None:
+    def __init__(
+        self, task: Task, problem: Problem, rows: SharedRows | None = None
+    ) -> None:
         """`rows` are for a lasso, and may be those of other legs too."""
         self._task, self.problem = task, problem
         self._solver = Solver(problem, task.key)
@@ -59,7 +61,9 @@ class Leg:
         if self._descent and alpha:
             tol = self._task.tol
             tol = default_tol(self.problem.loss, self._unit) if tol is None else tol
-            steps = self._solver.descended(self._descent, alpha, tol, max_iter, History())
+            steps = self._solver.descended(
+                self._descent, alpha, tol, max_iter, History()
+            )
             self.last = _finished((yield from steps))
             return self._penalizer.completed(self.last)
         if alpha >= self._zeroing_alpha:

@@ -11,6 +11,7 @@ from isgd.selection.task import Task
 from isgd.solver.lasso.choice import kind_for, shared_rows
 from isgd.solver.lasso.shared import Each, SharedRows, in_step, in_turn
 from isgd.solver.problem import Problem
+from isgd.solver.rows.summary import Summary
 from isgd.solver.solver import Solution
 
 # Fits that go in step: at most so many, with so many values for their rows in all.
@@ -20,7 +21,8 @@ _MOST_IN_STEP, _MOST_ROW_VALUES = 12, 2**23
 class Points:
     """The models along a path. Only their non-zeros are held."""
 
-    def __init__(self) -> None:
+    def __init__(self, summary: Summary) -> None:
+        self.summary = summary  # of the rows
         self._coefs: list[tuple[Integers | None, Floats]] = []
         self._intercepts: list[Floats] = []
         self.histories: list[Array] = []
@@ -57,6 +59,11 @@ def _kind(task: Task) -> type | None:
     return kind_for(task.batch, task.loss) if task.penalty.l1_ratio else None
 
 
+def _joined(parts: list[Summary]) -> Summary:
+    label_mean = np.concatenate([part.label_mean for part in parts])
+    return parts[0]._replace(label_mean=label_mean)
+
+
 class Paths:
     """`tasks` differ only in their weights. `each` may use threads."""
 
@@ -65,6 +72,7 @@ class Paths:
         parts = each(lambda task: [*task.parts()], tasks)
         self._n_parts = len(parts[0])
         own_tasks, problems = zip(*(part for own in parts for part in own), strict=True)
+        self._summaries = [_joined([part[1].summary for part in own]) for own in parts]
         shared: dict[int, SharedRows] = {}
 
         def leg(task: Task, problem: Problem) -> Leg:
@@ -78,16 +86,22 @@ class Paths:
 
         self.legs = [*map(leg, own_tasks, condensed(problems, each))]
         if not all(rows.has_columns for rows in shared.values()):
-            self._each = in_turn  # they share Hessians, and their reads have the threads
+            self._each = (
+                in_turn  # they share Hessians, and their reads have the threads
+            )
 
     def solve(self, alpha: float, max_iter: int | None = None) -> list[Solution]:
         """For each task, going on from the last alpha's model."""
         steps = [leg.solve(alpha, max_iter or self._max_iter) for leg in self.legs]
         found, size = in_step(steps, self._each), self._n_parts
-        return [Solution.stacked(found[k : k + size]) for k in range(0, len(found), size)]
+        return [
+            Solution.stacked(found[k : k + size]) for k in range(0, len(found), size)
+        ]
 
-    def through(self, alphas: Floats, after_each: Callable[[int], object]) -> list[Points]:
-        paths = [Points() for _ in self.legs[:: self._n_parts]]
+    def through(
+        self, alphas: Floats, after_each: Callable[[int], object]
+    ) -> list[Points]:
+        paths = [*map(Points, self._summaries)]
         for alpha in alphas.tolist():
             for path, solution in zip(paths, self.solve(alpha), strict=True):
                 path.add(alpha, solution)

@@ -80,7 +80,10 @@ class Solver:
         with progress_bar(progress, unit="round") as bar:
             if problem.n_coefficients == 1:
                 return self.null_solution(penalty)
-            history, is_free = History(bar), not (self._forced or isinstance(start, WarmStart))
+            history, is_free = (
+                History(bar),
+                not (self._forced or isinstance(start, WarmStart)),
+            )
             if not (is_free and penalty.selects and (rows := rows_for_one(problem))):
                 return self._iterated(penalty, tol, max_iter, start, history)
             descent = self.descent(rows, penalty)
@@ -100,7 +103,12 @@ class Solver:
         return Descent(rows, self.problem, self.null.within(unit), unit)
 
     def descended(
-        self, descent: Descent, alpha: float, tol: float, max_iter: int, history: History
+        self,
+        descent: Descent,
+        alpha: float,
+        tol: float,
+        max_iter: int,
+        history: History,
     ) -> Steps[Solution]:
         """Where the descent cannot show its gap, the general loop goes on from it."""
         if (yield from descent.solve(alpha, tol, max_iter, history)):
@@ -112,7 +120,12 @@ class Solver:
 
     @np.errstate(all="ignore")  # a trial point may overflow; the search then backs off
     def _iterated(
-        self, penalty: Penalty, tol: float, max_iter: int, start: Start, history: History
+        self,
+        penalty: Penalty,
+        tol: float,
+        max_iter: int,
+        start: Start,
+        history: History,
     ) -> Solution:
         problem, null = self.problem, self.null.within(penalty)
         warm = start if isinstance(start, WarmStart) else None
@@ -150,7 +163,9 @@ class Solver:
     def _solution_at(
         self, theta: Floats, penalty: Penalty, history: History, failure: str | None
     ) -> Solution:
-        return self._solution(*self.problem.to_user(penalty.centred(theta)), history, failure)
+        return self._solution(
+            *self.problem.to_user(penalty.centred(theta)), history, failure
+        )
 
     def _solution(
         self, coef: Floats, intercept: Floats, history: History, failure: str | None

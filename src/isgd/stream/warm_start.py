@@ -1,5 +1,6 @@
 """A stream that goes on from a fit, as if the fit's rows had been its first."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -34,6 +35,10 @@ class FitSummary(NamedTuple):
             float(objectives[-1]) if len(objectives) else 0.0,
             *(getattr(summary, name) for name in cls._fields[3:]),
         )
+
+    def on_columns(self, pick: Callable[[Floats], Floats]) -> Self:
+        mean, variance, density = map(pick, self[-3:])
+        return self._replace(mean=mean, variance=variance, density=density)
 
     def check(self, n_columns: int, n_outputs: int) -> None:
         """Raise if a file's values are not those of such a model."""

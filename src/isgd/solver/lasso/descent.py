@@ -79,7 +79,9 @@ class Descent:
         self._per_l1 = np.divide(1, self._l1, np.zeros(len(low)), where=self._l1 > 0)
         self._sides = None
         if isinstance(unit, Bounded):
-            self._sides = Box(np.where(high > 0, -np.inf, 0), np.where(low < 0, np.inf, 0))
+            self._sides = Box(
+                np.where(high > 0, -np.inf, 0), np.where(low < 0, np.inf, 0)
+            )
         always = (self._l1 == 0) & (low < high)
         always[-n_outputs:] = True
         if len(always) <= policy.UNSCREENED:
@@ -139,15 +141,24 @@ class Descent:
         while math.isfinite(point.value):
             self._point = point
             if point.at.whole is not None and point.at.whole is not whole:
-                whole, chosen, point = point.at.whole, point.chosen, self._admitted(point)
+                whole, chosen, point = (
+                    point.at.whole,
+                    point.chosen,
+                    self._admitted(point),
+                )
                 last = last if point.chosen is chosen else math.inf
             goal = self._goal(point, tol)
             excess, step = self._assess(point, goal.target, last)
             gap = goal.gap(excess)
-            will_do = self._is_rough and step and step.decrease <= policy.ROUGH_SHARE * gained
+            will_do = (
+                self._is_rough and step and step.decrease <= policy.ROUGH_SHARE * gained
+            )
             if (gap <= tol or will_do) and point.at.whole is None and self._is_screened:
                 whole = yield from self._rows.whole_gradient(point.at.slopes)
-                chosen, point = point.chosen, point._replace(at=point.at._replace(whole=whole))
+                chosen, point = (
+                    point.chosen,
+                    point._replace(at=point.at._replace(whole=whole)),
+                )
                 point = self._admitted(point)
                 if point.chosen is not chosen or gap > tol:
                     last, gained = math.inf, 0.0
@@ -160,7 +171,10 @@ class Descent:
             if step is None or len(history) >= max_rounds:
                 break
             if (end := (yield from self._searched(point, step))) is None:
-                if self._hessian is None or self._hessian.curvature is point.at.curvature:
+                if (
+                    self._hessian is None
+                    or self._hessian.curvature is point.at.curvature
+                ):
                     break
                 self._hessian, end = None, point
             point, last, gained = end, step.decrease, gained + step.decrease
@@ -170,11 +184,11 @@ class Descent:
 
     def _record(self, point: Point, history: History) -> None:
         coefficients = point.theta[: -self._n_outputs]
-        history.add(point.value, coefficients, "matrix" if self._hessian else "diagonal")
+        history.add(
+            point.value, coefficients, "matrix" if self._hessian else "diagonal"
+        )
 
-    def _finish(
-        self, point: Point, step: Minimum | None, history: History
-    ) -> None:
+    def _finish(self, point: Point, step: Minimum | None, history: History) -> None:
         if step and step.decrease > 0 and self._problem.loss.is_quadratic:
             # The model is at or above the objective, so its step needs no check.
             is_exact = self._hessian and self._hessian.alpha >= self._alpha
@@ -246,7 +260,10 @@ class Descent:
         sizes, self._is_crowded = sizes[near], False
         if len(near) > (room := max(policy.NEWCOMERS, len(moving))):
             order = np.argpartition(-sizes, room)
-            near, self._is_crowded = near[order[:room]], sizes[order[room]] > self._alpha
+            near, self._is_crowded = (
+                near[order[:room]],
+                sizes[order[room]] > self._alpha,
+            )
         self._is_rough = self._is_crowded and self._rows.has_columns
         self._choose(np.concatenate([moving, near]))
 
@@ -327,7 +344,9 @@ class Descent:
             step.decrease > policy.SLOW_LASSO * last and self._ageing(point) > 1.2
         ):
             needed, self._credit = self._needed(point), 0.0
-            self._hessian = self._rows.hessian(self._share, point.at, needed, self._alpha)
+            self._hessian = self._rows.hessian(
+                self._share, point.at, needed, self._alpha
+            )
             step = self._exact(point.theta, point.gradient, target)
         if step is None or not step.decrease >= 0:
             return math.inf, None
@@ -339,7 +358,9 @@ class Descent:
         reach = 0.0
         if not self._problem.loss.is_quadratic:
             # A row far out in some column hides the others' gain, but moves a long way.
-            reach = (np.abs(step.point - point.theta) * self._extent[self._chosen]).max()
+            reach = (
+                np.abs(step.point - point.theta) * self._extent[self._chosen]
+            ).max()
         is_sure = step.is_exact and self._is_centred and reach * ageing < policy.REACH
         if is_sure and excess <= target:
             return excess, step
@@ -392,10 +413,15 @@ class Descent:
         if (form := hessian.form(self._chosen, self._unknowns, ridge)) is None:
             return None
         progress = 0.0 if self._problem.loss.is_quadratic else policy.LASSO_PROGRESS
-        plan = Plan(0, 0.0, policy.LASSO_FAR * target, policy.INNER_TOL * target, progress, self._n_rounds >= policy.EAGER)
-        return minimize(
-            form, self._kinks, theta, gradient, hessian.factor, plan
+        plan = Plan(
+            0,
+            0.0,
+            policy.LASSO_FAR * target,
+            policy.INNER_TOL * target,
+            progress,
+            self._n_rounds >= policy.EAGER,
         )
+        return minimize(form, self._kinks, theta, gradient, hessian.factor, plan)
 
     def _is_stale(self, point: Point, costs: Costs) -> bool:
         if self._hessian is None:

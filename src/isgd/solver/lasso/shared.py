@@ -141,7 +141,9 @@ class SharedRows(ABC):
 
     def _transposed_product(self, lines: Floats) -> Floats:
         def part(place: slice, block: Design) -> Floats:
-            return products.with_rows(block, np.ascontiguousarray(lines[:, place]), True)
+            return products.with_rows(
+                block, np.ascontiguousarray(lines[:, place]), True
+            )
 
         return added(self._by_blocks(part))
 

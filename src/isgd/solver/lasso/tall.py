@@ -101,7 +101,9 @@ class Tall(SharedRows):
         overlap = self._overlap if is_shared else Overlap([share])
         matrices = overlap.totals(gram, self._each)
         for own, matrix in zip(overlap.weights, matrices, strict=True):
-            self._waiting[id(own)] = MatrixHessian(own * curvature, alpha, matrix, slots)
+            self._waiting[id(own)] = MatrixHessian(
+                own * curvature, alpha, matrix, slots
+            )
         self._shared_alpha = alpha
         return self._waiting.pop(id(share))
 

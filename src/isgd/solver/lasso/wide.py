@@ -54,9 +54,13 @@ class Wide(SharedRows):
         margins: Floats | None,
     ) -> Steps[Evaluation]:
         if margins is None:
-            products.with_columns(unknowns, theta, margins := self._offset.copy(), False)
+            products.with_columns(
+                unknowns, theta, margins := self._offset.copy(), False
+            )
         loss, *by_row = products.expand(self._loss.code, self._y, share, margins)
-        products.with_columns(unknowns, gradient := np.empty(len(theta)), by_row[0], True)
+        products.with_columns(
+            unknowns, gradient := np.empty(len(theta)), by_row[0], True
+        )
         return Evaluation(loss, margins, *by_row, gradient)
         yield  # it asks for nothing
 
@@ -95,7 +99,8 @@ class DenseColumns(Wide):
 
     def costs(self, unknowns: Any, theta: Floats) -> Costs:
         size = np.count_nonzero(theta)
-        return Costs(*policy.lasso_costs(size, size * self.rows.n_rows, 0.25))
+        n_values = size * max(self.rows.n_rows, policy.SHORT_COLUMN)
+        return Costs(*policy.lasso_costs(size, n_values, 0.25))
 
 
 class SparseColumns(Wide):

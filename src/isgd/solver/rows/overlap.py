@@ -24,7 +24,9 @@ class Overlap:
         self._pieces: list[tuple[Integers, int, Floats]] = []
         if len(pieces) * _LEAST_ROWS > len(order) or not all(map(self._add, pieces)):
             own = np.eye(len(weights))
-            self._pieces = [(np.flatnonzero(w), k, own[k]) for k, w in enumerate(weights)]
+            self._pieces = [
+                (np.flatnonzero(w), k, own[k]) for k, w in enumerate(weights)
+            ]
 
     def _add(self, rows: Integers) -> bool:
         """If on these rows all weights are multiples of one, as without repeats."""
@@ -49,7 +51,9 @@ class Overlap:
         sums: list[Any] = [0.0] * len(self.weights)
         for start in range(0, len(self._pieces), 8):  # which bounds the memory
             pieces = self._pieces[start : start + 8]
-            for (*_, multiples), part in zip(pieces, each(of_piece, pieces), strict=True):
+            for (*_, multiples), part in zip(
+                pieces, each(of_piece, pieces), strict=True
+            ):
                 for k in np.flatnonzero(multiples):
                     sums[k] += multiples[k] * part
         return sums
