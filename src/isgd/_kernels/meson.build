@@ -18,6 +18,7 @@ kernels = {
     'table_gram',
     'table_rows',
     'table_sweep',
+    'working_set',
   ],
   'stream': ['stream'],
 }

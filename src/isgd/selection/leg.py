@@ -48,8 +48,7 @@ class Leg:
             )
         self._zeroing_alpha, self._descent = math.inf, None
         if rows and self._unit.selects:
-            self._descent = self._solver.descent(rows, self._unit)
-            self._descent.restart(self._top.coef, self._top.intercept)
+            self._descent = self._solver.descent(rows, self._unit, self._top[:2])
         elif self._unit.selects and not loss.has_kink:
             self._zeroing_alpha = self.prospect().largest_alpha
         # A ridge path is smooth, and a wide one has no Hessian to predict it.

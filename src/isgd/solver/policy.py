@@ -447,20 +447,20 @@ def hessian_sample_size(
 MOST_COPIED = 2**28  # [theory] sparse values: 3 GB, and within 32-bit indices
 UNSCREENED = 32  # [speed] so few unknowns are all in the set
 SCREEN_MARGIN = 0.6  # [speed] of alpha's change: how far a predicted gradient errs
-RESCREEN = 0.9  # [speed] of alpha: zeros this close join those that would move
+NEARNESS = 0.9  # [speed] of alpha: zeros that would move at less stay out
+MOST_AHEAD = 1.5  # [speed] a prediction's length, over the last step in alpha
 SHORT_COLUMN = 64  # [speed] rows: a product with fewer costs as much
 THIN_COLUMNS = 4  # [speed] a factor's entries for each of the columns' values
-ROUGH_SHARE = 0.03  # [speed] of the gain on a set that others wait to join: enough
+ROUGH = 0.03  # [speed] of the gain on a set that others wait to join: enough
 ROUGH_SWEEPS, FINE_SWEEPS = (10, 1e-2), (100, 1e-5)  # [speed] see `proximal.Plan`
 SWEEP_SHARE = 0.5  # [speed] a sweep's cost, over a round's
 EARLY_ROUNDS = 0.15  # [speed] the share of a fit's first two that an old Hessian causes
-LASSO_PROGRESS, LASSO_FAR, FACTOR_SHARE = 1, 1, 0.5
-EAGER = 1
+FACTOR_SHARE = 0.5  # [speed] of a factor's cost, that one alpha of a path bears
+FRESH, AGED = 1.02, 1.2  # [speed] falls in curvature: too small to rebuild for; slow
 SLOW_LASSO = 0.3  # [speed] of the last decrease: with more left, a Hessian is rebuilt
 MOST_LASSO_ROUNDS, LASSO_TRIALS = 60, 6  # [speed] then the general loop takes over
-LASSO_CAUTION = (
-    4  # [theory] 2 for an exponential tail, and 2 for the curvature's change
-)
+BACKTRACK = 0.3  # [speed] a trial's length, over the last one's
+LASSO_CAUTION = 4  # [theory] 2 for an exponential tail, 2 for the curvature's change
 REACH = 0.5  # [theory] a move of the margins that changes a curvature by less than 2
 OFF_CENTRE = 1e6  # [theory] a column's square over its variance; the damping is 1e-12
 

@@ -1,6 +1,6 @@
 """Solve a problem under any number of penalties, and say how each fit ended."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -80,27 +80,34 @@ class Solver:
         with progress_bar(progress, unit="round") as bar:
             if problem.n_coefficients == 1:
                 return self.null_solution(penalty)
-            history, is_free = (
-                History(bar),
-                not (self._forced or isinstance(start, WarmStart)),
-            )
-            if not (is_free and penalty.selects and (rows := rows_for_one(problem))):
-                return self._iterated(penalty, tol, max_iter, start, history)
-            descent = self.descent(rows, penalty)
-            if start and not isinstance(start, WarmStart):
-                descent.restart(*start)
-            try:
-                steps = self.descended(descent, 1.0, tol, max_iter, history)
-                return in_step([steps])[0]
-            except KeyboardInterrupt:
-                solution = self._solution(*descent.model(), history, "Interrupted.")
-                return solution._replace(interrupted=True)
+            history = History(bar)
+            if (
+                penalty.selects
+                and not (self._forced or isinstance(start, WarmStart))
+                and (rows := rows_for_one(problem))
+            ):
+                descent = self.descent(rows, penalty, start)
+                return self._alone(descent, tol, max_iter, history)
+            return self._iterated(penalty, tol, max_iter, start, history)
+
+    def _alone(
+        self, descent: Descent, tol: float, max_iter: int, history: History
+    ) -> Solution:
+        try:
+            return in_step([self.descended(descent, 1.0, tol, max_iter, history)])[0]
+        except KeyboardInterrupt:
+            solution = self._solution(*descent.model(), history, "Interrupted.")
+            return solution._replace(interrupted=True)
 
     @np.errstate(all="ignore")
-    def descent(self, rows: SharedRows, unit: Penalty) -> Descent:
+    def descent(
+        self, rows: SharedRows, unit: Penalty, start: tuple[Any, ...] | None
+    ) -> Descent:
         """For the multiples of a penalty that `selects`."""
         assert isinstance(unit, ElasticNet)
-        return Descent(rows, self.problem, self.null.within(unit), unit)
+        descent = Descent(rows, self.problem, null := self.null.within(unit), unit)
+        descent.restart(*start or self.problem.to_user(null.theta))
+        return descent
 
     def descended(
         self,

@@ -25,25 +25,34 @@ cdef inline void eliminate(
 
 
 cdef inline void eliminate_four(
-    const Cholesky* factor, Py_ssize_t c, Py_ssize_t end, double* values
+    const Cholesky* factor, Py_ssize_t c, Py_ssize_t count, double* lines
 ) noexcept nogil:
-    """Steps c to c + 3, in one pass over the values."""
+    """Steps c to c + 3, in one pass over one or two lines."""
     cdef const double* rows = factor.upper + c * factor.stride
-    cdef Py_ssize_t a, k = c + 4, stride = factor.stride
-    cdef Lanes[4] found
-    cdef Lanes rest
+    cdef Py_ssize_t a, t, k = c + 4, stride = factor.stride, end = factor.size
+    cdef Lanes[2][4] found
+    cdef Lanes[2] rest
+    cdef Lanes entries
+    cdef double* line
     for a in range(4):
-        eliminate(factor, c + a, c + 4, values)
-        found[a] = splat(values[c + a])
+        for t in range(count):
+            eliminate(factor, c + a, c + 4, lines + t * stride)
+            found[t][a] = splat(lines[t * stride + c + a])
     while k + 4 <= end:
-        rest = load(values + k)
+        for t in range(count):
+            rest[t] = load(lines + t * stride + k)
         for a in range(4):
-            rest -= found[a] * load(rows + a * stride + k)
-        store(values + k, rest)
+            entries = load(rows + a * stride + k)
+            for t in range(count):
+                rest[t] -= found[t][a] * entries
+        for t in range(count):
+            store(lines + t * stride + k, rest[t])
         k += 4
     for k in range(k, end):
-        for a in range(4):
-            values[k] -= values[c + a] * rows[a * stride + k]
+        for t in range(count):
+            line = lines + t * stride
+            for a in range(4):
+                line[k] -= line[c + a] * rows[a * stride + k]
 
 
 cdef inline void forward(
@@ -52,8 +61,10 @@ cdef inline void forward(
     """Solve U'y = values in place, for lines a stride apart that share each read."""
     cdef Py_ssize_t c, t, size = factor.size
     for c in range(0, size & ~3, 4):
-        for t in range(count):
-            eliminate_four(factor, c, size, lines + t * factor.stride)
+        for t in range(0, count - 1, 2):
+            eliminate_four(factor, c, 2, lines + t * factor.stride)
+        if count & 1:
+            eliminate_four(factor, c, 1, lines + (count - 1) * factor.stride)
     for c in range(size & ~3, size):
         for t in range(count):
             eliminate(factor, c, size, lines + t * factor.stride)

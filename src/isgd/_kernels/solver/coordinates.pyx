@@ -13,7 +13,7 @@ import numpy as np
 
 from libc.math cimport fabs
 from libc.stdint cimport int64_t
-from libc.string cimport memmove
+from libc.string cimport memmove, memset
 
 from ..common.arrays cimport doubles, integers
 from ..common.elementary cimport clamp, sign, soft_threshold
@@ -25,6 +25,7 @@ from .unknowns cimport Line, Unknowns, read_line, unknowns_of
 
 cdef enum:
     BATCH = 8  # unknowns that join the factor together
+    GROUP = 4  # others that are multiplied by them at once
 
 cdef double DAMPING = 1e-12  # of the diagonal; the outer rounds remove its bias
 cdef double TIE = 1e-11  # of the penalty: a copy of a non-zero column stays at 0
@@ -106,6 +107,35 @@ cdef void move(const Line* kind, Job* job, Py_ssize_t j, double step) noexcept n
             job.mean[i] += step * line.values[k] * job.shares[first + i]
 
 
+cdef void move_all(const Line* kind, Job* job, const double* before) noexcept nogil:
+    """After the point has moved from `before`."""
+    cdef Line line
+    cdef Py_ssize_t i, j, k, first, n_rows = job.unknowns.lines.n_columns
+    for j in range(job.unknowns.size):
+        if fabs(job.point[j] - before[j]) > 1e-150:
+            first = read_line(&line, &job.unknowns, j)
+            axpy(&line, job.point[j] - before[j], job.moved + first)
+            job.has_moved = True
+    if job.shares:
+        memset(job.mean, 0, n_rows * sizeof(double))
+        for k in range(job.n_classes):
+            for i in range(n_rows):
+                job.mean[i] += job.moved[k * n_rows + i] * job.shares[k * n_rows + i]
+
+
+cdef inline double complement(
+    const Job* job, Py_ssize_t first, Py_ssize_t i
+) noexcept nogil:
+    """1 - p. Near p = 1 its rounding would outweigh the damping, so it is summed."""
+    cdef Py_ssize_t k, n_rows = job.unknowns.lines.n_columns
+    cdef double others = 0
+    if job.shares[first + i] < 0.99:
+        return 1 - job.shares[first + i]
+    for k in range(job.n_classes):
+        others += job.shares[k * n_rows + i] if k * n_rows != first else 0.0
+    return others
+
+
 cdef double diagonal_of(const Line* kind, Job* job, Py_ssize_t j) noexcept nogil:
     cdef Line line
     cdef Py_ssize_t i, k, first
@@ -119,16 +149,16 @@ cdef double diagonal_of(const Line* kind, Job* job, Py_ssize_t j) noexcept nogil
         square = weighted_dot(&line, job.curvature, line.values)
     else:
         for k in range(line.size):
-            i = first + column(&line, k)
-            square += line.values[k] * line.values[k] * job.curvature[i] * (
-                1 - job.shares[i] if job.shares else 1.0
+            i = column(&line, k)
+            square += line.values[k] * line.values[k] * job.curvature[first + i] * (
+                complement(job, first, i) if job.shares else 1.0
             )
     job.diagonal[j] = max(square + job.ridge[j], 1e-300)
     return job.diagonal[j]
 
 
 cdef void tabulate(
-    const Line* kind, Job* job, Py_ssize_t j, double* table, double own, double factor
+    const Line* kind, Job* job, Py_ssize_t j, double* table, bint own, double factor
 ) noexcept nogil:
     """Write factor c z into one lane of the table; for softmax, factor (own - p) z."""
     cdef Line line
@@ -136,57 +166,84 @@ cdef void tabulate(
     for k in range(line.size):
         i = column(&line, k)
         table[i * BATCH] = factor * line.values[k] * (
-            own - job.shares[first + i] if job.shares else job.curvature[i]
+            job.curvature[i] if not job.shares
+            else complement(job, first, i) if own
+            else -job.shares[first + i]
         )
 
 
-cdef inline void batch_dot(
-    const Line* line, const double* weights, const double* table, double* out
+cdef inline void batch_dots(
+    const Line* lines, const double* weights, const double* table, double* out
 ) noexcept nogil:
-    """With each lane of the table. `weights` may be NULL."""
-    cdef Py_ssize_t i, k = 0, lane
-    cdef Lanes[8] sums
-    cdef Lanes z
-    for lane in range(8):
-        sums[lane] = splat(0)
-    while k + 4 <= line.size:
-        for lane in range(4):
-            i = column(line, k)
-            z = splat(line.values[k])
-            z = z * splat(weights[i]) if weights else z
-            sums[lane] += z * load(table + BATCH * i)
-            sums[lane + 4] += z * load(table + BATCH * i + 4)
-            k += 1
-    for k in range(k, line.size):
-        i = column(line, k)
-        z = splat(line.values[k] * (weights[i] if weights else 1.0))
-        sums[0] += z * load(table + BATCH * i)
-        sums[4] += z * load(table + BATCH * i + 4)
-    store(out, (sums[0] + sums[1]) + (sums[2] + sums[3]))
-    store(out + 4, (sums[4] + sums[5]) + (sums[6] + sums[7]))
+    """Of each line with each lane of the table. `weights` may be NULL."""
+    cdef Py_ssize_t a, i, k
+    cdef Lanes[GROUP][2] sums
+    cdef Lanes left, right, z
+    for a in range(GROUP):
+        sums[a][0] = sums[a][1] = splat(0)
+    if Line is Dense64:  # the lines share each load of the table
+        for i in range(lines.size):
+            left, right = load(table + BATCH * i), load(table + BATCH * i + 4)
+            if weights:
+                left, right = left * splat(weights[i]), right * splat(weights[i])
+            for a in range(GROUP):
+                z = splat(lines[a].values[i])
+                sums[a][0] += z * left
+                sums[a][1] += z * right
+    else:
+        for a in range(GROUP):
+            for k in range(lines[a].size):
+                i = lines[a].columns[k]
+                z = splat(lines[a].values[k] * (weights[i] if weights else 1.0))
+                sums[a][0] += z * load(table + BATCH * i)
+                sums[a][1] += z * load(table + BATCH * i + 4)
+    for a in range(GROUP):
+        store(out + BATCH * a, sums[a][0])
+        store(out + BATCH * a + 4, sums[a][1])
+
+
+cdef void multiply_class(
+    const Line* kind, Job* job, Py_ssize_t count, Py_ssize_t k
+) noexcept nogil:
+    """The table by the unknowns of class k, of which the last `count` are its own."""
+    cdef Line[GROUP] lines
+    cdef Py_ssize_t[GROUP] places
+    cdef double[GROUP * BATCH] entries
+    cdef Py_ssize_t a, b, t, first = 0, n_lines = 0, size = job.factor.size + count
+    cdef const int64_t* outputs = job.unknowns.outputs
+    for b in range(size):
+        if not outputs or outputs[job.basis[b]] == k:
+            first = read_line(&lines[n_lines], &job.unknowns, job.basis[b])
+            places[n_lines] = b
+            n_lines += 1
+        if n_lines < (GROUP if b < size - 1 else 1):
+            continue
+        for a in range(n_lines, GROUP):
+            lines[a] = lines[0]
+            lines[a].size = 0
+        if outputs:
+            batch_dots(&lines[0], job.curvature + first, job.table, entries)
+        else:
+            batch_dots(&lines[0], NULL, job.table, entries)
+        for a in range(n_lines):
+            for t in range(count):
+                job.room[t * job.factor.stride + places[a]] = entries[a * BATCH + t]
+        n_lines = 0
 
 
 cdef void multiply(const Line* kind, Job* job, Py_ssize_t count) noexcept nogil:
     """Put the Hessian's rows for the next `count` of the basis in the room."""
-    cdef Line line
-    cdef Py_ssize_t b, k, t, first, old = job.factor.size
-    cdef const int64_t* new = job.basis + old
+    cdef Py_ssize_t k, t
+    cdef const int64_t* new = job.basis + job.factor.size
     cdef const int64_t* outputs = job.unknowns.outputs
-    cdef double[BATCH] entries
     for k in range(job.n_classes):
         for t in range(count):
             if k == 0 or 0 <= k - outputs[new[t]] <= 1:
-                tabulate(kind, job, new[t], job.table + t, outputs != NULL and outputs[new[t]] == k, 1)
-        for b in range(old + count):
-            if outputs and outputs[job.basis[b]] != k:
-                continue
-            first = read_line(&line, &job.unknowns, job.basis[b])
-            if outputs:
-                batch_dot(&line, job.curvature + first, job.table, entries)
-            else:
-                batch_dot(&line, NULL, job.table, entries)
-            for t in range(count):
-                job.room[t * job.factor.stride + b] = entries[t]
+                tabulate(
+                    kind, job, new[t], job.table + t,
+                    outputs != NULL and outputs[new[t]] == k, 1,
+                )
+        multiply_class(kind, job, count, k)
     for t in range(0 if Line is Dense64 else count):
         tabulate(kind, job, new[t], job.table + t, 0, 0)
 
@@ -269,13 +326,12 @@ cdef double release(const Line* kind, Job* job) noexcept nogil:
 
 cdef bint drop_kinks(Job* job, double* halfway) noexcept nogil:
     """From the factor and the basis. Returns whether there were any."""
-    cdef Py_ssize_t b, size = job.factor.size
+    cdef Py_ssize_t b, after, size = job.factor.size
     for b in range(size - 1, -1, -1):
         if is_at_kink(job, job.basis[b]):
             remove(&job.factor, b, halfway)
-            memmove(
-                job.basis + b, job.basis + b + 1, (job.factor.size - b) * sizeof(int64_t)
-            )
+            after = job.factor.size - b
+            memmove(job.basis + b, job.basis + b + 1, after * sizeof(int64_t))
     return job.factor.size < size
 
 
@@ -297,7 +353,9 @@ cdef Py_ssize_t factor_off_kinks(const Line* kind, Job* job) noexcept nogil:
     return old
 
 
-cdef inline void advance(Job* job, Py_ssize_t j, double step, double length) noexcept nogil:
+cdef inline void advance(
+    Job* job, Py_ssize_t j, double step, double length
+) noexcept nogil:
     """It stops at a kink that it would pass, or miss by a hair."""
     cdef double edge = kink_ahead(job, j, step), moved = job.point[j] + length * step
     cdef double miss = 2 * max(hair(moved), hair(job.point[j]))
@@ -335,9 +393,7 @@ cdef double solve_off_kinks(const Line* kind, Job* job) noexcept nogil:
             advance(job, job.basis[b], steps[b], length)
         if not drop_kinks(job, halfway) and length == 1:
             break
-    for j in range(job.unknowns.size):
-        if fabs(job.point[j] - before[j]) > 1e-150:
-            move(kind, job, j, job.point[j] - before[j])
+    move_all(kind, job, before)
     return decrease
 
 

@@ -137,18 +137,18 @@ class SharedRows(ABC):
     def whole_gradient(self, slopes: Floats) -> Steps[Floats]:
         sums = slopes.sum(axis=1)
         gradient = yield self._transposed_product, slopes
-        return np.concatenate([(gradient - sums[:, None] * self.centre).ravel(), sums])
+        gradient -= sums[:, None] * self.centre
+        return np.concatenate([gradient.ravel(), sums])
 
     def _transposed_product(self, lines: Floats) -> Floats:
         def part(place: slice, block: Design) -> Floats:
-            return products.with_rows(
-                block, np.ascontiguousarray(lines[:, place]), True
-            )
+            own = np.ascontiguousarray(lines[:, place])
+            return products.with_rows(block, own, True)
 
         return added(self._by_blocks(part))
 
     def _by_blocks(self, function: Callable[[slice, Design], Floats]) -> list[Floats]:
-        """The blocks depend on X alone, so any number of threads gives the same bits."""
+        """The blocks depend on X alone, so threads do not change the bits."""
         rows = self.rows
         size = min(rows.block_rows(), max(2**21 // rows.row_size, 256) & ~3)
 

@@ -57,11 +57,11 @@ class Wide(SharedRows):
             products.with_columns(
                 unknowns, theta, margins := self._offset.copy(), False
             )
-        loss, *by_row = products.expand(self._loss.code, self._y, share, margins)
-        products.with_columns(
-            unknowns, gradient := np.empty(len(theta)), by_row[0], True
+        loss, slopes, curvature = products.expand(
+            self._loss.code, self._y, share, margins
         )
-        return Evaluation(loss, margins, *by_row, gradient)
+        products.with_columns(unknowns, gradient := np.empty(len(theta)), slopes, True)
+        return Evaluation(loss, margins, slopes, curvature, gradient)
         yield  # it asks for nothing
 
     def hessian(
@@ -98,7 +98,7 @@ class DenseColumns(Wide):
         self._slots[columns], self._n_copied = np.arange(start, stop), stop
 
     def costs(self, unknowns: Any, theta: Floats) -> Costs:
-        size = np.count_nonzero(theta)
+        size = int(np.count_nonzero(theta))
         n_values = size * max(self.rows.n_rows, policy.SHORT_COLUMN)
         return Costs(*policy.lasso_costs(size, n_values, 0.25))
 

@@ -57,7 +57,8 @@ class Cholesky:
     def reserve(self, n_unknowns: int) -> None:
         if n_unknowns <= len(self.basis):
             return
-        room, used = int(1.3 * n_unknowns) | 1, slice(self.size)
+        # Rows an odd number of cache lines apart do not evict each other.
+        room, used = (int(1.3 * n_unknowns) // 8 + 1 | 1) * 8, slice(self.size)
         upper, basis = np.empty((room, room)), np.empty(room, np.int64)
         upper[used, used], basis[used] = self.upper[used, used], self.basis[used]
         self.upper, self.basis = upper, basis
