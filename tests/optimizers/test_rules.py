@@ -140,3 +140,16 @@ def test_large_implicit_steps(loss, root_finder):
         X, y, shuffle=False
     )
     assert_same_model(model, reference.ImplicitSGD(loss, 5.0).fit(X, y), 1e-8)
+
+
+@pytest.mark.parametrize("rule", ["implicit", "momentum", "mini-batch"])
+@pytest.mark.parametrize("options", ["l2 average", "l1"])
+def test_sparse_rows_whose_columns_outgrow_the_cache(rule, options):
+    X, y = sample(rows=40, columns=23, density=0.4)
+    name, own = RULES[rule]
+    given = {"loss": "squared_error", "learning_rate": 0.1, **own, **OPTIONS[options]}
+    expected = getattr(reference, name)(**given).fit(X, y)
+    X = sparse.csr_array(X)
+    wide = sparse.csr_array((X.data, X.indices * 2000, X.indptr), (40, 46_000))
+    model = getattr(isgd, name)(**given).fit(wide, y, shuffle=False)
+    np.testing.assert_allclose(model.coef_[::2000], expected.coef_, atol=1e-10)

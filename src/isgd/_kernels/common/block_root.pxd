@@ -7,7 +7,7 @@
 # One row's root is a chain of operations that each wait for the last. Here a round of
 # Newton's method takes eight exponentials at once, and one forward substitution.
 
-from libc.math cimport INFINITY, isfinite
+from libc.math cimport isfinite
 
 from .elementary cimport clamp
 from .lanes cimport (
@@ -16,6 +16,7 @@ from .lanes cimport (
     clamp_lanes,
     lanes_at,
     load,
+    prefetch,
     splat,
     store,
     total,
@@ -39,6 +40,20 @@ cdef struct System:
     double[ROWS] guess  # of t + kappa xi
     double[ROWS] before  # t
     double[ROWS] xi
+
+# Addresses that later blocks will read. A round mostly waits for its own results, so
+# it is the time to ask for them.
+cdef struct Wanted:
+    const void* addresses[3][ROWS]
+    int n_left
+
+
+cdef inline void fetch_eight(Wanted* wanted) noexcept nogil:
+    cdef int i
+    if wanted.n_left:
+        wanted.n_left -= 1
+        for i in range(ROWS):
+            prefetch(wanted.addresses[wanted.n_left][i])
 
 
 cdef inline void substitute(
@@ -116,11 +131,9 @@ cdef inline Lanes improve_guess(
     cdef Lanes moved = guess + d - d * clamp_lanes(skew * d, splat(-0.5), splat(0.4))
     # Newton's step overshoots where the curvature grows: go 2 at most, or back to 0.
     cdef Lanes zero = splat(0), uphill = load(at.uphill + i)
-    cdef Lanes limit = guess + splat(2) * uphill
-    limit = where_below(limit * uphill, zero, zero, limit)
-    cdef Lanes low = where_below(uphill, zero, limit, splat(-INFINITY))
-    cdef Lanes high = where_below(uphill, zero, splat(INFINITY), limit)
-    store(system.guess + i, clamp_lanes(moved, low, high))
+    cdef Lanes most = where_below(guess * uphill, splat(-2), -guess * uphill, splat(2))
+    moved = where_below(most, (moved - guess) * uphill, guess + most * uphill, moved)
+    store(system.guess + i, moved)
     # No derivative exceeds the curvature, so for |d| < 1/2 the tangent misses q by less
     # than 0.6 curvature d^2.
     cdef Lanes error = splat(0.6) * load(system.norm + i) * load(slope + i) * (d * d)
@@ -129,13 +142,14 @@ cdef inline Lanes improve_guess(
 
 
 cdef inline bint solve_smooth(
-    Loss loss, System* system, double tolerance
+    const Loss* loss, System* system, double tolerance, Wanted* wanted
 ) noexcept nogil:
     cdef Locals at
     cdef double[ROWS] slope
     cdef Lanes gain, later_gain, settled
     for _ in range(MOST_ROUNDS):
-        expand_eight(loss, system.y, system.guess, &at)
+        fetch_eight(wanted)
+        expand_eight(loss[0], system.y, system.guess, &at)
         gain = linearise(0, system, &at, slope)
         later_gain = linearise(4, system, &at, slope)
         substitute(system, slope, NULL, NULL)
@@ -152,7 +166,7 @@ cdef inline void guess_no_steps(System* system) noexcept nogil:
 
 
 cdef inline bint solve_block(
-    Loss loss, System* system, double tolerance
+    const Loss* loss, System* system, double tolerance, Wanted* wanted
 ) noexcept nogil:
     """Find `xi` and `before`, from the guess on. New margins are good to `tolerance`.
 
@@ -160,9 +174,10 @@ cdef inline bint solve_block(
     """
     cdef Py_ssize_t i
     cdef Lanes probe = splat(0)
-    if is_ramp(loss):
-        solve_ramps(loss, system)
-    elif not solve_smooth(loss, system, tolerance):
+    if is_ramp(loss[0]):
+        fetch_eight(wanted)
+        solve_ramps(loss[0], system)
+    elif not solve_smooth(loss, system, tolerance, wanted):
         return False
     for i in range(0, ROWS, 4):
         probe += load(system.before + i) + load(system.xi + i)

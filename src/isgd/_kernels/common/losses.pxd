@@ -57,9 +57,7 @@ cdef struct Locals:
     double[8] curvature_numerator
     double[8] denominator
     double[8] third
-    # The sign of `third`. Eight floats fill a register, so GCC takes all rows in step,
-    # and the exponentials of the two halves overlap.
-    float[8] uphill
+    double[8] uphill  # the sign of `third`
 
 
 cdef inline Loss loss_of(object code) except *:
@@ -335,7 +333,7 @@ cdef inline void expand_eight_as(
         at = expand(loss, y[i], u[i])
         out.score_numerator[i], out.denominator[i] = at.score_numerator, at.denominator
         out.curvature_numerator[i], out.third[i] = at.curvature_numerator, at.third
-        out.uphill[i] = <float>copysign(1, at.third)
+        out.uphill[i] = copysign(1, at.third)
 
 
 cdef inline void expand_eight(

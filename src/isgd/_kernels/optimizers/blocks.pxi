@@ -3,7 +3,7 @@
 
 from libc.stdint cimport int64_t
 
-from ..common.block_root cimport ROWS, guess_no_steps
+from ..common.block_root cimport ROWS, fetch_eight, guess_no_steps
 from ..common.lanes cimport load, prefetch, store
 from ..common.losses cimport is_ramp
 from ..common.rows cimport (
@@ -115,6 +115,29 @@ cdef inline void fetch_labels(const double* labels, const int64_t* rows) noexcep
             prefetch(labels + rows[i])
 
 
+cdef inline void look_ahead(
+    const DenseRow* kind, const Batch* batch, const int64_t* rows, Py_ssize_t size,
+    Block* block,
+) noexcept nogil:
+    """List what to fetch: the next block, the ends of the rows of the one after it, and
+    the labels of the next run.
+    """
+    cdef DenseRow row
+    cdef Matrix X = batch.X
+    cdef Py_ssize_t i, last = size - ROWS
+    cdef const int64_t* labelled = rows + min(RUN_ROWS, last)
+    fetch_labels(batch.weight, labelled)
+    fetch_labels(batch.offset, labelled)
+    for i in range(ROWS):
+        read_row(&row, &X, rows[min(ROWS, last) + i])
+        block.coming.rows[i] = <const char*>row.values
+        read_row(&row, &X, rows[min(2 * ROWS, last) + i])
+        block.wanted.addresses[2][i] = row.values
+        block.wanted.addresses[1][i] = batch.y + labelled[i]
+        block.wanted.addresses[0][i] = row.values + row.size - 1
+    block.wanted.n_left = 3
+
+
 cdef Py_ssize_t learn_blocks(
     const DenseRow* kind, Model* model, const Batch* batch, const int64_t* rows,
     Py_ssize_t size,
@@ -123,14 +146,10 @@ cdef Py_ssize_t learn_blocks(
     cdef Run run
     cdef Block block
     cdef DenseRow[ROWS] x
-    cdef DenseRow row
-    cdef const int64_t* coming
     cdef Py_ssize_t i, done = 0, span = RUN_ROWS
     cdef Matrix X = batch.X
-    cdef Py_ssize_t row_bytes = model.n_columns * sizeof(row.values[0])
-    cdef Py_ssize_t ahead = ROWS * min(1 + 512 // row_bytes, 4)
     run.response = response_of(&model.rule)
-    block.coming.tile_bytes = 4 * sizeof(row.values[0])
+    block.coming.tile_bytes = 4 * sizeof(kind.values[0])
     block.signs_changed = False
     while True:
         # A scaling that wore out early will do so again.
@@ -140,20 +159,15 @@ cdef Py_ssize_t learn_blocks(
         span = start_run(model, batch, rows + done, span, &run)
         block.first = 0
         while block.first < span:
-            coming = rows + min(done + RUN_ROWS, size - ROWS)
-            fetch_labels(batch.y, coming)
-            fetch_labels(batch.weight, coming)
-            fetch_labels(batch.offset, coming)
-            coming = rows + min(done + ahead, size - ROWS)
+            look_ahead(kind, batch, rows + done, size - done, &block)
             for i in range(ROWS):
                 read_row(&x[i], &X, rows[done + i])
-                read_row(&row, &X, coming[i])
-                block.coming.rows[i] = <const char*>row.values
-                prefetch(row.values + row.size - 1)
             if not find_steps(&x[0], model, &run, &block):
                 make_plan(model, block.first, &run.plan)
                 finish_run(model, &run, block.first)
                 return done
+            while block.wanted.n_left:
+                fetch_eight(&block.wanted)
             take_steps(model, &run, &block)
             done, block.first = done + ROWS, block.first + ROWS
         finish_run(model, &run, span)

@@ -49,6 +49,13 @@ cdef struct Job:
     bint audit
     double mean_loss  # for an audit: of the rows just learned
 
+# Sums of the loss: the model's, the zero model's, and the least possible.
+cdef struct Audit:
+    double loss
+    double null_loss
+    double least
+    Py_ssize_t n_rows
+
 
 cdef inline Py_ssize_t row_at(const Job* job, Py_ssize_t step) noexcept nogil:
     return job.order[step] if job.order else job.start + step
@@ -103,33 +110,41 @@ cdef Py_ssize_t learn(const Row* kind, const Job* job) noexcept nogil:
     return -1
 
 
+cdef void add_to_audit(
+    Audit* audit, const Job* job, Py_ssize_t i, double margin
+) noexcept nogil:
+    cdef double y = job.batch.y[i], offset = offset_at(&job.batch, i)
+    cdef double row_weight = weight_at(&job.batch, i)
+    audit.loss += row_weight * loss_value(job.model.loss, y, margin + offset)
+    audit.null_loss += row_weight * loss_value(job.model.loss, y, offset)
+    audit.least += row_weight * least_loss(job.model.loss, y)
+    audit.n_rows += 1
+
+
+cdef bint is_suspicious(Audit audit, const Job* job) noexcept nogil:
+    cdef Scalars* now = &job.model.now
+    cdef double excess = audit.null_loss - audit.least
+    now.null_loss_sum += excess
+    now.null_loss_rows += audit.n_rows
+    cdef double limit = audit.least / audit.n_rows + SUSPICIOUS * max(
+        excess / audit.n_rows, now.null_loss_sum / now.null_loss_rows
+    )
+    cdef double loss = audit.loss / audit.n_rows
+    return not (loss <= limit < INFINITY and job.mean_loss <= limit)
+
+
 cdef bint looks_blown_up(const Row* kind, const Job* job) noexcept nogil:
     """Compare the model with the zero model on the job's last rows."""
-    cdef Model* model = job.model
     cdef Row row
-    cdef Py_ssize_t step = job.size, i, n_rows = 0
-    cdef double y, row_weight, offset, margin, loss = 0, null_loss = 0, least = 0
-    while step and n_rows < AUDIT_ROWS:
+    cdef Py_ssize_t step = job.size, i
+    cdef Audit audit = Audit(0, 0, 0, 0)
+    while step and audit.n_rows < AUDIT_ROWS:
         step -= 1
         i = row_at(job, step)
-        row_weight = weight_at(&job.batch, i)
-        if row_weight == 0:
-            continue
-        read_row(&row, &job.batch.X, i)
-        y, offset = job.batch.y[i], offset_at(&job.batch, i)
-        margin = reported_margin(&row, model) + offset
-        loss += row_weight * loss_value(model.loss, y, margin)
-        null_loss += row_weight * loss_value(model.loss, y, offset)
-        least += row_weight * least_loss(model.loss, y)
-        n_rows += 1
-    if n_rows == 0:
-        return False
-    model.now.null_loss_sum += null_loss - least
-    model.now.null_loss_rows += n_rows
-    cdef double limit = least / n_rows + SUSPICIOUS * max(
-        (null_loss - least) / n_rows, model.now.null_loss_sum / model.now.null_loss_rows
-    )
-    return not (loss / n_rows <= limit < INFINITY and job.mean_loss <= limit)
+        if weight_at(&job.batch, i):
+            read_row(&row, &job.batch.X, i)
+            add_to_audit(&audit, job, i, reported_margin(&row, job.model))
+    return audit.n_rows and is_suspicious(audit, job)
 
 
 cdef Py_ssize_t run(const Row* kind, Job* job) noexcept nogil:
@@ -173,6 +188,7 @@ cdef class Stepper:
         model.stamp = self.plane(names, "stamp")
         model.gradient = self.plane(names, "gradient")
         model.velocity = self.plane(names, "velocity")
+        model.n_planes = len(names) - ("stamp" in names)
         model.max_renorms, model.max_touched = len(past_scalings), len(touched)
         model.past_scalings = <Scaling*>doubles(past_scalings, 6 * model.max_renorms)
         model.touched = integers(touched, model.max_touched)

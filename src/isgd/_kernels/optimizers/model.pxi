@@ -75,4 +75,8 @@ cdef struct Model:
     Py_ssize_t max_renorms
     int64_t* touched  # the columns of the open batch; all of them if it overflows
     Py_ssize_t max_touched
+    Py_ssize_t n_planes  # from `weight` on, without the stamps
+    # What a step fetches meanwhile: a later dense row, or a later sparse row's columns.
     Fetch fetch
+    const void* coming
+    Py_ssize_t n_coming

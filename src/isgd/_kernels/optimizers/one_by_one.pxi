@@ -69,21 +69,15 @@ cdef inline void prefetch_coming(
             prefetch_labels(batch, rows[ahead])
     elif ahead < n_listed:
         prefetch_row(kind, batch, rows[ahead])
+    model.n_coming = 0
     if Row not in DenseRow and 2 < n_listed and model.n_columns > CACHED_COLUMNS:
         read_row(&row, &batch.X, rows[2])
-        prefetch_columns(&row, model.weight, 1)
-        if model.sum:
-            prefetch_columns(&row, model.sum, 1)
-        if model.velocity:
-            prefetch_columns(&row, model.velocity, 1)
-        if model.l1_paid:
-            prefetch_columns(&row, model.l1_paid, 1)
-        if model.truncation_paid:
-            prefetch_columns(&row, model.truncation_paid, 1)
-        if model.gradient:
-            prefetch_columns(&row, model.gradient, 1)
         if model.now.renorms:
             prefetch_columns(&row, model.stamp, 1)
+        if model.gradient:
+            prefetch_planes(&row, model.weight, model.n_columns, model.n_planes)
+        else:
+            model.coming, model.n_coming = row.columns, row.size
 
 
 cdef inline Py_ssize_t learn_rows(

@@ -1,7 +1,7 @@
 # The system of block_root.pxd for eight dense rows, from their products with the
 # weights and with each other.
 
-from ..common.block_root cimport ROWS, System, solve_block
+from ..common.block_root cimport ROWS, System, Wanted, solve_block
 from ..common.lanes cimport Lanes, load, splat, store
 
 
@@ -24,6 +24,7 @@ cdef struct Block:
     double[ROWS] products  # x . w
     double[ROWS] norms
     Coming coming
+    Wanted wanted
     Py_ssize_t first  # its place in the run
     bint signs_changed  # see signs.pxi
     Tile[WIDEST_BLOCK >> 1] panel
@@ -94,4 +95,4 @@ cdef void pose_system(
 cdef bint solve_system(
     const Model* model, Block* block, double tolerance
 ) noexcept nogil:
-    return solve_block(model.loss, &block.system, tolerance)
+    return solve_block(&model.loss, &block.system, tolerance, &block.wanted)

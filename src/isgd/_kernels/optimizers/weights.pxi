@@ -8,12 +8,12 @@
 
 from libc.math cimport fabs, sqrt
 from libc.stdint cimport int64_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from ..common.elementary cimport clamp, exp, log_positive, sign, soft_threshold
 from ..common.fetching cimport Fetch, axpy_twice, dot_and_norm, fetch_lines, lanes_under
 from ..common.lanes cimport Lanes, clamp_lanes, load, splat, total
-from ..common.rows cimport Dense64, DenseRow, Row, axpy, column, dot
+from ..common.rows cimport Dense64, DenseRow, Row, axpy, column, dot, prefetch_columns
 
 
 cdef void coming_rates(const Model* model, int size, double* rates) noexcept nogil:
@@ -159,30 +159,33 @@ cdef inline (double, double) product_net_of_l1(
     return scale_of(model) * (total(products) + product), total(norms) + norm
 
 
-cdef void renormalise(const Row* row, Model* model) noexcept nogil:
-    """The row's columns are settled afterwards."""
+cdef bint reset_scaling(Model* model, bint is_lazy) noexcept nogil:
+    """Make it the identity. Returns whether the columns have yet to catch up."""
     cdef Scalars* now = &model.now
     cdef Py_ssize_t j
     cdef Model local
     cdef double scale = scale_of(model)
     # A scale below 0 resets the L1 totals, which no product of scalings can do.
-    cdef bint recorded = (
-        now.renorms + 1 < model.max_renorms and (scale > 0 or model.velocity)
-    )
-    if Row in DenseRow or model.rule.eager:
-        recorded = False
-    if not recorded:
-        settle_all(model)
-    if recorded:
+    if now.renorms + 1 >= model.max_renorms or not (scale > 0 or model.velocity):
+        is_lazy = False
+    if is_lazy:
         record_scaling(model)
     else:
+        settle_all(model)
         local = model[0]
         for j in range(model.n_columns):
             carry(&local, j, local.now.scaling)
     now.l1_total *= max(scale, 0.0)
     now.truncation_total *= max(scale, 0.0)
     now.scaling = identity()
-    if recorded:
+    return is_lazy
+
+
+cdef inline void renormalise(const Row* row, Model* model) noexcept nogil:
+    """The row's columns are settled afterwards."""
+    if Row in DenseRow:
+        reset_scaling(model, False)
+    elif reset_scaling(model, not model.rule.eager):
         settle(row, model)
 
 
@@ -201,14 +204,40 @@ cdef inline void penalize(const Row* row, Model* model, double factor) noexcept 
             renormalise(row, model)
 
 
+cdef inline void prefetch_planes(
+    const Row* row, const double* planes, Py_ssize_t n_columns, Py_ssize_t n_planes
+) noexcept nogil:
+    cdef Py_ssize_t p
+    for p in range(n_planes):
+        prefetch_columns(row, planes + p * n_columns, 1)
+
+
+cdef inline void add_row(
+    const Row* row, Model* model, double to_weight, double to_sum
+) noexcept nogil:
+    """Add multiples of x to two planes, and fetch the coming columns four at a time."""
+    cdef Row part = row[0], coming = row[0]
+    cdef Py_ssize_t done = 0, n_columns = model.n_columns, n_planes = model.n_planes
+    cdef double* weight = model.weight
+    cdef double* sums = model.sum
+    if Row not in DenseRow and model.n_coming:
+        memcpy(&coming.columns, &model.coming, sizeof(model.coming))
+        coming.size = part.size = 4
+        for done in range(4, min(row.size, model.n_coming) + 1, 4):
+            prefetch_planes(&coming, weight, n_columns, n_planes)
+            axpy_twice(&part, to_weight, weight, to_sum, sums, NULL)
+            part.values, part.columns = part.values + 4, part.columns + 4
+            coming.columns += 4
+        coming.size, part.size = model.n_coming - done, row.size - done
+        prefetch_planes(&coming, weight, n_columns, n_planes)
+    axpy_twice(&part, to_weight, weight, to_sum, sums, &model.fetch)
+
+
 cdef inline void move(
     const Row* row, Model* model, double score, double rate
 ) noexcept nogil:
     """Step along x."""
     cdef Triple change = stored_change(model, rate)
-    axpy_twice(
-        row, score * change.weight, model.weight, score * change.sum, model.sum,
-        &model.fetch,
-    )
+    add_row(row, model, score * change.weight, score * change.sum)
     if model.velocity:
         axpy(row, score * change.velocity, model.velocity)
