@@ -142,10 +142,11 @@ HARD: dict[str, Callable[..., Design]] = {
 }
 
 
-def hidden_groups(seed: int, width: int) -> Design:
+def hidden_groups(seed: int, width: int, dtype: type = np.float64) -> Design:
     """About `width` columns, and groups of two to five that nearly add up to 0.
 
-    The signal lies in what is left of each sum, 1e-2 to 1e-9 of the columns' size.
+    The signal lies in what is left of each sum, 1e-2 to 1e-9 of the columns' size,
+    or in float32 to 1e-5.
     """
     rng = np.random.default_rng(seed)
     loss = rng.choice(
@@ -162,6 +163,7 @@ def hidden_groups(seed: int, width: int) -> Design:
     else:  # rows too long for a sparse Hessian, or dense ones
         density = min(rng.choice([5, 30]) / width, 0.5) if kind == 2 else 1
         base = sparse.random(n_rows, width, density, "csr", random_state=rng)
+    base, least = base.astype(dtype).astype(float), -9 if dtype is np.float64 else -5
     margins, given, twin = base @ rng.normal(size=base.shape[1]), [base], [base]
     margins = (margins - margins.mean()) / margins.std() / 2
     for _ in range(rng.integers(1, 6)):
@@ -171,12 +173,14 @@ def hidden_groups(seed: int, width: int) -> Design:
         hidden, unit = group[:, -1].copy(), 10 ** rng.uniform(-3, 6)
         margins += hidden * 10 ** rng.uniform(-2, 0)
         group[:, :-1] += has * rng.choice([0, 100])
-        twin.append(group.copy())
-        total = group[:, :-1] @ rng.normal(size=size - 1)
-        group[:, -1] = total + hidden * abs(group).max() * 10 ** rng.uniform(-9, -2)
-        given.append(group * unit)
+        mix = rng.normal(size=size - 1)
+        small = abs(group).max() * 10 ** rng.uniform(least, -2)
+        group[:, -1] = group[:, :-1] @ mix + hidden * small
+        given.append((group * unit).astype(dtype).astype(float))
+        *_, last = (group := given[-1] / unit).T
+        twin += [group[:, :-1], (last - group[:, :-1] @ mix) / small]
     X = beside(*given)
-    X = X[:, rng.permutation(X.shape[1])]
+    X = X[:, rng.permutation(X.shape[1])].astype(dtype)
     if loss == "softmax":
         noisy = margins[:, None] * [-0.5, 0, 0.5] + rng.gumbel(size=(n_rows, 3))
         y = noisy.argmax(axis=1)

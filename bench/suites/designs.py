@@ -24,6 +24,7 @@ LARGE = {
     "chain, Poisson": partial(designs.chain, loss="poisson"),
     "chain of a million levels": partial(designs.chain, scale=167),
 }
+GENERATED = [(40, 2000, np.float64), (40, 500, np.float32), (8400, 10, np.float64)]
 
 
 def _peer(design: designs.Design) -> object:
@@ -32,10 +33,10 @@ def _peer(design: designs.Design) -> object:
     return designs.solve(design.twin.T @ design.twin, design.twin.T @ design.y)
 
 
-def _honesty(case: str, seeds: range, width: int) -> Row:
+def _honesty(case: str, seeds: range, width: int, dtype: type) -> Row:
     n_converged, worst = 0, 0.0
     for seed in seeds:
-        design = designs.hidden_groups(seed, width)
+        design = designs.hidden_groups(seed, width, dtype)
         with patch("isgd.solver.policy.HESSIAN_LIMIT", min(width // 2, 4096)):
             model = designs.fit(design, tol=1e-6)
         n_converged += model.converged_
@@ -63,7 +64,7 @@ def run(options: Options) -> Iterator[Row]:
             "MB": ours.megabytes,
             "true gap": designs.true_gap(design, ours.result) if is_small else None,
         }
-    for width, count in [(40, 3)] if options.quick else [(40, 2000), (8400, 10)]:
-        if options.wants(case := f"hidden groups, {width} columns"):
+    for width, count, dtype in [(40, 3, np.float64)] if options.quick else GENERATED:
+        if options.wants(case := f"hidden groups, {width} columns, {dtype.__name__}"):
             with warnings.catch_warnings(action="ignore"):
-                yield _honesty(case, range(count), width)
+                yield _honesty(case, range(count), width, dtype)

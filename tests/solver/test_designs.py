@@ -68,6 +68,12 @@ def test_hidden_groups_of_nearly_collinear_columns(monkeypatch, seed):
     assert_optimal(designs.hidden_groups(seed, 40))
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_hidden_groups_above_the_rounding_of_float32(monkeypatch, seed):
+    monkeypatch.setattr(policy, "HESSIAN_LIMIT", 20)
+    assert_optimal(designs.hidden_groups(seed, 40, np.float32))
+
+
 def crossed_factors(rng, n_rows):
     codes = rng.integers(0, [[30], [20], [4]], (3, n_rows))
     x = 10 + rng.normal(size=n_rows)

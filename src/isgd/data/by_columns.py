@@ -33,6 +33,7 @@ class ByColumns(Dense):
     row_cost = 0.15
     sweep_kernel = staticmethod(table_sweep.accumulate)
     moments_kernel = staticmethod(table_sweep.add_moments)
+    gram_product_kernel = staticmethod(table_sweep.add_gram_product)
 
     def __init__(self, arrays: Sequence[Array], epsilon: float | Floats) -> None:
         self.n_rows, self.n_columns = len(arrays[0]), len(arrays)

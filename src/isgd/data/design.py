@@ -66,6 +66,7 @@ class Design:
     # The kernels that read a `loaded` block.
     sweep_kernel: ClassVar[Any] = staticmethod(sweep.accumulate)
     moments_kernel: ClassVar[Any] = staticmethod(moments.accumulate)
+    gram_product_kernel: ClassVar[Any] = None  # without one, a sweep serves
 
     def __init__(
         self,

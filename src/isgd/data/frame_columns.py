@@ -68,7 +68,7 @@ def coded(column: Data) -> Coded:
     return Coded(
         found,
         len(values),
-        lambda at: values.take(at).to_numpy(object).tolist(),
+        lambda at: values.take(at).to_numpy(None if is_plain else object).tolist(),
         is_ordered,
         is_plain=is_plain,
     )

@@ -37,8 +37,9 @@ class Term(NamedTuple):
         return slice(self.first, self.first + self.width)
 
     def at(self, rows: Integers | slice) -> "Term":
-        codes, values = (None if part is None else part[rows] for part in self[2:])
-        return Term(self.first, self.width, codes, values)
+        first, width, codes, values = self
+        codes = None if codes is None else codes[rows]
+        return Term(first, width, codes, None if values is None else values[rows])
 
 
 class Table(Design):
@@ -48,10 +49,11 @@ class Table(Design):
     """
 
     stores_zeros, value_cost, class_cost = False, 1.5, 0.3
-    row_cost, pair_cost = 6.0, 1.3
+    row_cost, pair_cost = 6.0, 0.7
     first_row = -1  # its terms hold no other rows
     sweep_kernel = staticmethod(table_sweep.accumulate)
     moments_kernel = staticmethod(table_sweep.add_moments)
+    gram_product_kernel = staticmethod(table_sweep.add_gram_product)
     # Only a `loaded` block has entries in these.
     values, columns, is_mapped = np.empty(0), np.empty(0, np.int32), True
 
@@ -72,6 +74,8 @@ class Table(Design):
         return is_full
 
     def between(self, start: int, stop: int) -> Self:
+        if start == 0 and stop >= self.n_rows:
+            return self
         terms = (term.at(slice(start, stop)) for term in self.terms)
         return type(self)(terms, len(range(self.n_rows)[start:stop]), self.epsilon)
 

@@ -70,7 +70,8 @@ def counted_gram(
     firsts.insert(len(numbers), table.n_columns)
     for j in sorted(range(len(firsts)), key=firsts.__getitem__):
         if j > len(numbers):
-            size = table_gram.write(counters[j - len(numbers) - 1], places, gram, size)
+            own = counters[j - len(numbers) - 1]
+            size = table_gram.write(own, places, len(numbers), gram, size)
             continue
         gram.data[size : size + j], gram.diagonal[places[j]] = (
             square[j, :j],

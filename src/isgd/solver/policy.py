@@ -78,7 +78,7 @@ class Policy:
         """The method whose `opening` is the start of a cold fit."""
         methods, problem = self._methods, self._problem
         if self._in_cg:
-            return None
+            return methods.newton_cg
         if methods.dual.supports(None) and self._dual_pays():
             self._in_dual = True
             return methods.dual
@@ -125,7 +125,8 @@ class Policy:
         n_unknowns = self._problem.n_coefficients * self._problem.n_outputs
         if n_unknowns <= SMALL_HESSIAN or newton_cg.factoring_cost == math.inf:
             return newton
-        return newton_cg if newton_cg.cost(point) < newton.cost(point) else newton
+        sampling = newton.cost(point) + self._prices.rows / 2  # it gathers its rows
+        return newton_cg if newton_cg.cost(point) < sampling else newton
 
     def _cg_opens(self) -> bool:
         """Where no bound can end the fit, or factoring costs only a few rounds."""
@@ -490,7 +491,9 @@ FLAT = 1e-20  # [theory] of the diagonal: columns that agree in ten digits are t
 KINK_AHEAD = 1e-6, 1.0  # [speed] its range, of the mean curvature; see `KINK_REACH`
 DAMPING = 1e-13  # [theory] of the diagonal: some hundred roundings
 LIKELY_PRODUCTS = 60  # [speed] that the diagonal needs to take a residual to rounding
-STALE_PRODUCTS = 4  # [speed] that factors need more once the curvature has changed
+STALE_PRODUCTS = 100  # [speed] times a round's misfit, that old factors then need more
+FRESH_PRODUCTS = 2  # [speed] that new factors need
+STALE_SHARE = 1e-5  # [speed] of the squared residual: old factors remove no more
 CLASS_PRODUCTS = 1000  # [speed] softmax's classes share factors, which fit none well
 RIDGE_SWEEPS = 25  # [speed] that first-order rounds need to reach a ridge's bound
 MOST_PRODUCTS, FEW_PRODUCTS = 30_000, 5  # [speed] in a fit, and in each round after it
@@ -498,10 +501,11 @@ LEAST_FORCING = 1e-24  # [theory] of the squared gradient: near its rounding
 FACTORED_FORCING = 1e-14  # [theory] well above that rounding over the damping
 TIGHTENING = 1e-4  # [speed] of the forcing, after a slow round
 TAIL_GAIN, TAIL_RATE = 1.2, 0.25  # [theory] a little below 2 (1 − 1/e) and 1/e
+SEPARATED = 1e-10  # [theory] of the mean: a level without events then adds no gap
 STRETCH = 6.0  # [speed] of a step down a tail
 SLIGHT_TIE = 0.03  # [safety] of the target: a tie that gains less ends a solve
 INNER_SHARE = 0.1  # [speed] a core is solved this much better than its caller needs
-TIE_PROBE = 1e-12  # [safety] of the squared norm: the residual in a search for ties
+TIE_PROBE = 1e-4  # [safety] times tol: ties may keep this share of the squared norm
 TIE_STEPS, TIE_TOL = 20, 1e-7  # [safety] towards the least norm; the last one's share
 
 

@@ -8,13 +8,13 @@ from libc.stdint cimport int32_t, int64_t
 import numpy as np
 
 from ..common.arrays cimport doubles, indices
-from ..common.lanes cimport load, prefetch, splat, store
+from ..common.lanes cimport Lanes, load, prefetch, splat, store
 from .line cimport Csr, Line, add_to, csr_in
 from .terms cimport Term, Terms, view_terms
 
 
 cdef enum:
-    CHUNK = 128  # rows that are put in row order at a time
+    CHUNK = 256  # rows, which each loop over a term or a pair of terms takes at a time
 
 cdef packed struct Pair:
     double value
@@ -23,17 +23,16 @@ cdef packed struct Pair:
 cdef struct Counter:  # of a coded term; its lines start with that of the code -1
     int32_t offset  # the position of that code
     Py_ssize_t n_summed  # the earlier terms that a line covers; the others are listed
-    Py_ssize_t size  # of a line: its sums, the level's square, and its end in `pairs`
+    Py_ssize_t size  # of a line: its sums, a slope's square, and its end in `pairs`
     double* lines
     Pair* pairs
 
 cdef struct Chunk:
-    Py_ssize_t n_numbers
+    Py_ssize_t start
+    Py_ssize_t size
     Py_ssize_t n_lanes
-    Py_ssize_t n_coded
-    double* numbers
-    double* values
-    int32_t* positions
+    double* numbers  # in row order
+    double* values  # CHUNK for each coded term, of which a factor's stay 1
 
 
 cdef Counter counter_of(own) except *:
@@ -51,104 +50,120 @@ cdef inline int64_t* end_of(const Counter* own, double* line) noexcept nogil:
 
 
 cdef inline void gather(
-    const Term* terms, const Counter* counters, const double* centre, Py_ssize_t start,
-    Py_ssize_t size, Chunk X,
+    const Term* term, double middle, Chunk X, double* out, Py_ssize_t step
 ) noexcept nogil:
-    cdef Py_ssize_t i, t, a, step
-    cdef Term term
-    cdef double middle
-    cdef double* out
-    cdef int32_t offset
-    for t in range(X.n_numbers + X.n_coded):
-        term, middle, a = terms[t], 0, t - X.n_numbers
-        if a < 0:
-            out, step = X.numbers + t, X.n_lanes
-            middle = centre[term.first] if centre else 0.0
-        else:
-            out, step, offset = X.values + a, X.n_coded, counters[a].offset + 1
-            for i in range(size):
-                X.positions[i * step + a] = term.codes[start + i] + offset
-            for i in range(size if counters[a].n_summed < a else 0):
-                prefetch(line_at(counters + a, X.positions[i * step + a]))
-                prefetch(line_at(counters + a, X.positions[i * step + a] + 1) - 1)
-        if term.values:
-            for i in range(size):
-                out[i * step] = term.values[start + i] - middle
-        elif term.singles:
-            for i in range(size):
-                out[i * step] = term.singles[start + i] - middle
+    cdef Py_ssize_t i
+    if term.values:
+        for i in range(X.size):
+            out[i * step] = term.values[X.start + i] - middle
+    elif term.singles:
+        for i in range(X.size):
+            out[i * step] = term.singles[X.start + i] - middle
+
+
+cdef void add_square(
+    Chunk X, Py_ssize_t n, const double* w, double* out
+) noexcept nogil:
+    """Four of the first n positions at a time, with four before or among them."""
+    cdef Py_ssize_t i, j, a, b, k = X.n_lanes
+    cdef Lanes[4] sums
+    cdef Lanes weighted
+    for a in range(0, n, 4):
+        for b in range(0, a + 1, 4):
+            for j in range(4):
+                sums[j] = splat(0)
+            for i in range(X.size):
+                weighted = splat(w[i]) * load(X.numbers + i * k + b)
+                for j in range(4):
+                    sums[j] += splat(X.numbers[i * k + a + j]) * weighted
+            for j in range(4):
+                store(out + (a + j) * k + b, load(out + (a + j) * k + b) + sums[j])
 
 
 cdef inline void add_lanes(
-    double* line, double times, const double* z, Py_ssize_t size
+    double** lines, const double* w, Chunk X, Py_ssize_t k
 ) noexcept nogil:
-    cdef Py_ssize_t k = 4
-    store(line, load(line) + splat(times) * load(z))
-    while k < size:
-        store(line + k, load(line + k) + splat(times) * load(z + k))
-        k += 4
-
-
-cdef inline void add_term(
-    Counter own, Py_ssize_t a, Chunk X, const double* w, Py_ssize_t size
-) noexcept nogil:
-    cdef Py_ssize_t i, b
-    cdef const int32_t* position = X.positions
-    cdef const double* x = X.values
+    cdef Py_ssize_t i, j
     cdef double* line
-    cdef Pair* pair
-    cdef double weighted
-    for i in range(size):
-        line, weighted = line_at(&own, position[a]), w[i] * x[a]
-        add_lanes(line, weighted, X.numbers + i * X.n_lanes, X.n_lanes)
-        line[own.size - 2] += weighted * x[a]
-        for b in range(own.n_summed):
-            line[position[b]] += weighted * x[b]
-        if own.n_summed < a:
-            pair = own.pairs + end_of(&own, line)[0]
-            end_of(&own, line)[0] += a - own.n_summed
-            for b in range(own.n_summed, a):
-                pair[b - own.n_summed] = Pair(weighted * x[b], position[b])
-        position, x = position + X.n_coded, x + X.n_coded
+    cdef Lanes times
+    for i in range(X.size):
+        line, times = lines[i], splat(w[i])
+        for j in range(0, k, 4):
+            store(line + j, load(line + j) + times * load(X.numbers + i * k + j))
+
+
+cdef void add_term(
+    const Term* terms, const Counter* counters, Py_ssize_t a, Chunk X, const double* w
+) noexcept nogil:
+    """Its sums with the numbers, with itself, and with the coded terms before it."""
+    cdef Counter own = counters[a]
+    cdef Py_ssize_t i, b, offset
+    cdef double* lines[CHUNK]
+    cdef Pair* pairs[CHUNK]
+    cdef double[CHUNK] weighted
+    cdef const int32_t* codes = terms[a].codes + X.start
+    cdef const double* x = X.values + a * CHUNK
+    for i in range(X.size):
+        lines[i] = own.lines + (codes[i] + 1) * own.size
+        prefetch(lines[i])
+    if terms[a].values or terms[a].singles:
+        for i in range(X.size):
+            weighted[i] = w[i] * x[i]
+            lines[i][own.size - 2] += weighted[i] * x[i]
+        w = weighted
+    if X.n_lanes == 4:
+        add_lanes(lines, w, X, 4)
+    else:
+        add_lanes(lines, w, X, X.n_lanes)
+    for i in range(X.size if own.n_summed < a else 0):
+        pairs[i] = own.pairs + end_of(&own, lines[i])[0]
+        end_of(&own, lines[i])[0] += a - own.n_summed
+        prefetch(pairs[i])
+    for b in range(a):
+        codes, x = terms[b].codes + X.start, X.values + b * CHUNK
+        offset = counters[b].offset + 1
+        if b < own.n_summed:
+            for i in range(X.size):
+                lines[i][offset + codes[i]] += w[i] * x[i]
+        else:
+            for i in range(X.size):
+                pairs[i][b - own.n_summed] = Pair(w[i] * x[i], offset + codes[i])
 
 
 def count(table, numbers, coded, centre, weights, square):
     """Fill the `coded` terms' lines and pairs, and the numbers' lower triangle."""
     cdef Terms T
     _room = view_terms(table, numbers + [own.term for own in coded], &T)
-    cdef Py_ssize_t i, a, size, start = 0, k = len(square), n_coded = len(coded)
+    cdef Py_ssize_t a, k = len(square), n_numbers = len(numbers), n_coded = len(coded)
     cdef bytearray room = bytearray(n_coded * sizeof(Counter))
     cdef Counter* counters = <Counter*><char*>room
     for a in range(n_coded):
         counters[a] = counter_of(coded[a])
-    size = CHUNK * n_coded
-    held = np.zeros((CHUNK, k)), np.ones(size), np.empty(size, np.int32)
-    held[0][:, len(numbers)] = 1
-    cdef Chunk X = Chunk(
-        len(numbers), k, n_coded, doubles(held[0], 0), doubles(held[1], 0),
-        indices(held[2], 0),
-    )
-    cdef const double* middle = doubles(centre, T.n_columns)
+    held = np.zeros((CHUNK, k)), np.ones(CHUNK * n_coded)
+    held[0][:, n_numbers] = 1
+    cdef Chunk X = Chunk(0, 0, k, doubles(held[0], 0), doubles(held[1], 0))
+    cdef const double* centres = doubles(centre, T.n_columns)
     cdef const double* w = doubles(weights, T.n_rows)
     cdef double* sums = doubles(square, k * k)
-    cdef const double* z
+    cdef double middle
     with nogil:
-        while start < T.n_rows:
-            size = min(CHUNK, T.n_rows - start)
-            gather(T.terms, counters, middle, start, size, X)
-            for i in range(size):
-                z = X.numbers + i * k
-                for a in range(X.n_numbers + 1):
-                    add_lanes(sums + a * k, w[start + i] * z[a], z, a + 1)
+        while X.start < T.n_rows:
+            X.size = min(CHUNK, T.n_rows - X.start)
+            for a in range(n_numbers):
+                middle = centres[T.terms[a].first] if centres else 0.0
+                gather(T.terms + a, middle, X, X.numbers + a, k)
+            add_square(X, n_numbers + 1, w + X.start, sums)
             for a in range(n_coded):
-                add_term(counters[a], a, X, w + start, size)
-            start += size
+                gather(T.terms + n_numbers + a, 0, X, X.values + a * CHUNK, 1)
+                add_term(T.terms + n_numbers, counters, a, X, w + X.start)
+            X.start += X.size
 
 
-def write(coded, places, half, Py_ssize_t size):
+def write(coded, places, Py_ssize_t intercept, half, Py_ssize_t size):
     """Append a term's rows to the `size` entries so far. Returns their new number.
 
     `places` has each position's row and column, or -1. Starts are left as sizes.
+    A factor's square is its sum with the `intercept`, which is a position.
     """
     cdef Counter own = counter_of(coded)
     cdef Csr out = csr_in(half.data, half.indices, half.indptr)
@@ -158,6 +173,7 @@ def write(coded, places, half, Py_ssize_t size):
     sums, marks = np.zeros(own.offset), np.zeros(2 * own.offset + 1, np.int32)
     cdef Line listed = Line(doubles(sums, 0), indices(marks, 0), NULL, 0)
     listed.columns = listed.seen + own.offset
+    cdef Py_ssize_t square = intercept if coded.term.values is None else own.size - 2
     cdef double* line
     with nogil:
         for i in range(own.offset, own.offset + n_lines):
@@ -173,7 +189,7 @@ def write(coded, places, half, Py_ssize_t size):
                     out.columns[size], out.values[size] = place[j], listed.sums[j]
                     size += (listed.sums[j] != 0) & (place[j] >= 0)
                     listed.sums[j] = 0
-                diagonal[place[i]] = line[own.size - 2]
+                diagonal[place[i]] = line[square]
                 out.starts[place[i] + 1] = size - before
             first = end_of(&own, line)[0]
     return size

@@ -1,11 +1,12 @@
 from collections.abc import Sequence
 
 from isgd.common.types import Array, Floats, Integers
+from isgd.data.design import Design
 from isgd.data.table import Table, Term
 
 def compress(table: Table, values: Floats, columns: Array, starts: Array) -> None: ...
 def gather(
-    table: Table,
+    table: Design,
     numbers: Sequence[Term],
     centre: Floats | None,
     rows: Integers,

@@ -124,6 +124,17 @@ cdef void multiply(
         add_products(X.terms + t, &x, size, &coef, out)
 
 
+cdef inline void add_pair(
+    const double* pairs, Py_ssize_t i, const int32_t* level, double* first,
+    double* second,
+) noexcept nogil:
+    cdef Py_ssize_t j = level[i]
+    if j >= 0:
+        first[j] += pairs[2 * i]
+        if second:
+            second[j] += pairs[2 * i + 1]
+
+
 cdef inline void add_by_level(
     const Term* term, const int32_t* level, Py_ssize_t size, const double* pairs,
     Sums* sums,
@@ -137,11 +148,13 @@ cdef inline void add_by_level(
         for k in range(4):
             turns[4 * <Py_ssize_t>level[i + k] + k] += (<const Pair*>pairs)[i + k]
     sums.turns += 8 * n_small(term)
-    for i in range(whole, size):
-        if level[i] >= 0:
-            first[level[i]] += pairs[2 * i]
-            if second:
-                second[level[i]] += pairs[2 * i + 1]
+    # Sorted rows would wait for each other too, so the quarters of a block take turns.
+    cdef Py_ssize_t quarter = (size - whole) // 4
+    for i in range(quarter):
+        for k in range(4):
+            add_pair(pairs, i + k * quarter, level, first, second)
+    for i in range(whole + 4 * quarter, size):
+        add_pair(pairs, i, level, first, second)
 
 
 cdef void add_turns(const Terms* X, Sums sums) noexcept nogil:
@@ -223,13 +236,22 @@ cdef void add_block(
             add_products(term, &x, size, &preconditioner, norm)
 
 
-cdef const double* centre_of(const Term* term, const double* centre) noexcept nogil:
-    """NULL if it is 0 in all the term's columns."""
+cdef bint are_zero(const double* values, Py_ssize_t size) noexcept nogil:
     cdef Py_ssize_t j
-    for j in range(term.width if centre else 0):
-        if centre[term.first + j]:
-            return centre
-    return NULL
+    for j in range(size):
+        if values[j]:
+            return False
+    return True
+
+
+cdef void find_centres(
+    const Terms* X, const double* centre, const double** centres
+) noexcept nogil:
+    """For each term `centre`, or NULL if that is 0 in all its columns."""
+    cdef Py_ssize_t t
+    for t in range(X.size if centre else 0):
+        if not are_zero(centre + X.terms[t].first, X.terms[t].width):
+            centres[t] = centre
 
 
 cdef inline void add_powers(
@@ -306,11 +328,38 @@ def product(table, coef, double intercept, margins):
             start += BLOCK
 
 
+def add_gram_product(table, centre, weights, coef, totals):
+    """Add Σ w z m to `totals`, where m is the margin of `coef` and z is centred."""
+    cdef Terms X
+    _room = view_terms(table, table.terms, &X)
+    cdef Py_ssize_t i, size, start = 0, p = X.n_columns, small = all_small(&X)
+    cdef const double* w = doubles(weights, X.n_rows)
+    cdef const double* columns = doubles(coef, p + 1)
+    cdef const double* middle = doubles(centre, p)
+    cdef bytearray scratch = bytearray((9 * small + X.size) * sizeof(double))
+    cdef double* room = <double*><char*>scratch
+    cdef Sums sums = Sums(doubles(totals, p + 1), NULL, room)
+    cdef Vector theta = to_read(&X, columns, room + 8 * small)
+    cdef const double** centres = <const double**>(room + 9 * small)
+    cdef double[BLOCK] slope
+    with nogil:
+        find_centres(&X, middle, centres)
+        while start < X.n_rows:
+            size = min(BLOCK, X.n_rows - start)
+            multiply(&X, start, size, theta, 0, slope)
+            for i in range(size):
+                slope[i] = w[i] * (columns[p] + slope[i]) if w[i] else 0.0
+            sums.gradient[p] += sum_of(slope, size)
+            add_block(&X, start, size, centres, slope, slope, theta, sums, NULL)
+            start, w = start + size, w + size
+        add_turns(&X, sums)
+
+
 def accumulate(batch, context, coef, preconditioner, gradient, diagonal, state):
     """Add the rows to `gradient` and `diagonal`; return their loss and curvature."""
     cdef Terms X
     _room = view_terms(batch.rows, batch.rows.terms, &X)
-    cdef Py_ssize_t i, t, size, start = 0, n = X.n_rows, p = X.n_columns
+    cdef Py_ssize_t i, size, start = 0, n = X.n_rows, p = X.n_columns
     cdef Loss loss = loss_of(context.code)
     cdef double per_weight = context.per_weight, loss_sum = 0, curvature_sum = 0
     cdef const double* y = doubles(batch.y, n)
@@ -331,12 +380,13 @@ def accumulate(batch, context, coef, preconditioner, gradient, diagonal, state):
     cdef Vector inverse = to_read(&X, scale, room + 9 * small)
     cdef const double** centres = <const double**>(room + 10 * small)
     cdef double[BLOCK] value, slope, curvature, norm, weight
+    cdef Terms moved = X  # none, at the null model
     with nogil:
-        for t in range(X.size):
-            centres[t] = centre_of(X.terms + t, centre)
+        find_centres(&X, centre, centres)
+        moved.size *= not are_zero(w, p)
         while start < n:
             size = min(BLOCK, n - start)
-            multiply(&X, start, size, theta, 0, value)
+            multiply(&moved, start, size, theta, 0, value)
             for i in range(size):
                 weight[i] = per_weight * weights[start + i] if weights else per_weight
             # A row of weight 0 may overflow, so it is masked and not multiplied.

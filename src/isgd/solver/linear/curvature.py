@@ -28,15 +28,23 @@ class Weighting(NamedTuple):
     sweep: Sweep
     floor: float
 
-    def of(self, part: Partition, place: slice = ALL) -> Floats:
-        """Each row's weight. For softmax it is a mean over the classes."""
+    @property
+    def scale(self) -> float:
+        """For softmax, W is a mean over the classes."""
+        context = self.sweep.context
+        return context.per_weight / max(context.n_outputs - 1, 1)
+
+    def curvatures(self, part: Partition, place: slice) -> Floats:
         context, margins = self.sweep.context, part.margins_at(self.sweep)
-        weights, (_, y, weight, _) = part.state.curvatures[place], part.batch
-        if context.loss.is_piecewise:
-            scores = context.loss.derivatives(y[place], margins[place])[0]
-            weights = weights + self.floor * (scores != 0)
-        weights = weights * (context.per_weight / max(context.n_outputs - 1, 1))
-        if weight is not None:
+        if not context.loss.is_piecewise:
+            return part.state.curvatures[place]
+        scores = context.loss.derivatives(part.batch.y[place], margins[place])[0]
+        return part.state.curvatures[place] + self.floor * (scores != 0)
+
+    def of(self, part: Partition, place: slice = ALL) -> Floats:
+        """Each row's weight."""
+        weights = self.curvatures(part, place) * self.scale
+        if (weight := part.batch.weight) is not None:
             weights *= weight[place]
         return weights
 
@@ -69,13 +77,17 @@ class Curvature:
 def _product(part: Partition, weighting: Weighting, step: Floats) -> Floats:
     """It is the gradient of weighted least squares with labels of 0."""
     context = weighting.sweep.context._replace(loss=_SQUARES, per_weight=1.0)
-    total, coef = np.zeros(step.shape), step.copy()
+    total, is_weighted = np.zeros(step.shape), part.batch.weight is not None
+    coef = step * (1 if is_weighted else weighting.scale)  # which spares a copy of W
     if context.centre is not None:
-        coef[-1] -= context.centre @ step[:-1]
-    size = min(part.block_rows, len(part.batch.y))
-    zeros, scratch = np.zeros(size), RowState(*np.empty((3, size)))
-    for (rows, *_), weights in weighting.blocks(part):
-        batch = Batch(rows, zeros[: len(weights)], weights, None)
+        coef[-1] -= context.centre @ coef[:-1]
+    for place, (rows, *_) in part.blocks():
+        weights = (weighting.of if is_weighted else weighting.curvatures)(part, place)
+        if rows.gram_product_kernel:
+            rows.gram_product_kernel(rows, context.centre, weights, coef, total)
+            continue
+        batch = Batch(rows, np.zeros(rows.n_rows), weights, None)
+        scratch = RowState(*np.empty((3, rows.n_rows)))
         rows.sweep_kernel(batch, context, coef, None, total, None, scratch)
     return total
 

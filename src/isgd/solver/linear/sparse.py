@@ -33,6 +33,7 @@ class Sparse(Factorisation):
         self._elimination = Elimination(
             curvature.sparse(), ridge, diagonal, n_iterations
         )
+        self.extra_cost = self._elimination.eager_cost
         self._elimination.deepen(self.effort)
 
     @property

@@ -22,6 +22,7 @@ import numpy as np
 
 from isgd.common.types import Floats
 from isgd.solver import policy
+from isgd.solver.level_effects import level_effects
 from isgd.solver.linear.base import Factorisation
 from isgd.solver.linear.conjugate import Iterate, iterates
 from isgd.solver.linear.curvature import Curvature
@@ -46,7 +47,7 @@ class NewtonCG(Method):
         self._kink_ahead = policy.KINK_AHEAD[1]
         self._stretch, self._in_tail = 1.0, False  # of the next step
         self._n_products = 0  # in this fit
-        self._wasted = 0.0  # nanoseconds that a new factorisation would have saved
+        self._wasted = 0.0  # nanoseconds that a new factorisation would save
 
     @cached_property
     def _cheapest(self) -> tuple[float, type[Factorisation]]:
@@ -67,6 +68,9 @@ class NewtonCG(Method):
             n_products = policy.CLASS_PRODUCTS
         factoring = self.factoring_cost if self.factoring_cost < math.inf else 0
         return factoring + n_products * self.prices.sweep
+
+    def opening(self) -> Floats | None:
+        return level_effects(self.setting.objective, self.setting.null)
 
     def propose(self, point: Point, progress: Progress) -> Direction:
         direction = self.assess(point, progress, 0.0).direction
@@ -149,23 +153,33 @@ class NewtonCG(Method):
         def precondition(right: Floats) -> Floats:
             if not self._factors:
                 return model.moving * diagonal(right)
-            return model.moving * self._factors.solve(right, share(right))
+            least = policy.STALE_SHARE * self._is_old(point)
+            return model.moving * self._factors.solve(right, max(share(right), least))
 
         residual = -point.subgradient
         while True:
             if self._wants_factors(point):
                 self._renew(model.curvature)
             steps = iterates(model.times, precondition, residual)
+            first = max(model.size(residual), 1e-300)
             for count, found in enumerate(steps):
                 self._n_products, residual = self._n_products + 1, found.residual
                 yield found
-                if count + 1 >= n_usual:
-                    self._wasted += self.prices.sweep
-                    self._wasted += self._factors.last_cost if self._factors else 0
-                    if self._wants_factors(point):
-                        break
+                if n_usual == 1 and self._factors:  # judge old ones by their pace
+                    pace = np.log(min(model.size(residual) / first, 0.99)) / (count + 1)
+                    ahead = np.log(share(residual) / policy.INNER_SHARE) / pace
+                    self._wasted = (ahead - policy.FRESH_PRODUCTS) * self._a_product
+                elif count + 1 >= n_usual:
+                    self._wasted += self._a_product
+                if self._wants_factors(point):
+                    break
             else:
                 return
+
+    @property
+    def _a_product(self) -> float:
+        """Nanoseconds, with its preconditioner."""
+        return self.prices.sweep + (self._factors.last_cost if self._factors else 0)
 
     def observe(self, start: Point, end: Point, progress: Progress) -> None:
         """If rounds along a parabola are slow, their steps were too rough."""
@@ -175,10 +189,8 @@ class NewtonCG(Method):
         ahead = self._kink_ahead * (4 if held < 0.3 else 0.25 if held > 0.9 else 1)
         self._kink_ahead = float(np.clip(ahead, *policy.KINK_AHEAD))
         self._follow_tail(held, recent)
-        if self._factors and progress.misfit > policy.NOT_A_PARABOLA:
-            # The next solve would waste about so much on old factors.
-            a_product = self.prices.sweep + self._factors.last_cost
-            self._wasted += policy.STALE_PRODUCTS * a_product
+        if self._factors and self.problem.n_outputs == 1:
+            self._wasted = policy.STALE_PRODUCTS * progress.misfit * self._a_product
         if not progress.is_curving and recent[-1] > policy.FAST * min(
             recent[:-1], default=math.inf
         ):
@@ -206,12 +218,14 @@ class NewtonCG(Method):
         if not self._factors:
             ahead = policy.FORESIGHT * self._wasted
             return cost <= ahead + policy.LIKELY_PRODUCTS * self.prices.sweep
-        is_old = self._factors.sweep is not point.sweep
-        return (
-            is_old
-            and not self.problem.loss.is_quadratic
-            and cost + self._factors.effort / policy.FORESIGHT <= self._wasted
-        )
+        cost += self._factors.extra_cost + self._factors.effort / policy.FORESIGHT
+        return self._is_old(point) and cost <= self._wasted
+
+    def _is_old(self, point: Point) -> bool:
+        """Whether the factors are of another Hessian than this point's."""
+        assert self._factors
+        is_constant = self.problem.loss.is_quadratic
+        return not is_constant and self._factors.sweep is not point.sweep
 
     def _renew(self, curvature: Curvature) -> Factorisation:
         effort = self._factors.effort if self._factors else 0.0
@@ -250,18 +264,12 @@ class NewtonCG(Method):
         def slope(step: Floats) -> Floats:
             return damping * factors.solve(squares * step, policy.FULL_SOLVE)
 
-        # Most designs have no ties. Rougher solves then soon leave nothing of θ.
-        tied, size = squares * theta, norm
-        for _ in range(3 * (norm > 0)):
-            tied, last = (
-                damping * factors.solve(tied, policy.TIE_PROBE * norm / size),
-                size,
-            )
-            size = float(np.vdot(tied, tied / np.maximum(squares, damping)))
-            if size <= policy.TIE_TOL**2 * norm:
-                return theta
-            if size > last / 100:
-                break
+        # Most designs have no ties, as a rough solve shows: its residual is no larger
+        # than what it leaves of θ's part in them.
+        share = policy.TIE_PROBE * self.setting.tol
+        tied = (damping * factors.solve(squares * theta, share))[:-1]
+        if np.vdot(tied, tied / np.maximum(squares, damping)[:-1]) <= share * norm:
+            return theta
         steps = iterates(slope, lambda right: right / damping, -slope(theta))
         for found in islice(steps, policy.TIE_STEPS):
             length = float(np.vdot(found.step, squares * found.step))
