@@ -174,6 +174,7 @@ def test_limits_are_refused_before_allocating(call):
 
 
 @every_streamer
+@pytest.mark.filterwarnings("ignore::isgd.DriftWarning")  # the rows repeat
 def test_threads_on_one_model_leave_it_whole(make, tmp_path):
     rng = np.random.default_rng(0)
     rows = sparse.random_array(

@@ -3,7 +3,12 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from isgd.exceptions import DivergenceError, InferenceError, NotTrainedError
+from isgd.exceptions import (
+    DivergenceError,
+    DriftWarning,
+    InferenceError,
+    NotTrainedError,
+)
 from isgd.model.losses.log_link import NegativeBinomial, Tweedie
 from isgd.model.losses.piecewise import Huber, Quantile
 from isgd.model.schedules import InversePower, InverseTime
@@ -32,6 +37,7 @@ __all__ = [
     "FTRL",
     "SGD",
     "DivergenceError",
+    "DriftWarning",
     "GradientDescent",
     "Huber",
     "ISGDClassifier",

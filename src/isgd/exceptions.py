@@ -12,6 +12,10 @@ class DivergenceError(ArithmeticError):
     history_: Any = None
 
 
+class DriftWarning(UserWarning):
+    """A stream has begun to follow its recent rows: the data drift, or are sorted."""
+
+
 class NotTrainedError(ValueError, AttributeError):
     """An optimizer has seen no data, so `hasattr` finds no `coef_` either."""
 

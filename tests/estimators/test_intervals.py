@@ -289,7 +289,8 @@ def test_a_wild_early_margin_is_forgotten(loss, sign):
 def test_a_stream_that_is_still_far_off_says_so():
     rng = np.random.default_rng(0)
     X = rng.standard_normal((5000, 1)) + 0.01 * rng.standard_normal((5000, 2))
-    model = inferring().partial_fit(X, X @ [50, -50] + rng.normal(0, 0.1, 5000))
+    X = np.hstack([X, rng.standard_normal((5000, 70))])  # too wide for exact steps
+    model = inferring().partial_fit(X, X[:, :2] @ [50, -50] + rng.normal(0, 0.1, 5000))
     low, high = model.conf_int()[1]
     assert model.coef_[0] < 40
     assert low < 50 < high

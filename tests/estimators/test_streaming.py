@@ -329,9 +329,16 @@ def test_fit_ends_a_stream():
     assert np.array_equal(parameters(model), parameters(clone(model).fit(X, y)))
 
 
+def test_a_new_ridge_takes_a_narrow_stream_to_the_new_optimum_at_once():
+    X, y = sample(rows=501)
+    model = isgd.ISGDRegressor(alpha=10.0).partial_fit(X[:500], y[:500])
+    model.set_params(alpha=0.1).partial_fit(X[500:], y[500:])
+    np.testing.assert_allclose(model.coef_, clone(model).fit(X, y).coef_, atol=1e-3)
+
+
 def test_a_new_penalty_steers_the_stream_and_a_new_loss_is_refused():
     X, y = sample(rows=20_000)
-    model = isgd.ISGDRegressor(alpha=10.0).partial_fit(X[:500], y[:500])
+    model = isgd.ISGDRegressor(alpha=10.0, l1_ratio=0.001).partial_fit(X[:500], y[:500])
     before = model.predict(X)
     model.set_params(alpha=0.0).partial_fit(X[500:501], y[500:501])
     np.testing.assert_allclose(model.predict(X), before, atol=0.05)

@@ -18,7 +18,7 @@ def round_trip(tmp_path):
     def through_a_file(value):
         write_arrays(tmp_path / "file", encode({"value": value}))
         contents = io.BytesIO((tmp_path / "file").read_bytes())
-        return decode(read_arrays(contents))["value"]
+        return decode(read_arrays(contents)[0])["value"]
 
     return through_a_file
 

@@ -93,8 +93,8 @@ def test_version_1_loads_and_resumes(name):
     model = isgd.load(FOLDER / f"{name}.npz")
     expected = json.loads((FOLDER / "margins.json").read_text())[name]
     np.testing.assert_allclose(margins(model), expected, atol=1e-12)
-    # An estimator's fit is only as exact as its tolerance.
-    tolerance = 1e-2 if hasattr(model, "tol") else 1e-9
+    # An estimator's first rows took the steps of that version.
+    tolerance = 0.1 if hasattr(model, "tol") else 1e-9
     fresh = half_trained(name)
     if name == "GradientDescent":
         # When the file was written, a momentum of 0.5 halved the gravity.

@@ -64,12 +64,18 @@ def test_it_answers_as_it_did_and_trains_on(file):
         snapshot["options"] |= HALVED[name]
         model = type(model)._restore(snapshot)
     model.partial_fit(X[HALF:], y[HALF:])
-    if name == "classifier_inference":  # which no longer has a default penalty
-        found, old = answers(model, X)["margins"], expected["trained on"]["margins"]
-        assert found != expected["stored"]["margins"]
-        np.testing.assert_allclose(found, old, atol=0.5)
-    else:
+    if not isinstance(model, isgd.ISGDRegressor | isgd.ISGDClassifier):
         assert_answers(model, X, expected["trained on"])
+        return
+    # A stream's steps are no longer those of that release, but they lead the same way.
+    found, old = answers(model, X), expected["trained on"]
+    moved = np.linalg.norm(np.subtract(old["margins"], expected["stored"]["margins"]))
+    apart = np.linalg.norm(np.subtract(found["margins"], old["margins"]))
+    # With inference, the classifier no longer has a default penalty either.
+    assert apart < (0.3 if "inference" in name else 0.1) * moved
+    for key in old.keys() - {"margins"}:
+        rtol = 0.3 if key == "standard_errors_" else 0.03
+        np.testing.assert_allclose(found[key], old[key], rtol, err_msg=key)
 
 
 def test_no_live_name_shadows_an_old_one():

@@ -64,12 +64,17 @@ def test_threads_take_turns():
     assert np.array_equal(stream.coef(), alone.coef())
 
 
-@pytest.mark.parametrize("kind", ["plain", "scaled", "fading"])
+@pytest.mark.parametrize("kind", ["plain", "scaled", "auto_alpha"])
 def test_ridge_is_each_columns_penalty(kind):
     X, y = sample(rows=50, density=1)
-    factors, variance = np.arange(6.0), X.var(axis=0)
+    # Row t counts as (t + 1) (t + 2) in the scales, unless they define the penalty.
+    emphasis = np.arange(2, 52) * np.arange(3, 53) if kind != "scaled" else None
+    factors, variance = (
+        np.arange(6.0),
+        np.cov(X.T, aweights=emphasis, ddof=0).diagonal(),
+    )
     flags = {} if kind == "plain" else {kind: True}
     stream = new_stream(6, l2=0.1, factors=factors, **flags)
     stream.learn(batch_of(X, y))
-    l2 = {"plain": 0.1, "scaled": 0.1 * variance, "fading": variance / 50}[kind]
+    l2 = {"plain": 0.1, "scaled": 0.1 * variance, "auto_alpha": variance / 50}[kind]
     np.testing.assert_allclose(stream.ridge(), (l2 * factors, variance))

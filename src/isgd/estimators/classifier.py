@@ -19,6 +19,7 @@ from isgd.estimators.base import LinearModel
 from isgd.estimators.events import EventModel
 from isgd.estimators.target import Target
 from isgd.model.losses import Loss
+from isgd.stream.stream import warn_of_drift
 
 if TYPE_CHECKING:
     from isgd.parallel.blocks import Blocks
@@ -144,6 +145,7 @@ class ISGDClassifier(LinearClassifier, EventModel):
         tol: float | str = "auto",
         max_iter: int = 1000,
         warm_start: bool = False,
+        half_life: float | str = "auto",
         inference: bool = False,
         cov_type: str = "auto",
         n_jobs: int | None = None,
@@ -218,10 +220,13 @@ class ISGDClassifier(LinearClassifier, EventModel):
         >>> model.predict_one({"page": "offer"})
         True
         """
-        if self._events.learn(x, y, sample_weight, offset, classes) is None:
+        drifts = self._events.learn(x, y, sample_weight, offset, classes)
+        if drifts is None:
             if classes is None and isinstance(y, bool | np.bool_) and not self._state:
                 classes = [False, True]
-            self._learn_one(x, y, sample_weight, offset, classes)
+            drifts = self._learn_one(x, y, sample_weight, offset, classes)
+        if drifts:
+            warn_of_drift(stacklevel=2)
         return self
 
     def predict_one(self, x: Data, offset: Data = None) -> Any:

@@ -64,8 +64,7 @@ class EventModel(SingleModel):
             state, batch = self._admit(chunk, offset)
             weight = 1.0 if batch.weight is None else float(batch.weight[0])
             if not weight or (self.inference and keeps_sums(state)):
-                self._learn(state, batch)
-                return False
+                return self._learn(state, batch)
             self._bind_model(has_keys=False)
             self._bind_target(state, chunk.target, classes, weight)
             row = _entries(batch.rows)

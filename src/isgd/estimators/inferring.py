@@ -18,7 +18,7 @@ from isgd.exceptions import InferenceError
 from isgd.inference import notes
 from isgd.inference.covariance import Covariance, Status, WaldTest
 from isgd.inference.predictions import margin_intervals
-from isgd.inference.statistics import MISSED_ROWS, SandwichStatistics
+from isgd.inference.statistics import MISSED_ROWS, RECENT_ROWS, SandwichStatistics
 from isgd.inference.table import TableText, rows_of
 
 _FAULTS = [status for status in Status if Status.COLLINEAR <= status < Status.NESTED]
@@ -222,6 +222,8 @@ class InferringModel(LinearModel):
             getattr(inference, "n_rows", state.stream.n_rows) != state.stream.n_rows
         ):
             raise InferenceError(MISSED_ROWS.reason)
+        if isinstance(state, Streaming) and state.stream.favours_recent_rows:
+            raise InferenceError(RECENT_ROWS)
         covariance = inference.covariance(state.loss, self._model())
         if isinstance(inference, SandwichStatistics) and self._encoding is not None:
             is_base = np.append(False, self._encoding.is_base)

@@ -17,6 +17,7 @@ from isgd.estimators.target import Target
 from isgd.model.losses import Loss, as_loss
 from isgd.solver.explained import explained_deviance, in_memory
 from isgd.solver.rows.partitions import Partitions
+from isgd.stream.stream import warn_of_drift
 
 if TYPE_CHECKING:
     from isgd.parallel.blocks import Blocks
@@ -97,6 +98,8 @@ class ISGDRegressor(LinearRegressor, EventModel):
         "auto" is 1e-6; 1e-5 with L1 or softmax; 1e-3 for hinge and quantile.
     max_iter : the most rounds to run.
     warm_start : whether `fit` starts from the present coefficients.
+    half_life : for `partial_fit`, the rows over which a row's weight halves. math.inf
+        counts all alike. "auto" does too, until recent rows predict clearly better.
     inference : whether to prepare `coef_table`, `summary` and the other inference.
     cov_type : "auto" (robust, also for rare levels), "classical", "HC0", "HC1", "HC3".
     n_jobs : the most threads for `fit` and prediction; -1 for all cores.
@@ -111,6 +114,7 @@ class ISGDRegressor(LinearRegressor, EventModel):
     n_iter_, history_ : the rounds run, and each one's objective, gap, nonzeros, metric.
     offset_in_ : whether training had an offset, which `score` then needs too.
     progressive_loss_ : after `partial_fit`, each row's mean loss before it was learned.
+    recent_loss_ : the same over the last 1,000 to 2,000 rows.
 
     Examples
     --------
@@ -133,6 +137,7 @@ class ISGDRegressor(LinearRegressor, EventModel):
         tol: float | str = "auto",
         max_iter: int = 1000,
         warm_start: bool = False,
+        half_life: float | str = "auto",
         inference: bool = False,
         cov_type: str = "auto",
         n_jobs: int | None = None,
@@ -199,8 +204,11 @@ class ISGDRegressor(LinearRegressor, EventModel):
         >>> round(model.predict_one({"size": 4, "area": "B"}), 1)
         5.0
         """
-        if self._events.learn(x, y, sample_weight, offset, None) is None:
-            self._learn_one(x, y, sample_weight, offset, None)
+        drifts = self._events.learn(x, y, sample_weight, offset, None)
+        if drifts is None:
+            drifts = self._learn_one(x, y, sample_weight, offset, None)
+        if drifts:
+            warn_of_drift(stacklevel=2)
         return self
 
     def predict_one(self, x: Data, offset: Data = None) -> float:

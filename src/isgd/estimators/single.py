@@ -51,7 +51,7 @@ from isgd.inference.statistics import NO_ROWS
 from isgd.saving.public import public_parameters
 from isgd.solver.progress import HISTORY
 from isgd.stream.state import Rule, State
-from isgd.stream.stream import Stream
+from isgd.stream.stream import Stream, half_life_of, warn_of_drift
 from isgd.stream.warm_start import warm_start
 
 if TYPE_CHECKING:
@@ -126,6 +126,10 @@ class SingleModel(InferringModel):
     @_FromStream
     def progressive_loss_(self, state: Streaming) -> float:
         return state.stream.progressive_loss
+
+    @_FromStream
+    def recent_loss_(self, state: Streaming) -> float:
+        return state.stream.recent_loss
 
     def _held(self) -> AbstractContextManager[object]:
         return self._events if isinstance(self._state, Streaming) else super()._held()
@@ -220,8 +224,9 @@ class SingleModel(InferringModel):
         self, X: Data, y: Data, sample_weight: Data, offset: Data, classes: Data = None
     ) -> None:
         with self._events:
-            if chunk := self._read_chunk(X, y, sample_weight, offset, classes):
-                self._learn(*self._admit(chunk, offset))
+            chunk = self._read_chunk(X, y, sample_weight, offset, classes)
+            if chunk and self._learn(*self._admit(chunk, offset)):
+                warn_of_drift(stacklevel=3)
 
     def _vocabulary(self) -> Vocabulary | None:
         """The stream's, or a new one with the levels of a fit."""
@@ -285,8 +290,9 @@ class SingleModel(InferringModel):
         else:
             state, rule = self._streaming(chunk)
         stream, model = state.stream, None
-        if isinstance(before, Streaming):
-            model = self._model_to_adopt(state, rule)
+        if isinstance(before, Streaming) and self._is_assigned():
+            coef, intercept = self._model()
+            model = placed(coef, state.vocabulary, stream.n_columns, 0.0), intercept
         if vocabulary is None:
             stream.check(batch, names)
         else:
@@ -298,6 +304,8 @@ class SingleModel(InferringModel):
             self._record_inputs(chunk.columns, target, offset)
         if model is not None:
             stream.adopt(rule, *model)
+        elif not rule.is_same(stream.rule):
+            stream.change_rule(rule)
         kept: Any = vars(self)
         for name in MODEL if vocabulary is None else (*MODEL, *KEPT):
             kept.pop(name, None)
@@ -323,8 +331,10 @@ class SingleModel(InferringModel):
                 factors = new_penalty_factors(self.penalty_factor, vocabulary, start)
         return batch, factors
 
-    def _learn(self, state: Streaming, batch: Batch) -> None:
+    def _learn(self, state: Streaming, batch: Batch) -> bool:
+        """Returns whether the model has begun to follow drift."""
         stream = state.stream
+        had_followed = stream.has_followed_drift
         margins = stream.learn(batch)
         if self.inference and keeps_sums(state):
             state.inference = after_chunk(
@@ -335,18 +345,7 @@ class SingleModel(InferringModel):
                 margins,
                 self.cov_type,
             )
-
-    def _model_to_adopt(
-        self, state: Streaming, rule: Rule
-    ) -> tuple[Floats, Floats] | None:
-        """In the stream's columns, if the user has changed the model or the rule."""
-        stream = state.stream
-        if self._is_assigned():
-            coef, intercept = self._model()
-            return placed(coef, state.vocabulary, stream.n_columns, 0.0), intercept
-        return (
-            None if rule.is_same(stream.rule) else (stream.coef(), stream.intercept())
-        )
+        return stream.has_followed_drift and not had_followed
 
     def _streaming(self, chunk: Chunk) -> tuple[Streaming, Rule]:
         """The state that is to learn a chunk, and the rule that the options give."""
@@ -392,8 +391,10 @@ class SingleModel(InferringModel):
             fit_intercept,
             l1=strength * penalty.l1_ratio,
             l2=strength * (1 - penalty.l1_ratio),
-            fading=isinstance(alpha, str),
+            auto_alpha=isinstance(alpha, str),
             scaled=isinstance(factor, str),
+            half_life=half_life_of(self.half_life),
+            inference=bool(self.inference),
             factors=factor.copy() if isinstance(factor, np.ndarray) else None,
         )
         return rule, columns

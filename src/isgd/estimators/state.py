@@ -58,7 +58,9 @@ class Streaming:
             return None
         age = vocabulary.n_rows, vocabulary.size
         if self._last[0] != age or self._last[1] is not rule:
-            is_free = np.full(vocabulary.size, not (rule.l1 or rule.l2 or rule.fading))
+            is_free = np.full(
+                vocabulary.size, not (rule.l1 or rule.l2 or rule.auto_alpha)
+            )
             if rule.factors is not None:
                 is_free |= self.in_order(rule.factors) == 0
             encoding = vocabulary.encoding().with_bases(is_free, rule.fit_intercept)

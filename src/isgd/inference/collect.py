@@ -18,6 +18,7 @@ from isgd.inference.obstacles import MAX_COLUMNS, obstacle, too_wide
 from isgd.inference.statistics import (
     MISSED_ROWS,
     NO_ROWS,
+    RECENT_ROWS,
     AfterFit,
     Inference,
     SandwichStatistics,
@@ -167,8 +168,9 @@ def after_chunk(
 ) -> Inference:
     """The statistics once `stream` has learned `batch`.
 
-    Each row's loss is expanded around its `margins` from just before it was learned.
-    The sum of these parabolas is least about where an exact fit would be.
+    Each row leaves a parabola of its loss, and their sum is least about where an exact
+    fit would be. A narrow stream holds that sum itself. For a wide one it is kept here,
+    around the `margins` from just before each row was learned.
     """
     rule, weight = stream.rule, batch.weight
     n_new = len(batch.y) if weight is None else int(np.count_nonzero(weight))
@@ -182,20 +184,29 @@ def after_chunk(
         return Unavailable(reason)
     if stream.n_rows != n_new + (known.n_rows if known else 0):
         return MISSED_ROWS
+    if rule.half_life is not None and stream.favours_recent_rows:
+        return Unavailable(RECENT_ROWS)
     counted = np.ones(n_new, bool) if weight is None else weight > 0
     nonzeros: Floats | None
     nonzeros = n_new * batch.rows.moments(counted.astype(float), n_new).density
-    if known is None:
+    if known:
+        nonzeros = None if known.nonzeros is None else known.nonzeros + nonzeros
+    largest = known.largest_label if known else 0.0
+    if stream.n_narrow_rows > stream.n_rows - n_new:
+        assert nonzeros is not None  # only stored models lack them, and those are wide
+        parts, centre = stream.narrow_sums(np.flatnonzero(nonzeros))
+        sums = SandwichSums(*parts)
+    elif known:
+        sums, centre = known.sums, known.centre
+    else:
         first = int(counted.argmax())
         centre = _first_centre(batch.rows.between(first, first + 1))
-        sums, largest = SandwichSums.zeros(len(centre)), 0.0
+        sums = SandwichSums.zeros(len(centre))
         centre *= rule.fit_intercept
-    else:
-        sums, centre, largest = known.sums, known.centre, known.largest_label
-        nonzeros = None if known.nonzeros is None else known.nonzeros + nonzeros
     # Early rows met a poor model, so row t gets the share (t / (t + t₀))².
     ages = (stream.n_rows - n_new) + counted.cumsum()
     shares = (ages / (ages + _WARM_UP * stream.n_columns)) ** 2
+    shares *= ages > stream.n_narrow_rows
     if weight is not None:
         shares *= weight / stream.state.totals["weight_unit"]
     if loss.has_log_link:
@@ -204,7 +215,8 @@ def after_chunk(
             loss.code.power, margins, batch.y / (10 * ages + 1), ceilings
         )
         largest = float(ceilings[-1])
-    sums = sums.plus(sums_of(batch, loss, margins, shares, centre))
+    if shares.any():
+        sums = sums.plus(sums_of(batch, loss, margins, shares, centre))
     return SandwichStatistics(
         sums,
         centre,

@@ -107,6 +107,11 @@ MISSED_ROWS = Unavailable(
     "some rows were learned with inference=False or in an interrupted call. Start "
     "again with inference=True"
 )
+RECENT_ROWS = (
+    "the model favours recent rows, so it estimates no fixed coefficients. If the "
+    "rows are sorted, shuffle them or use fit. To count all rows alike, set "
+    "half_life=math.inf"
+)
 
 
 def restored(snapshot: dict[str, Any]) -> Inference:

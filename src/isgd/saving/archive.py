@@ -13,7 +13,7 @@ from numpy.lib import format as npy
 
 from isgd.common.types import Array
 
-VERSION = 1
+VERSION = 2
 _STAMP = "isgd_version"
 
 
@@ -48,8 +48,8 @@ def write_arrays(path: str | os.PathLike[str], arrays: dict[str, Array]) -> None
         draft.unlink(missing_ok=True)
 
 
-def read_arrays(file: IO[bytes]) -> dict[str, Array]:
-    """Never allocates more than the size of the file."""
+def read_arrays(file: IO[bytes]) -> tuple[dict[str, Array], int]:
+    """With the format version. Never allocates more than the size of the file."""
     if file.read(2) not in (b"PK", b"P", b""):
         raise ForeignFileError("is not a model saved by isgd: it is no .npz file")
     size = file.seek(0, os.SEEK_END)
@@ -60,12 +60,12 @@ def read_arrays(file: IO[bytes]) -> dict[str, Array]:
         }
         if _STAMP not in members:
             raise ForeignFileError("is an .npz file, but not a model saved by isgd")
-        require_known(int(_read_member(archive, members.pop(_STAMP), size)))
+        require_known(version := int(_read_member(archive, members.pop(_STAMP), size)))
         arrays = {}
         for name, member in members.items():
             arrays[name] = _read_member(archive, member, size)
             size -= member.file_size
-    return arrays
+    return arrays, version
 
 
 def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, room: int) -> Array:

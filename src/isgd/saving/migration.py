@@ -1,9 +1,10 @@
-"""Pickles from before they held plain state, as commit 7c9e9db wrote them.
+"""What earlier versions stored. `upgraded` brings plain state to today's format.
 
-They name private modules and classes. An import hook answers for those names with
-inert records, whether or not the module still exists, and `migrated` turns the records
-into the plain state of format version 1. Nothing here follows today's code, so no
-live class may take one of these names at its old path.
+Pickles of commit 7c9e9db held no plain state. They name private modules and classes. An
+import hook answers for those names with inert records, whether or not the module still
+exists, and `migrated` turns the records into the plain state of format version 1.
+Nothing here follows today's code, so no live class may take one of these names at its
+old path.
 """
 
 import sys
@@ -74,6 +75,44 @@ OLD_NAMES: dict[str, dict[str, type | None]] = {
     "isgd.truncation": {"SimpleTruncation": None, "TruncatedGradient": None},
 }
 _OLD_MODULES = {*OLD_NAMES, *(module.rpartition(".")[0] for module in OLD_NAMES)}
+
+
+def upgraded(snapshot: dict[str, Any], version: int) -> dict[str, Any]:
+    """Format version 2 changed only the streams."""
+    if version == 1 and snapshot.get("stream") is not None:
+        return snapshot | {"stream": _stream(snapshot["stream"])}
+    return snapshot
+
+
+def _stream(old: dict[str, Any]) -> dict[str, Any]:
+    """A wide model that predicts the same, and has not yet watched for drift."""
+    rule, totals, table = dict(old["rule"]), dict(old["totals"]), old["table"]
+    rule |= {"auto_alpha": rule.pop("fading"), "half_life": None, "inference": False}
+    weight = totals["weight"]
+    ridge = weight / max(weight * totals["weight_unit"], totals["rows"], 1e-300)
+    totals |= {
+        "mass": weight,
+        "count": totals["rows"],
+        "growth": 1.0,
+        "emphasis": 1.0,
+        "n_centred": len(old["centred"]),
+        "log_boost": totals.pop("caution"),
+        "averaging_power": totals.pop("lateness"),
+        "auto_ridge": ridge * rule["auto_alpha"],
+        "auto_ridge_lag": 0.0,
+        # The rows so far stand in for the last window, until two more have passed.
+        "losses": [totals["loss"], 0.0, totals.pop("loss")],
+        "scored": [totals["scored"], 0.0, totals["scored"]],
+        "window_rows": 0.0,
+        "has_followed": 0.0,
+    }
+    return old | {
+        "rule": rule,
+        "totals": totals,
+        # Each output had its own copy of the column's scales.
+        "table": np.concatenate([table[:, :1, 4:], table[:, :, :4]], axis=1),
+        **dict.fromkeys(["hessian", "members", "recent", "watch", "blend"]),
+    }
 
 
 def migrated(

@@ -11,7 +11,7 @@ from isgd.saving.archive import (
     write_arrays,
 )
 from isgd.saving.codec import decode, encode
-from isgd.saving.migration import migrated
+from isgd.saving.migration import migrated, upgraded
 from isgd.saving.public import public_base, public_object, public_parameters
 
 # A pickle's state holds the tree under this key, beside the attributes that users add.
@@ -67,7 +67,9 @@ class Saveable:
             require_known(snapshot["version"])
         except ForeignFileError as error:
             raise ValueError(f"This pickled {type(self).__name__} {error}.") from None
-        vars(self).update(self._unpickled(snapshot), **added)
+        vars(self).update(
+            self._unpickled(upgraded(snapshot, snapshot["version"])), **added
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the options and the whole training state to one .npz file.
@@ -93,7 +95,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     """
     with open(os.fspath(path), "rb") as file:
         try:
-            snapshot = decode(read_arrays(file))
+            arrays, version = read_arrays(file)
+            snapshot = upgraded(decode(arrays), version)
             name = snapshot.pop("class")
             if (kind := _public_class(name)) is None:
                 raise ForeignFileError(f"holds a {name}, which this isgd does not have")

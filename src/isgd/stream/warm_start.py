@@ -5,12 +5,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from isgd._kernels.stream import stream
 from isgd.common import checks
 from isgd.common.types import Floats
 from isgd.model.losses import Loss
 from isgd.saving.checks import require_finite, saved_array
-from isgd.stream.state import Field, Rule, State
+from isgd.stream.state import PRECISION, Rule, State
 from isgd.stream.stream import Stream
 
 
@@ -57,40 +56,31 @@ def warm_start(
 ) -> Stream:
     """`coef` has shape (outputs, columns)."""
     state, n_rows = State(*coef.shape[::-1]), float(past.n_rows)
-    state.totals |= _label_totals(loss, past) | {
-        "rows": n_rows,
+    totals = _label_totals(loss, past) | {
         "weight_unit": past.total_weight / n_rows,
-        "weight": n_rows,
-        "squared_weight": n_rows,
         "entries": n_rows * float(past.density.sum()),
         "columns_seen": float(np.count_nonzero(past.density)),
-        "averaged": 1.0,
     }
-    stream.retune_totals(rule, state)
-    memory = state.totals["memory"]
-
-    def precision(information: Floats) -> Floats:
-        """Solves dP/dI = min(1, memory / P), as the kernel's steps do."""
-        kept = np.minimum(information, memory)
-        return np.sqrt(kept) * np.sqrt(2 * information - kept)
+    totals |= dict.fromkeys(
+        ["rows", "count", "mass", "weight", "squared_weight"], n_rows
+    )
+    for name, value in (totals | {"averaged": 1.0}).items():
+        state.totals[name] = value
 
     seen = np.flatnonzero(past.density)
-    mean, variance, density = (part[seen, None] for part in past[-3:])
+    mean, variance, density = (part[seen] for part in past[-3:])
     centre = np.where((density >= 0.2) & rule.fit_intercept, mean, 0.0)
     spread = variance + (mean - centre) ** 2
     information = n_rows * loss.information(past.label_mean)
-    for field, values in {
-        Field.PRECISION: spread / density * precision(information * density),
-        Field.PRESENT: n_rows * density,
-        Field.TOTAL: n_rows * (mean - centre),
-        Field.SQUARES: n_rows * spread,
-        Field.CENTRE: centre,
-    }.items():
-        state.table[seen, :, field] = values
-    state.intercepts[:, Field.PRECISION] = precision(information)
-    centred = seen[centre[:, 0] != 0]
-    state.centred[: len(centred)], state.n_centred = centred, len(centred)
+    state.table[seen, 0] = np.transpose(
+        [n_rows * density, n_rows * (mean - centre), n_rows * spread, centre]
+    )
+    state.table[seen, 1:, PRECISION] = spread[:, None] * information
+    state.intercepts[:, PRECISION] = information
+    centred = seen[centre != 0]
+    state.centred[: len(centred)], state.totals["n_centred"] = centred, len(centred)
     result = Stream(rule, state)
+    result.learner.keep_precisions()
     result.adopt(rule, coef, intercept)
     return result
 
@@ -98,7 +88,7 @@ def warm_start(
 def _label_totals(loss: Loss, past: FitSummary) -> dict[str, float]:
     """Rough values will do: they set the size of the steps, not where they lead."""
     code, mean = loss.code, max(float(past.label_mean[0]), 1e-100)
-    if loss.has_units and loss.is_piecewise:  # see `residual_rate` in moves.pxd
+    if loss.has_units and loss.is_piecewise:  # see `rate_of` in moves.pxd
         spread = max(past.objective, 0.0) / min(-code.lower, code.upper)
         rate = max(code.width, 3 * spread / (code.upper - code.lower))
         return {"spread": spread, "exposure": past.n_rows * rate}

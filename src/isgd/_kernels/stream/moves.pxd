@@ -1,25 +1,70 @@
-# The scalar part of a stream's step: from a row's margins to its moves.
+# The scalar part of a stream's step: from a row's margins to its loss and its moves.
 
 from libc.math cimport fabs, log
 
 from ..common.elementary cimport clamp, exp
-from ..common.losses cimport Loss, expand, information, is_softmax, label_for
+from ..common.losses cimport (
+    Local,
+    Loss,
+    expand,
+    has_identity_link,
+    information,
+    is_piecewise,
+    is_softmax,
+    label_for,
+    least_value,
+    omits_constant,
+)
 from ..common.root cimport reduced_move
-from .sweeps cimport Reading
+from ..common.softmax cimport softmax, softmax_value
+from .state cimport Reading
 
 
-cdef inline double residual_rate(
-    Loss loss, double* spread, double residual, double rows
+cdef inline double loss_and_scores(
+    Loss loss, double y, const double* margins, double* scores, Py_ssize_t n_outputs
 ) noexcept nogil:
-    """The rate that makes a bounded score as strong as a typical residual.
+    """With several outputs y is a class, and `scores` has room for as many again."""
+    cdef Py_ssize_t k
+    cdef Local at
+    cdef double value = -least_value(loss, y) if omits_constant(loss) else 0.0
+    if is_softmax(loss, n_outputs):
+        return softmax_value(
+            softmax(n_outputs, <Py_ssize_t>y, margins, scores + n_outputs, scores)
+        )
+    for k in range(n_outputs):
+        at = expand(loss, label_for(y, k, n_outputs), margins[k])
+        value, scores[k] = value + at.value, at.score
+    return value
 
-    `spread` follows the size of recent residuals. It clips them, so that outliers in
-    y do not inflate the steps.
-    """
-    cdef double size = fabs(residual), rate = spread[0] if spread[0] > 0 else size
+
+cdef inline bint has_bounded_score(Loss loss) noexcept nogil:
+    """Huber and pinball, whose scores do not carry the units of y."""
+    return has_identity_link(loss) and is_piecewise(loss)
+
+
+cdef inline bint is_exponential(Loss loss) noexcept nogil:
+    """Whether the curvature goes as an exponential of the margin."""
+    return not has_identity_link(loss)
+
+
+cdef inline bint is_quadratic(Loss loss) noexcept nogil:
+    return has_identity_link(loss) and not is_piecewise(loss)
+
+
+cdef inline void follow_spread(
+    double* spread, double residual, double rows
+) noexcept nogil:
+    """The size of recent residuals, clipped so that outliers do not inflate it."""
+    cdef double size = fabs(residual), old = spread[0] if spread[0] > 0 else size
     if size > 0:
-        spread[0] = rate + (min(size, 3 * rate) - rate) * max(2 / (rows + 3), 1 / 32.0)
-    return max(loss.width, 3 * rate / (loss.upper - loss.lower))
+        spread[0] = old + (min(size, 3 * old) - old) * max(2 / (rows + 3), 1 / 32.0)
+
+
+cdef inline double rate_of(Loss loss, double spread) noexcept nogil:
+    """The factor that makes a bounded score as strong as a typical residual."""
+    if has_bounded_score(loss):
+        return max(loss.width, 3 * spread / (loss.upper - loss.lower))
+    return 1
 
 
 cdef inline void solve_one(
@@ -62,42 +107,6 @@ cdef inline void solve_softmax(
         readings[k].move *= -move
         mean = clamp(fabs(readings[k].move) * (1 / weight), 0, 1)
         readings[k].curvature = weight * mean * (1 - mean)
-
-
-cdef inline double score_ratio(
-    Loss loss, const Reading* readings, Py_ssize_t n_outputs
-) noexcept nogil:
-    """q(new margin) / q(old margin) = 1 / (1 + curvature * excess), to first order.
-
-    The lasso must shrink by the same share, or it would act as a stronger one.
-    """
-    cdef Py_ssize_t k
-    cdef double absorbed = 0
-    for k in range(n_outputs):
-        absorbed += readings[k].curvature * readings[k].excess
-    return 1 / (1 + (absorbed if is_softmax(loss, n_outputs) else absorbed / n_outputs))
-
-
-cdef inline double damping_slope(
-    Loss loss, double y, const double* margins, const Reading* readings,
-    Py_ssize_t n_outputs,
-) noexcept nogil:
-    """The derivative in the damping of the reported model's loss on this row."""
-    cdef Py_ssize_t k
-    cdef double top = margins[0], slope = 0, odds, all_odds = 0
-    if not is_softmax(loss, n_outputs):
-        for k in range(n_outputs):
-            slope += readings[k].sensitivity * expand(
-                loss, label_for(y, k, n_outputs), margins[k]
-            ).score
-        return slope
-    for k in range(n_outputs):
-        top = max(top, margins[k])
-    for k in range(n_outputs):
-        odds = exp(margins[k] - top)
-        all_odds += odds
-        slope += odds * readings[k].sensitivity
-    return readings[<Py_ssize_t>y].sensitivity - slope / all_odds
 
 
 cdef inline void solve(

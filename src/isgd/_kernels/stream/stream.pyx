@@ -1,17 +1,17 @@
-"""One pass of implicit steps, with a diagonal preconditioner learned on the way.
+"""One pass over a stream. docs/streams.md has the equations; start with state.pxd.
 
-Start with state.pxd, then step.pxd.
+A model of all rows is narrow at first, and wide once it has too many columns. When the
+order of the rows proves to matter, a tracker wakes and runs beside it.
 """
 
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.pycapsule cimport PyCapsule_New
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memset
 
 import numpy as np
 
 from ..common.arrays cimport doubles, integers
-from ..common.elementary cimport sign
 from ..common.losses cimport loss_of
 from ..common.rows cimport (
     LONG_CSR64,
@@ -21,166 +21,209 @@ from ..common.rows cimport (
     Matrix,
     Row,
     batch_of,
+    column,
     prefetch_row,
     read_row,
     weight_at,
 )
-from .calls cimport LEARNED, OUT_OF_MEMORY, Outcome, RowCalls
-from .loss cimport BLOCK, block_losses
-from .panel cimport (
-    LANES,
-    Panel,
-    Quad,
-    close_panel,
-    factor_of,
-    give_back,
-    load_row,
-    open_panel,
-    quads_of,
+from . cimport coefficients as wide
+from .calls cimport DRIFT_BEGAN, LEARNED, OUT_OF_MEMORY, Outcome, RowCalls
+from .coefficients cimport Moment, Scalar, moment_of, sums_in
+from .drift cimport Watch, order_matters
+from .moves cimport is_quadratic, rate_of
+from .narrow cimport SLOTS, Hessian, Narrow, curved_scale, learn_narrow, load_narrow
+from .panel cimport Cell, Panel, Quad, close_panel, give_back, load_row, open_panel
+from .scales cimport auto_ridge, is_robust
+from .state cimport Example, Model, Reading, Rule, Totals, line_of
+from .tracker cimport (
+    LEARNERS,
+    Blend,
+    Each,
+    Entry,
+    Recent,
+    Tracker,
+    blended,
+    coefs_in,
+    recent_of,
+    share_out,
+    start_column,
+    track,
 )
-from .review cimport recentre, retune
-from .state cimport (
-    LASSO,
-    PLAIN,
-    RIDGE,
-    SCALED_LASSO,
-    Column,
-    Coordinate,
-    Intercept,
-    Moment,
-    Penalty,
-    Totals,
-    averaged_coef,
-    averaged_intercept,
-    coordinate,
-    form_of,
-)
-from .step cimport Job, learn_row, moment, relative_weight
-from .sweeps cimport Reading
+from .vectors cimport LANES
+from .wide cimport LASSO, PLAIN, RIDGE, Partial, learn_wide, retune, review_columns
 
 
 cdef enum:
     # Entries between two looks at Ctrl-C.
     STINT = 4_000_000
+    # `recent_loss_` covers from one to two windows of rows.
+    WINDOW = 1000
+
+cdef struct Job:
+    Model model
+    Narrow narrow
+    Panel panel
+    Tracker tracker
+    Watch* watch
+    Example example
+    Partial* partials
+    LongCsr64 nonzeros  # of the current row, for the tracker
+    Batch batch
+    const double* offsets  # (rows, outputs), or NULL
+    const double* no_offsets
+    double* margins  # (rows, outputs)
+    Py_ssize_t next_row
+    size_t needed  # slots
+    bint is_plain  # one output, of the Form PLAIN
 
 
-# Constant arguments let the compiler drop what a model does not use. It optimises the
-# commonest model better in a function of its own.
-
-cdef bint learn_plain_row(Job* job, Py_ssize_t i) noexcept nogil:
-    return learn_row(job, i, 1, PLAIN)
+include "reading.pxi"
+include "changes.pxi"
 
 
-cdef bint learn_other_row(Job* job, Py_ssize_t i) noexcept nogil:
-    cdef Py_ssize_t n_outputs = job.panel.n_outputs
-    if job.form == SCALED_LASSO:
-        return learn_row(job, i, n_outputs, SCALED_LASSO)
-    if job.form == LASSO:
-        return learn_row(job, i, n_outputs, LASSO)
-    if job.form == RIDGE:
-        return learn_row(job, i, n_outputs, RIDGE)
-    return learn_row(job, i, n_outputs, PLAIN)
+cdef inline void start_example(Job* job, Py_ssize_t i) noexcept nogil:
+    cdef Totals* totals = job.model.totals
+    cdef Py_ssize_t first = i * job.model.n_outputs
+    if totals.rows == 0:
+        totals.weight_unit = weight_at(&job.batch, i)
+    job.example.y = job.batch.y[i]
+    job.example.weight = max(weight_at(&job.batch, i) / totals.weight_unit, 1e-100)
+    job.example.offsets = job.offsets + first if job.offsets else job.no_offsets
+    job.example.margins = job.margins + first
 
 
-cdef void move_centres(Job* job) noexcept nogil:
-    cdef Moment now = moment(job, False), averaged = moment(job, True)
+cdef inline void gather(Job* job, const Row* row) noexcept nogil:
+    cdef Py_ssize_t i, size = 0
+    for i in range(row.size):
+        (<int64_t*>job.nonzeros.columns)[size] = column(row, i)
+        (<double*>job.nonzeros.values)[size] = row.values[i]
+        size += row.values[i] != 0
+    job.nonzeros.size = size
+
+
+cdef double track_example(Job* job, double loss) noexcept nogil:
+    return track(&job.model, &job.tracker, &job.nonzeros, &job.example, loss)
+
+
+cdef inline bint finish_example(Job* job, double loss) noexcept nogil:
+    """Returns whether the stint must end, as the state needs a change."""
+    cdef Totals* totals = job.model.totals
     cdef Py_ssize_t k
-    for k in range(job.panel.n_outputs):
-        recentre(
-            quads_of(&job.panel, k), job.panel.size, job.intercepts + k, &job.totals,
-            &now, &averaged, job.form,
+    if job.tracker.table:
+        loss = track_example(job, loss)
+    elif job.model.rule.watches:
+        job.tracker.blend.awake = order_matters(
+            job.watch, job.example.scores[0], job.example.weight, totals.mass
         )
+    if totals.window_rows == WINDOW:
+        totals.losses[2], totals.scored[2] = totals.losses[1], totals.scored[1]
+        totals.losses[1] = totals.scored[1] = totals.window_rows = 0
+    totals.window_rows += 1
+    for k in range(2):
+        totals.losses[k] += job.example.weight * loss
+        totals.scored[k] += job.example.weight
+    return is_due(job)
 
 
-cdef void add_losses(Job* job, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-    cdef double values[BLOCK]
-    cdef Py_ssize_t i, size, n_outputs = job.panel.n_outputs
-    while start < stop:
-        size = min(BLOCK, stop - start)
-        block_losses(
-            job.loss, size, n_outputs, job.batch.y + start,
-            job.margins + start * n_outputs, job.class_room, values,
-        )
-        for i in range(size):
-            if weight_at(&job.batch, start + i) > 0:
-                job.totals.loss += relative_weight(job, start + i) * values[i]
-                job.totals.scored += relative_weight(job, start + i)
-        start += size
+# Constant arguments let the compiler drop what a model does not use.
+
+cdef double narrow_row(Job* job) noexcept nogil:
+    return learn_narrow(&job.model, &job.narrow, &job.example)
+
+
+cdef double plain_row(Job* job, bint* reviewing) noexcept nogil:
+    cdef Partial partial
+    cdef Example* row = &job.example
+    return learn_wide(&job.model, &job.panel, &partial, row, 1, PLAIN, reviewing)
+
+
+cdef double other_row(Job* job, bint* reviewing) noexcept nogil:
+    cdef Model* model = &job.model
+    cdef Example* row = &job.example
+    cdef Partial partial
+    cdef size_t size = model.n_outputs
+    if model.rule.l1 and size == 1:
+        return learn_wide(model, &job.panel, &partial, row, 1, LASSO, reviewing)
+    if model.rule.l1:
+        return learn_wide(model, &job.panel, job.partials, row, size, LASSO, reviewing)
+    return learn_wide(model, &job.panel, job.partials, row, size, RIDGE, reviewing)
+
+
+cdef void reopen(Job* job, bint dense, bint reviewing) noexcept nogil:
+    if reviewing:
+        review_columns(&job.model, &job.panel)
+    if not dense:
+        close_panel(&job.panel, &job.model)
+        open_panel(&job.panel, &job.model, dense)
+
+
+cdef inline double wide_row(Job* job, const Row* row, Py_ssize_t i) noexcept nogil:
+    cdef Row coming
+    cdef Panel* panel = &job.panel
+    cdef size_t n_outputs = job.model.n_outputs
+    cdef bint reviewing, dense = Row in DenseRow
+    cdef double loss
+    read_row(&coming, &job.batch.X, min(i + 1, job.batch.X.n_rows - 1))
+    if job.is_plain:
+        load_row(panel, &job.model, row, &coming, 1)
+        loss = plain_row(job, &reviewing)
+    else:
+        load_row(panel, &job.model, row, &coming, n_outputs)
+        loss = other_row(job, &reviewing)
+    if reviewing:
+        reopen(job, dense, True)
+    elif n_outputs == 1:
+        give_back(panel, panel.n_held, 1)
+    else:
+        give_back(panel, panel.n_held, n_outputs)
+    return loss
 
 
 cdef Py_ssize_t run(const Row* kind, Job* job) noexcept nogil:
-    """Learn rows until they end, a stint is over or the panel is too small."""
-    cdef Row row, coming
-    cdef Panel* panel = &job.panel
+    """Learn rows until they end, a stint is over, or the job needs `prepare`."""
+    cdef Row row
     cdef Py_ssize_t i = job.next_row, n_rows = job.batch.X.n_rows, work = 0
-    cdef bint dense = Row in DenseRow, reviewing
-    open_panel(panel, dense)
+    cdef bint narrow = is_narrow(job), dense = Row in DenseRow, is_open = False
+    cdef double loss
     while i < n_rows and work < STINT:
-        if weight_at(&job.batch, i) > 0:
-            read_row(&row, &job.batch.X, i)
-            job.needed = panel.n_held + (0 if dense else row.size)
-            if job.needed > panel.capacity:
-                break
-            read_row(&coming, &job.batch.X, min(i + 1, n_rows - 1))
-            prefetch_row(kind, &job.batch, min(i + 3, n_rows - 1))
-            load_row(panel, &row, &coming)
-            work += (panel.size + 16) * panel.n_outputs
-            if job.form == PLAIN and panel.n_outputs == 1:
-                reviewing = learn_plain_row(job, i)
-            else:
-                reviewing = learn_other_row(job, i)
-            if reviewing:
-                move_centres(job)
-            if reviewing and not dense:
-                close_panel(panel)
-                open_panel(panel, dense)
-            elif not dense:
-                give_back(panel, panel.n_held)
+        if weight_at(&job.batch, i) == 0:
+            i += 1
+            continue
+        read_row(&row, &job.batch.X, i)
+        job.needed = row.size + 2 * LANES
+        job.needed += 0 if dense else <size_t>job.model.totals.n_centred
+        if job.needed > job.panel.capacity:
+            break
+        if narrow and not load_narrow(&job.narrow, &row):
+            make_wide(job)
+            break
+        prefetch_row(kind, &job.batch, min(i + 3, n_rows - 1))
+        start_example(job, i)
+        if job.tracker.table:
+            if is_open and job.model.rule.l1:  # which coefficients are 0 is read there
+                close_panel(&job.panel, &job.model)
+                is_open = False
+            gather(job, &row)
+            learners_margins(job, &job.nonzeros, job.example.offsets)
+        if not (narrow or is_open):
+            open_panel(&job.panel, &job.model, dense)
+            is_open = True
+        loss = narrow_row(job) if narrow else wide_row(job, &row, i)
+        work += (row.size + 16) * job.model.n_outputs
         i += 1
-    close_panel(panel)
-    add_losses(job, job.next_row, i)
+        if finish_example(job, loss):
+            break
+    if is_open:
+        close_panel(&job.panel, &job.model)
     return i
 
 
 include "../common/dispatch.pxi"
 
 
-cdef Job job_of(object rule, object state) except *:
-    cdef Job job
-    cdef Py_ssize_t n_columns, n_outputs
-    n_columns, n_outputs, _ = state.table.shape
-    job.loss = loss_of(rule.loss)
-    job.penalty = Penalty(rule.l1, rule.l2, rule.scaled, rule.fading)
-    job.has_intercept = rule.fit_intercept
-    job.totals = (<Totals*>doubles(state.scalars, 0))[0]
-    job.intercepts = <Intercept*>doubles(state.intercepts, 4 * n_outputs)
-    job.panel.table = <Column*>doubles(state.table, 8 * n_columns * n_outputs)
-    job.panel.factors = doubles(rule.factors, n_columns)
-    job.panel.centred = integers(state.centred, n_columns)
-    job.panel.n_centred = integers(state.count, 1)[0]
-    job.panel.n_columns = n_columns
-    job.panel.n_outputs = n_outputs
-    job.form = form_of(job.penalty, job.has_intercept and not job.panel.factors)
-    return job
-
-
-cdef object make_room(Job* job, Py_ssize_t slots):
-    """Point the job at new scratch, which the caller keeps alive."""
-    cdef Py_ssize_t n_outputs = job.panel.n_outputs, n_quads = slots // LANES + 1
-    cdef size_t size = (
-        n_outputs * (n_quads * sizeof(Quad) + sizeof(Column) + sizeof(Reading))
-        + 2 * n_outputs * sizeof(double)
-        + n_quads * LANES * sizeof(Column*)
-    )
-    scratch = np.empty(size // sizeof(double) + 8)
-    job.panel.capacity = n_quads * LANES
-    job.panel.quads = <Quad*>((<size_t>doubles(scratch, 0) + 63) // 64 * 64)
-    job.panel.blank = <Column*>(job.panel.quads + n_outputs * n_quads)
-    job.readings = <Reading*>(job.panel.blank + n_outputs)
-    job.class_room = <double*>(job.readings + n_outputs)
-    job.panel.lines = <Column**>(job.class_room + 2 * n_outputs)
-    memset(job.panel.blank, 0, n_outputs * sizeof(Column))
-    return scratch
+cdef inline void* take(char** room, size_t size) noexcept:
+    room[0] += (size + 63) // 64 * 64
+    return room[0] - (size + 63) // 64 * 64
 
 
 cdef class Learner:
@@ -188,175 +231,192 @@ cdef class Learner:
 
     cdef Job job
     cdef RowCalls calls
-    cdef Totals* totals
-    cdef int64_t* n_centred
-    cdef object rule, state, scratch, margins
+    cdef object rule, state, arrays, scratch, slots
+    cdef double* one_margins
 
     def __init__(self, rule, state):
-        self.rule, self.state, self.job = rule, state, job_of(rule, state)
-        self.totals = <Totals*>doubles(state.scalars, 0)
-        self.n_centred = integers(state.count, 1)
-        self.scratch = make_room(&self.job, 64)
-        self.margins = np.zeros(self.job.panel.n_outputs)
-        self.job.margins = doubles(self.margins, 0)
+        cdef Job* job = &self.job
+        cdef Py_ssize_t n_columns = len(state.table), n_outputs = len(state.intercepts)
+        cdef Py_ssize_t slot
+        self.rule, self.state, self.arrays = rule, state, list(vars(state).values())
+        job.model = Model(
+            Rule(
+                loss_of(rule.loss), rule.l1, rule.l2,
+                1.0 if rule.half_life is None else 2 ** (1 / rule.half_life),
+                doubles(rule.factors, n_columns), rule.fit_intercept, rule.auto_alpha,
+                rule.scaled, rule.half_life is None, rule.inference,
+            ),
+            <Totals*>record(state.totals, sizeof(Totals)),
+            doubles(state.table, 4 * (1 + n_outputs) * n_columns),
+            doubles(state.intercepts, 4 * n_outputs),
+            integers(state.centred, n_columns),
+            n_columns,
+            n_outputs,
+        )
+        job.is_plain = n_outputs == 1 and rule.fit_intercept
+        job.is_plain &= not rule.l1 and rule.factors is None
+        job.watch = <Watch*>record(state.watch, sizeof(Watch))
+        job.tracker.blend = <Blend*>record(state.blend, sizeof(Blend))
+        if state.recent is not None:
+            job.tracker.table = self.recent_table()
+        if state.hessian is not None:
+            job.narrow.sums = <Hessian*>record(state.hessian, sizeof(Hessian))
+            job.narrow.members = integers(state.members, SLOTS)
+            self.slots = np.zeros(n_columns // 8 + 1)
+            job.narrow.slots = <uint8_t*>doubles(self.slots, 0)
+            for slot in range(1, <Py_ssize_t>job.narrow.sums.size):
+                job.narrow.slots[job.narrow.members[slot]] = slot
         self.calls = RowCalls(<void*>self, False, margins_of_row, learn_one_row)
+        self.make_room(SLOTS)
 
     @property
     def capsule(self):
         return PyCapsule_New(&self.calls, "RowCalls", NULL)
 
+    cdef double* recent_table(self) except NULL:
+        cdef Model* model = &self.job.model
+        cdef size_t line = sizeof(Recent) + model.n_outputs * sizeof(Each)
+        return doubles(self.state.recent, (model.n_columns + 1) * line // 8)
+
+    cdef make_room(self, size_t slots):
+        cdef Job* job = &self.job
+        cdef size_t outputs = job.model.n_outputs, quads = slots // LANES + 1
+        slots = quads * LANES
+        cdef size_t size = 64 * 17 + quads * (sizeof(Quad) + outputs * sizeof(Cell))
+        size += slots * (32 + sizeof(Entry))
+        size += outputs * (sizeof(Partial) + sizeof(Reading) + 2 * sizeof(Each) + 88)
+        scratch = np.zeros(size // 8 + 16)
+        cdef char* room = <char*>((<size_t>doubles(scratch, 0) + 63) // 64 * 64)
+        self.scratch, job.panel.capacity = scratch, slots
+        job.panel.quads = <Quad*>take(&room, quads * sizeof(Quad))
+        job.panel.cells = <Cell*>take(&room, quads * outputs * sizeof(Cell))
+        job.panel.lines = <double**>take(&room, slots * 8)
+        job.panel.coming = <double**>take(&room, slots * 8)
+        job.panel.blank = <double*>take(&room, (1 + outputs) * 32)
+        job.nonzeros.columns = <int64_t*>take(&room, slots * 8)
+        job.nonzeros.values = <double*>take(&room, slots * 8)
+        job.partials = <Partial*>take(&room, outputs * sizeof(Partial))
+        job.example.readings = <Reading*>take(&room, outputs * sizeof(Reading))
+        job.example.scores = <double*>take(&room, outputs * 16)
+        job.no_offsets = <double*>take(&room, outputs * 8)
+        self.one_margins = <double*>take(&room, outputs * 8)
+        job.tracker.entries = <Entry*>take(&room, slots * sizeof(Entry))
+        job.tracker.margins = <Each*>take(&room, outputs * sizeof(Each))
+        job.tracker.moves = <Each*>take(&room, outputs * sizeof(Each))
+        job.tracker.blended = <double*>take(&room, outputs * 8)
+        job.tracker.scores = <double*>take(&room, outputs * 16)
+
+    cdef prepare(self):
+        """Do what `run` stopped for."""
+        cdef Job* job = &self.job
+        if job.needed > job.panel.capacity:
+            self.make_room(job.needed + job.needed // 2)
+        if job.tracker.blend.awake and not job.tracker.table:
+            self.state.wake()
+            job.tracker.table = self.recent_table()
+            wake_tracker(job)
+        if job.model.totals.growth > LARGEST_GROWTH:
+            renormalise(job)
+
     def learn(self, batch, margins):
-        self.calls.busy = True
+        """Learn a validated batch, and fill `margins`."""
+        cdef Job* job = &self.job
+        job.batch = batch_of(batch)
+        cdef Py_ssize_t size = job.batch.X.n_rows * job.model.n_outputs
+        if job.batch.X.n_columns != job.model.n_columns:
+            raise ValueError(f"Expected rows of {job.model.n_columns} columns.")
+        job.offsets, job.margins = doubles(batch.offset, size), doubles(margins, size)
+        job.next_row, self.calls.busy = 0, True
         try:
-            learn(self.rule, self.state, batch, margins)
+            while job.next_row < job.batch.X.n_rows:
+                self.prepare()
+                with nogil:
+                    job.next_row = dispatch(job.batch.X.storage, job)
+                PyErr_CheckSignals()
         finally:
             self.calls.busy = False
 
+    def coefficients(self, columns, out):
+        """The reported coefficients of these columns (None: all), an output a row."""
+        cdef Job* job = &self.job
+        cdef Py_ssize_t size = job.model.n_columns if columns is None else len(columns)
+        cdef Py_ssize_t i, j, k
+        cdef const int64_t* chosen = integers(columns, size)
+        cdef double* coef = doubles(out, size * job.model.n_outputs)
+        cdef Moment at = moment_of(&job.model, True)
+        for i in range(size):
+            j = chosen[i] if chosen else i
+            for k in range(job.model.n_outputs):
+                coef[k * size + i] = coefficient(job, &at, j, k)
 
-cdef Job* current_job(void* learner) noexcept nogil:
-    cdef Job* job = &(<Learner>learner).job
-    job.totals = (<Learner>learner).totals[0]
-    job.panel.n_centred = (<Learner>learner).n_centred[0]
-    return job
+    def intercepts(self, out):
+        cdef double* found = doubles(out, self.job.model.n_outputs)
+        cdef Moment at = moment_of(&self.job.model, True)
+        for k in range(self.job.model.n_outputs):
+            found[k] = intercept(&self.job, &at, k)
+
+    def widen(self):
+        """Leave the Hessian, if there is one."""
+        if is_narrow(&self.job):
+            make_wide(&self.job)
+
+    def keep_precisions(self):
+        """For a wide model whose precisions were set to all their information."""
+        keep_precisions(&self.job.model, NULL, self.job.model.n_columns)
+
+    def adopt(self, coef, intercepts):
+        cdef Py_ssize_t size = self.job.model.n_outputs
+        adopt(
+            &self.job, doubles(coef, size * self.job.model.n_columns),
+            doubles(intercepts, size),
+        )
+
+
+cdef void* record(object array, size_t size) except NULL:
+    return doubles(array.reshape(1).view(np.float64), size // 8)
 
 
 cdef void margins_of_row(
     void* learner, const LongCsr64* row, double* margins
 ) noexcept nogil:
-    cdef Job* job = current_job(learner)
-    cdef Py_ssize_t i, j, k, n_outputs = job.panel.n_outputs
-    cdef Moment at = moment(job, True)
-    cdef Column column
-    for k in range(n_outputs):
-        margins[k] = job.totals.origin + averaged_intercept(job.intercepts + k, &at)
-        for i in range(row.size + job.panel.n_centred):
-            j = row.columns[i] if i < row.size else job.panel.centred[i - row.size]
-            column = job.panel.table[j * n_outputs + k]
-            margins[k] += averaged_coef(
-                column, factor_of(&job.panel, j), &at, job.form
-            ) * (row.values[i] if i < row.size else -column.centre)
+    cdef Job* job = &(<Learner>learner).job
+    cdef Moment at = moment_of(&job.model, True)
+    cdef Py_ssize_t i, k
+    for k in range(job.model.n_outputs):
+        margins[k] = intercept(job, &at, k)
+        for i in range(row.size):
+            margins[k] += row.values[i] * coefficient(job, &at, row.columns[i], k)
 
 
 cdef Outcome learn_one_row(
     void* learner, const LongCsr64* row, double y, double weight, const double* offsets
 ) noexcept nogil:
-    cdef Job* job = current_job(learner)
+    cdef Job* job = &(<Learner>learner).job
     cdef int64_t[2] starts = [0, row.size]
-    cdef Py_ssize_t width = job.panel.n_columns
-    cdef Py_ssize_t needed = job.panel.n_centred + row.size + LANES
-    if needed > job.panel.capacity:
-        with gil:
-            try:
-                (<Learner>learner).scratch = make_room(job, 2 * needed)
-            except MemoryError:
-                return OUT_OF_MEMORY
+    cdef double had_followed = job.model.totals.has_followed
     job.batch = Batch(
-        Matrix(LONG_CSR64, row.values, row.columns, &starts[0], 1, width),
+        Matrix(LONG_CSR64, row.values, row.columns, &starts[0], 1, job.model.n_columns),
         &y, &weight, NULL,
     )
     job.offsets, job.next_row = offsets, 0
-    dispatch(LONG_CSR64, job)
-    (<Learner>learner).totals[0] = job.totals
-    (<Learner>learner).n_centred[0] = job.panel.n_centred
-    return LEARNED
+    while job.next_row == 0:
+        if is_due(job) or job.needed > job.panel.capacity:
+            with gil:
+                try:
+                    (<Learner>learner).prepare()
+                except MemoryError:
+                    return OUT_OF_MEMORY
+        job.margins = (<Learner>learner).one_margins
+        job.next_row = dispatch(LONG_CSR64, job)
+    return DRIFT_BEGAN if job.model.totals.has_followed > had_followed else LEARNED
 
 
-cdef learn(rule, state, batch, margins):
-    """Learn a validated batch, and fill `margins`."""
-    cdef Job job = job_of(rule, state)
-    job.batch = batch_of(batch)
-    cdef Py_ssize_t n_rows = job.batch.X.n_rows, n_columns = job.panel.n_columns
-    if job.batch.X.n_columns != n_columns:
-        raise ValueError(f"Expected rows of {n_columns} columns.")
-    job.offsets = doubles(batch.offset, n_rows * job.panel.n_outputs)
-    job.margins = doubles(margins, n_rows * job.panel.n_outputs)
-    job.next_row = 0
-    job.needed = 0
-    while job.next_row < n_rows:
-        _scratch = make_room(
-            &job,
-            2 * max(job.needed, job.panel.n_centred + 64)
-            if job.batch.X.columns else n_columns,
-        )
-        with nogil:
-            job.next_row = dispatch(job.batch.X.storage, &job)
-        (<Totals*>doubles(state.scalars, 0))[0] = job.totals
-        state.count[0] = job.panel.n_centred
-        PyErr_CheckSignals()
-
-
-def coefficients(rule, state, columns, out):
-    """The reported coefficients of these columns (None: all), an output a row."""
-    cdef Job job = job_of(rule, state)
-    cdef Py_ssize_t i, j, k, n_outputs = job.panel.n_outputs
-    cdef Py_ssize_t size = job.panel.n_columns if columns is None else len(columns)
-    cdef const int64_t* chosen = integers(columns, size)
-    cdef double* coef = doubles(out, size * n_outputs)
-    cdef Moment at = moment(&job, True)
-    with nogil:
-        for i in range(size):
-            j = chosen[i] if chosen else i
-            for k in range(n_outputs):
-                coef[k * size + i] = averaged_coef(
-                    job.panel.table[j * n_outputs + k], factor_of(&job.panel, j), &at,
-                    job.form,
-                )
-
-
-def intercepts(rule, state, out):
-    """The reported intercepts, for uncentred columns."""
-    cdef Job job = job_of(rule, state)
-    cdef Py_ssize_t i, j, k, n_outputs = job.panel.n_outputs
-    cdef double* found = doubles(out, n_outputs)
-    cdef Moment at = moment(&job, True)
-    cdef Column column
-    for k in range(n_outputs):
-        found[k] = job.totals.origin + averaged_intercept(job.intercepts + k, &at)
-        for i in range(job.panel.n_centred):
-            j = job.panel.centred[i]
-            column = job.panel.table[j * n_outputs + k]
-            found[k] -= column.centre * averaged_coef(
-                column, factor_of(&job.panel, j), &at, job.form
-            )
-
-
-def adopt(rule, state, coef, intercept):
-    """Set the duals so that the iterate and its average are both this model."""
-    cdef Job job = job_of(rule, state)
-    cdef Py_ssize_t j, k, n_columns = job.panel.n_columns
-    cdef Py_ssize_t n_outputs = job.panel.n_outputs
-    cdef const double* wanted = doubles(coef, n_outputs * n_columns)
-    cdef const double* levels = doubles(intercept, n_outputs)
-    cdef Moment at = moment(&job, False)
-    cdef Column* column
-    cdef Coordinate found
-    cdef double w, level
-    for k in range(n_outputs):
-        level = levels[k] - job.totals.origin
-        for j in range(n_columns):
-            column, w = job.panel.table + j * n_outputs + k, wanted[k * n_columns + j]
-            level += w * column.centre
-            if column.present == 0:
-                continue
-            found = coordinate(
-                column[0], factor_of(&job.panel, j), &at, job.form
-            )
-            column.dual_lag = column.precision_lag = column.dual = 0
-            if found.step > 0:
-                column.dual = w / found.step + sign(w) * found.threshold
-        job.intercepts[k].dual = level * job.intercepts[k].precision
-        job.intercepts[k].dual_lag = job.intercepts[k].precision_lag = 0
-    job.totals.exposure_lag = job.totals.damping_lag = 0
-    (<Totals*>doubles(state.scalars, 0))[0] = job.totals
-
-
-def retune_totals(rule, state):
-    cdef Job job = job_of(rule, state)
-    retune(&job.totals, job.loss, job.penalty)
-    (<Totals*>doubles(state.scalars, 0))[0] = job.totals
-
-
-def empty_totals():
+def layouts():
+    """The fields of the structs that Python holds, each as zeros of its shape."""
     cdef Totals totals
+    cdef Watch watch
+    cdef Blend blend
     memset(&totals, 0, sizeof(totals))
-    return totals
+    memset(&watch, 0, sizeof(watch))
+    memset(&blend, 0, sizeof(blend))
+    return {"totals": totals, "watch": watch, "blend": blend}

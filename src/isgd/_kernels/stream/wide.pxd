@@ -1,0 +1,347 @@
+# The implicit step of a wide model, in a diagonal preconditioner learned on the way.
+
+from libc.math cimport fabs, sqrt
+
+from ..common.elementary cimport clamp, exp
+from ..common.lanes cimport Lanes, splat, total
+from ..common.losses cimport has_log_link, is_softmax
+from .coefficients cimport (
+    Moment,
+    Prior,
+    Scalar,
+    centred_intercept,
+    coefs_of,
+    inverse_of,
+    moment_of,
+    prior_of,
+    prior_with,
+)
+from .moves cimport (
+    follow_spread,
+    has_bounded_score,
+    is_quadratic,
+    loss_and_scores,
+    rate_of,
+    solve,
+)
+from .panel cimport Cell, Panel, Quad, Sums, fetch_ahead
+from .scales cimport (
+    Count,
+    Scales,
+    auto_ridge,
+    begin,
+    count_row,
+    count_values,
+    recentre,
+    rows_remembered,
+    scatter_of,
+    squared_scales,
+    unit_precision,
+)
+from .state cimport Example, Model, Reading, Totals
+from .vectors cimport LANES, absolute, if_above, if_nonzero, larger, shrunk, smaller
+
+
+# How much of the formula a model uses. As a constant, it compiles the rest away.
+cdef enum Form:
+    PLAIN  # an intercept, no penalty factors and no lasso
+    RIDGE
+    LASSO
+
+# An output's Reading, before the lanes are added up.
+cdef struct Partial:
+    Lanes prediction
+    Lanes sensitivity
+    Lanes margin
+    Lanes kappa
+    Lanes excess
+
+
+cdef inline void retune(const Model* model) noexcept nogil:
+    """Set the step sizes from the rows so far.
+
+    A column starts with precision `damping` times its squared scale. It then keeps
+    all of a row's curvature until it has `memory` times that scale, and a falling
+    share after, so that its precision grows as the root of its information.
+    """
+    cdef Totals* totals = model.totals
+    cdef double width = 1 + totals.entries / totals.rows
+    cdef double unit = unit_precision(model)
+    cdef double memory_rate = 0.1
+    if has_log_link(model.rule.loss) and totals.label_mean > 0:
+        memory_rate = 0.5  # skewed scores need shorter steps
+    elif model.rule.l1:
+        # At first, what passes the lasso has far to go. Later, the noise of long steps
+        # would hold small coefficients at 0.
+        memory_rate = min(0.03 + 0.003 * totals.rows / (1 + totals.columns_seen), 0.5)
+    # AdaGrad on log_boost: many weak columns need more damping than a few strong.
+    cdef double noise = sqrt(totals.squared_slope * (1 + 100 / totals.rows))
+    if noise > 0:
+        totals.log_boost = clamp(totals.log_boost - 0.3 * totals.slope / noise, 0, 4)
+    totals.slope = 0
+    cdef double boost = exp(totals.log_boost / 2), ridge = auto_ridge(model)
+    cdef double damping = 0.15 * sqrt(width) * unit * boost * boost
+    totals.damping_lag += (damping - totals.damping) * totals.averaged
+    totals.auto_ridge_lag += (ridge - totals.auto_ridge) * totals.averaged
+    totals.damping, totals.auto_ridge = damping, ridge
+    totals.memory = memory_rate * width * unit * boost
+    # Row t is averaged with weight t^power. While new columns keep coming, old
+    # iterates lack them, so the power is high.
+    totals.averaging_power = min(16.0, 0.7 + 20 * totals.columns_seen / totals.rows)
+    totals.next_review = totals.rows + 1 + min(rows_remembered(model) / 8, 255.0)
+
+
+cdef inline void add_slope(Totals* totals, double slope) noexcept nogil:
+    # Clipped at 10 standard deviations, so that one outlier cannot rule the sum.
+    cdef double limit = 10 * sqrt(totals.squared_slope / totals.rows)
+    if fabs(slope) < 1e140:
+        slope = clamp(slope, -limit, limit) if limit > 0 else slope
+        totals.slope += slope
+        totals.squared_slope += slope * slope
+
+
+cdef inline void observe(
+    const Panel* panel, Totals* totals, Partial* partials, Count count, Moment before,
+    Moment now, size_t n_outputs, Form form,
+) noexcept nogil:
+    """Count the row's values, and add up its margins.
+
+    The iterate already sees the new scales, so a value far larger than any before it
+    shrinks its coefficient instead of blowing up the margin.
+    """
+    cdef size_t q, k
+    cdef Quad* quads = panel.quads
+    cdef Cell* cell = panel.cells
+    cdef Panel local = panel[0]  # which the compiler knows that no store changes
+    cdef Scales* scales
+    cdef Prior old, new
+    cdef bint plain = form == PLAIN, lasso = form == LASSO
+    cdef Lanes x, factor, part, inverse, nonzero, free, one = splat(1), zero = splat(0)
+    cdef Lanes entries = zero, new_columns = zero
+    cdef double memory = totals.memory
+    if plain:
+        before.centres = now.centres = True
+    for k in range(n_outputs):
+        partials[k] = Partial(zero, zero, zero, zero, zero)
+    for q in range(local.size // LANES):
+        x, nonzero = quads[q].x - quads[q].scales.centre, if_nonzero(quads[q].x, one)
+        new_columns += if_above(quads[q].scales.present, zero, zero, nonzero)
+        fetch_ahead(&local, q, n_outputs)
+        scales, factor = &quads[q].scales, one if plain else quads[q].factor
+        old = prior_of(scales, factor, &before, lasso)
+        part = scatter_of(scales, before.per_weight)
+        part += count_values(scales, quads[q].x, count)
+        new = prior_with(scales.present, part, scales.squares, factor, &now, lasso)
+        quads[q].reach = new.reach * memory
+        if lasso:
+            quads[q].threshold = new.threshold
+        for k in range(n_outputs):
+            inverse = inverse_of(&cell.sums, &old, before.per_averaged)
+            part = x * coefs_of(&cell.sums, &old, before.per_averaged, lasso)
+            partials[k].prediction += part
+            partials[k].sensitivity += part * (old.reach * inverse)
+            inverse = 1 / (new.present * cell.sums.precision + new.stiffness)
+            part = x * (new.present * inverse)
+            if lasso:
+                partials[k].margin += part * shrunk(cell.sums.dual, new.threshold)
+                # Not 0, so that a row of stuck coefficients still has a step.
+                free = absolute(cell.sums.dual)
+                free = if_above(new.threshold, free, 1e-6 * one, one)
+                part *= free
+                partials[k].excess += (
+                    part * x * larger(1 - quads[q].reach * inverse, zero)
+                )
+            else:
+                partials[k].margin += part * cell.sums.dual
+            if k == 0:
+                entries += nonzero * free if lasso else nonzero
+            partials[k].kappa += part * x
+            cell.step = inverse
+            cell += 1
+    totals.entries += total(entries)
+    totals.columns_seen += total(new_columns)
+
+
+cdef inline bint free_coefficients(
+    const Panel* panel, Reading* readings, size_t n_outputs
+) noexcept nogil:
+    """Add to kappa the coefficients that the moves would free from 0, if there are any.
+
+    The moves can then only shrink, so the new kappa errs on the safe side.
+    """
+    cdef size_t q, k
+    cdef const Quad* quad
+    cdef const Cell* cell
+    cdef Lanes x, freed, excess, zero = splat(0)
+    cdef bint widened = False
+    for k in range(n_outputs):
+        freed = zero
+        for q in range(panel.size // LANES):
+            quad, cell = panel.quads + q, panel.cells + q * n_outputs + k
+            x = quad.x - quad.scales.centre
+            excess = shrunk(cell.sums.dual + readings[k].move * x, quad.threshold)
+            excess = if_above(quad.threshold, absolute(cell.sums.dual), excess, zero)
+            freed += excess * (cell.step * quad.scales.present) * x
+        if total(freed) != 0:
+            readings[k].kappa += total(freed) / readings[k].move
+            widened = True
+    return widened
+
+
+cdef inline void advance(
+    const Model* model, const Panel* panel, const Reading* readings, size_t n_outputs,
+    bint lasso,
+) noexcept nogil:
+    """Take the step, then add precision around the point that it reached."""
+    cdef size_t k, _
+    cdef const Quad* quad
+    cdef Cell* cell
+    cdef Scalar* own
+    cdef Lanes x, dual, added, change
+    cdef double averaged = model.totals.averaged, move, curvature, step, kept
+    for k in range(n_outputs):
+        move, curvature = readings[k].move, readings[k].curvature
+        quad, cell = panel.quads, panel.cells + k
+        for _ in range(panel.size // LANES):
+            x = quad.x - quad.scales.centre
+            dual = cell.sums.dual + move * x
+            if lasso:
+                dual = shrunk(dual, quad.threshold)
+            added = curvature * (smaller(quad.reach * cell.step, splat(1)) * x * x)
+            change = move * x + added * (dual * (cell.step * quad.scales.present))
+            cell.sums.dual += change
+            cell.sums.dual_lag += change * averaged
+            cell.sums.precision += added
+            cell.sums.precision_lag += added * averaged
+            quad, cell = quad + 1, cell + n_outputs
+        own = <Scalar*>model.intercepts + k
+        step = 1 / own.precision
+        kept = curvature * min(1.0, model.totals.memory * step)
+        own.precision += kept
+        own.precision_lag += kept * averaged
+        if model.rule.has_intercept:
+            move += kept * ((own.dual + move) * step)
+            own.dual += move
+            own.dual_lag += move * averaged
+
+
+cdef inline double take_step(
+    const Model* model, const Panel* panel, const Example* row, size_t n_outputs,
+    bint lasso,
+) noexcept nogil:
+    """Returns the row's exposure to the penalty."""
+    cdef Totals* totals = model.totals
+    cdef double weight = row.weight * totals.growth, absorbed = 0
+    cdef size_t k
+    if has_bounded_score(model.rule.loss):
+        follow_spread(&totals.spread, row.y - row.readings.margin, totals.rows)
+    cdef double rate = rate_of(model.rule.loss, totals.spread)
+    solve(model.rule.loss, row.y, weight, rate, row.readings, n_outputs)
+    if lasso and free_coefficients(panel, row.readings, n_outputs):
+        solve(model.rule.loss, row.y, weight, rate, row.readings, n_outputs)
+    advance(model, panel, row.readings, n_outputs, lasso)
+    if not lasso:
+        return weight * rate
+    # The implicit step shrinks the score by 1 + curvature * excess, to first order.
+    # The lasso must shrink by the same share, or it would act as a stronger one.
+    for k in range(n_outputs):
+        absorbed += row.readings[k].curvature * row.readings[k].excess
+    if not is_softmax(model.rule.loss, n_outputs):
+        absorbed /= n_outputs
+    return weight * rate / (1 + absorbed)
+
+
+cdef inline double learn_wide(
+    const Model* model, const Panel* panel, Partial* partials, const Example* row,
+    size_t n_outputs, Form form, bint* reviewing,
+) noexcept nogil:
+    """Learn the row that is in the panel. Returns the loss of its prediction."""
+    cdef Totals* totals = model.totals
+    cdef Scalar* intercepts = <Scalar*>model.intercepts
+    cdef Moment before = moment_of(model, True)
+    cdef size_t k, q
+    cdef double step, slope = 0
+    for k in range(n_outputs):
+        row.margins[k] = centred_intercept(model, &before, k) + totals.origin
+    # Start from the first row itself, so that a constant column is exactly 0.
+    if totals.rows == 0 and model.rule.has_intercept:
+        for q in range(panel.size // LANES):
+            panel.quads[q].scales.centre = panel.quads[q].x
+    cdef Count count = count_row(model, row)
+    if intercepts.precision == 0:
+        step = begin(model, row)
+        for k in range(n_outputs):
+            intercepts[k].precision, intercepts[k].precision_lag = step, 0
+    reviewing[0] = totals.rows >= totals.next_review
+    if reviewing[0]:
+        retune(model)
+
+    observe(
+        panel, totals, partials, count, before, moment_of(model, False), n_outputs, form
+    )
+    for k in range(n_outputs):
+        row.margins[k] += total(partials[k].prediction) + row.offsets[k]
+        step = 1 / intercepts[k].precision if model.rule.has_intercept else 0.0
+        row.readings[k].margin = total(partials[k].margin) + (
+            intercepts[k].dual * step + (totals.origin + row.offsets[k])
+        )
+        row.readings[k].kappa = total(partials[k].kappa) + step
+        row.readings[k].excess = total(partials[k].excess)
+        row.readings[k].excess += step * max(1 - totals.memory * step, 0.0)
+    cdef double exposure = row.weight * totals.growth
+    if intercepts.precision > 0:
+        exposure = take_step(model, panel, row, n_outputs, form == LASSO)
+    totals.exposure += exposure
+    totals.exposure_lag += exposure * totals.averaged
+    step = max((1 + totals.averaging_power) / totals.rows, model.rule.growth - 1)
+    totals.averaged = totals.averaged * (1 + step) if totals.rows > 1 else 1.0
+
+    cdef double value = loss_and_scores(
+        model.rule.loss, row.y, row.margins, row.scores, n_outputs
+    )
+    if totals.rows < 500 * totals.columns_seen:  # after that, damping hardly matters
+        for k in range(n_outputs):
+            slope += row.scores[k] * total(partials[k].sensitivity)
+        add_slope(totals, row.weight * before.damping * slope)
+    return value
+
+
+cdef inline void review_columns(const Model* model, const Panel* panel) noexcept nogil:
+    """Move the centres in the panel, which changes no prediction. Also drop precision
+    that only outliers can have left: 30 times what the scale accounts for."""
+    cdef Moment now = moment_of(model, False), mean = moment_of(model, True)
+    cdef size_t q, k, n_outputs = model.n_outputs
+    cdef double averaged = model.totals.averaged, rise, mean_rise
+    cdef Quad* quad
+    cdef Sums* sums
+    cdef Scalar* own
+    cdef Prior prior, mean_prior
+    cdef Lanes shift, w, mean_w, limit, excess, mean_excess, zero = splat(0)
+    for q in range(panel.size // LANES):
+        quad, shift = panel.quads + q, zero
+        prior = prior_of(&quad.scales, quad.factor, &now, True)
+        mean_prior = prior_of(&quad.scales, quad.factor, &mean, True)
+        if model.rule.has_intercept:
+            shift = recentre(&quad.scales, model.totals.weight, quad.x)
+        for k in range(n_outputs):
+            sums = &panel.cells[q * n_outputs + k].sums
+            own = <Scalar*>model.intercepts + k
+            w = coefs_of(sums, &prior, 0, True)
+            mean_w = coefs_of(sums, &mean_prior, mean.per_averaged, True)
+            rise = total(shift * w) * own.precision
+            mean_rise = total(shift * mean_w) * (
+                own.precision - own.precision_lag * mean.per_averaged
+            )
+            own.dual += rise
+            own.dual_lag += (rise - mean_rise) * averaged
+            if is_quadratic(model.rule.loss):
+                continue
+            limit = squared_scales(&quad.scales, model.totals, False)
+            limit *= 30 * own.precision
+            excess = if_nonzero(quad.x, larger(sums.precision - limit, zero))
+            mean_excess = sums.precision - sums.precision_lag * mean.per_averaged
+            mean_excess = if_nonzero(excess, larger(mean_excess - limit, zero))
+            sums.precision -= excess
+            sums.precision_lag -= (excess - mean_excess) * averaged
+            sums.dual -= excess * w
+            sums.dual_lag -= (excess * w - mean_excess * mean_w) * averaged
