@@ -445,7 +445,8 @@ def hessian_sample_size(
 
 
 # The lasso's working sets; see lasso/descent.py.
-MOST_COPIED = 2**28  # [theory] sparse values: 3 GB, and within 32-bit indices
+MOST_COPIED = 2**28  # [theory] values: 3 GB if sparse, and within 32-bit indices
+SAMPLED_ROWS = 10_000  # [speed] with more, a tall softmax samples its Hessians
 UNSCREENED = 32  # [speed] so few unknowns are all in the set
 SCREEN_MARGIN = 0.6  # [speed] of alpha's change: how far a predicted gradient errs
 NEARNESS = 0.9  # [speed] of alpha: zeros that would move at less stay out
@@ -467,8 +468,13 @@ OFF_CENTRE = 1e6  # [theory] a column's square over its variance; the damping is
 
 
 def is_tall(n_rows: int, n_columns: int) -> bool:
-    """[speed] Whether folds do better to share each round's read of dense rows."""
+    """[speed] Whether folds do better to share each round's read of the rows."""
     return n_rows >= max(10 * n_columns, 2000) and n_columns <= 2000
+
+
+def descends_alone(n_rows: int, n_columns: int) -> bool:
+    """[speed] Whether a single fit does better on a working set than by SVRG."""
+    return n_rows < max(2 * n_columns, 2000)
 
 
 def lasso_costs(size: int, n_values: int, per_value: float) -> tuple[float, float]:
@@ -481,8 +487,8 @@ def lasso_costs(size: int, n_values: int, per_value: float) -> tuple[float, floa
 
 def tall_costs(rows: "Design", width: int, n_fits: int) -> tuple[float, float]:
     """[speed] The same for one of several fits that share them."""
-    read = rows.n_columns * max(0.2, 0.7 / n_fits)
-    gram = 20 + 1.5 * rows.n_columns + rows.gram_cost(width, width)
+    read = rows.row_size * (max(0.2, 0.7 / n_fits) if rows.stores_zeros else 2)
+    gram = 20 + 1.5 * rows.row_size + rows.gram_cost(width, min(width, rows.row_size))
     return 50e3 + rows.n_rows * (10 + read), rows.n_rows * gram / n_fits + width**3 / 60
 
 

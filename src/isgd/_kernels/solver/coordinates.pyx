@@ -3,7 +3,8 @@
 Coordinate descent (Friedman, Hastie and Tibshirani 2010) is cheap, but crawls on
 correlated columns. An active set method (Nocedal and Wright, 16.5) is exact: it solves
 for the unknowns that are off their kinks, stops at the first kink on the way, and lets
-a sweep say which unknowns leave theirs.
+a sweep say which unknowns leave theirs. Without a factor, sweeps alternate with
+conjugate gradients on those unknowns (More and Toraldo 1991).
 
 The Hessian is a ridge plus either a matrix, or Z' C Z for columns Z and the rows'
 curvatures C. For softmax a row's C is diag(c) - c p', where p are its probabilities.
@@ -11,7 +12,7 @@ curvatures C. For softmax a row's C is diag(c) - c p', where p are its probabili
 
 import numpy as np
 
-from libc.math cimport fabs
+from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int64_t
 from libc.string cimport memmove, memset
 
@@ -28,7 +29,14 @@ cdef enum:
     GROUP = 4  # others that are multiplied by them at once
 
 cdef double DAMPING = 1e-12  # of the diagonal; the outer rounds remove its bias
+cdef double OVERSHOOT = 0.05  # of the decrease, that kinks may take back
+cdef double SLOW = 0.1  # of the last sweep's gain: above it, conjugate gradients help
 cdef double TIE = 1e-11  # of the penalty: a copy of a non-zero column stays at 0
+
+cdef struct Outcome:
+    double decrease
+    int n_sweeps  # or products with the Hessian
+    bint is_exact
 
 cdef struct Job:
     Unknowns unknowns
@@ -397,6 +405,81 @@ cdef double solve_off_kinks(const Line* kind, Job* job) noexcept nogil:
     return decrease
 
 
+cdef double curvature_along(const Line* kind, Job* probe, double* out) noexcept nogil:
+    """p' H p for the point p of a job that starts at 0. H p is written where p moves."""
+    cdef Py_ssize_t j, n_values = probe.n_classes * probe.unknowns.lines.n_columns
+    cdef double square = 0
+    memset(probe.moved, 0, n_values * sizeof(double))
+    move_all(kind, probe, probe.start)
+    for j in range(probe.unknowns.size):
+        out[j] = slope_of(kind, probe, j) if probe.point[j] else 0.0
+        square += out[j] * probe.point[j]
+    return square
+
+
+cdef double conjugate(
+    const Line* kind, Job* job, double share, int most, Outcome* found
+) noexcept nogil:
+    """On the unknowns off their kinks, and then back to the kinks that they passed.
+
+    It ends when a step gains `share` of all so far, or going back would cost much.
+    """
+    cdef Py_ssize_t j, size = job.unknowns.size
+    cdef Job probe = job[0]
+    cdef double* score = job.room
+    cdef double* residual = score + size
+    cdef double* step = residual + size
+    cdef double* product = step + size
+    cdef double* direction = product + size
+    cdef double norm = 0, last = 1, length, past, cost, gain, decrease = 0
+    memset(job.room, 0, 6 * size * sizeof(double))
+    probe.point, probe.start = direction, direction + size
+    probe.gradient, probe.mean = probe.start, direction + 2 * size
+    probe.moved = probe.mean + job.unknowns.lines.n_columns
+    for j in range(size):
+        if not is_at_kink(job, j):
+            score[j] = -slope_of(kind, job, j) - job.l1[j] * sign(job.point[j])
+            residual[j] = score[j]
+            norm += score[j] * score[j] / diagonal_of(kind, job, j)
+    for _ in range(most):
+        for j in range(size):
+            direction[j] *= norm / last
+            direction[j] += residual[j] / job.diagonal[j] if residual[j] else 0.0
+        length = norm / curvature_along(kind, &probe, product)
+        found.n_sweeps += 1
+        if not 0 < length < 1e12:
+            break
+        gain, last, norm, cost = length * norm / 2, norm, 0, 0
+        for j in range(size):
+            if direction[j]:
+                step[j] += length * direction[j]
+                residual[j] -= length * product[j]
+                norm += residual[j] * residual[j] / job.diagonal[j]
+                past = fabs(step[j]) - fabs(kink_ahead(job, j, step[j]) - job.point[j])
+                cost += job.diagonal[j] * past * past / 2 if past > 0 else 0.0
+        decrease += gain
+        if gain <= share * (found.decrease + decrease) or cost > OVERSHOOT * decrease:
+            break
+    memmove(residual, job.point, size * sizeof(double))
+    gain = 0
+    for j in range(size):
+        if step[j]:
+            advance(job, j, step[j], 1)
+        direction[j] = job.point[j] - residual[j]
+        gain += score[j] * direction[j]
+    gain -= curvature_along(kind, &probe, product) / 2
+    found.n_sweeps += 1
+    if not gain > 0:
+        memmove(job.point, residual, size * sizeof(double))
+        return 0
+    for j in range(job.n_classes * job.unknowns.lines.n_columns):
+        job.moved[j] += probe.moved[j]
+    for j in range(job.unknowns.lines.n_columns if job.shares else 0):
+        job.mean[j] += probe.mean[j]
+    job.has_moved = True
+    return gain
+
+
 cdef struct Plan:
     int n_sweeps
     double share
@@ -405,15 +488,11 @@ cdef struct Plan:
     double progress
     bint is_eager
 
-cdef struct Outcome:
-    double decrease
-    int n_sweeps
-    bint is_exact
-
 
 cdef Outcome run(const Line* kind, Job* job, Plan plan) noexcept nogil:
     cdef Outcome found = Outcome(0, 0, False)
-    cdef double gain
+    cdef double gain, last = INFINITY
+    cdef int left
     while found.n_sweeps < plan.n_sweeps:
         gain = sweep(kind, job)
         found.decrease += gain
@@ -422,6 +501,12 @@ cdef Outcome run(const Line* kind, Job* job, Plan plan) noexcept nogil:
             if found.decrease > plan.far:
                 return found
             break
+        if not job.factor.upper and gain > SLOW * last:
+            left = plan.n_sweeps - found.n_sweeps
+            gain = conjugate(kind, job, plan.share, left, &found)
+            found.decrease += gain
+            gain = INFINITY
+        last = gain
     if not job.factor.upper:
         return found
     if plan.is_eager:
@@ -464,7 +549,10 @@ def minimize(hessian, penalty, start, gradient, factor, plan):
         job.table = doubles(factor.table, BATCH * n_rows)
     point, moved = start.copy(), np.zeros((job.n_classes, n_rows))
     cdef Py_ssize_t n_means = n_rows if job.shares else 0
-    room = np.zeros(size + n_means + BATCH * job.factor.stride)
+    cdef Py_ssize_t spare = BATCH * job.factor.stride
+    if factor is None:  # for `conjugate`
+        spare = 6 * size + (job.n_classes + 1) * n_rows
+    room = np.zeros(size + n_means + spare)
     job.point, job.moved = doubles(point, size), doubles(moved, 0)
     job.diagonal, job.has_moved = doubles(room, 0), False
     job.mean, job.room = job.diagonal + size, job.diagonal + size + n_means

@@ -1,11 +1,14 @@
 """Which problems `Descent` takes, and how it reads their rows."""
 
+import numpy as np
+
 from isgd.data.batch import Batch
+from isgd.data.by_columns import ByColumns
 from isgd.data.table import Table
 from isgd.model.losses import Loss
 from isgd.solver import policy
 from isgd.solver.lasso.shared import Each, SharedRows, in_turn
-from isgd.solver.lasso.tall import Tall
+from isgd.solver.lasso.tall import SparseTall, Tall
 from isgd.solver.lasso.wide import DenseColumns, SparseColumns
 from isgd.solver.problem import Problem
 
@@ -13,23 +16,31 @@ Kind = type[Tall | DenseColumns | SparseColumns]
 
 
 def kind_for(batch: Batch, loss: Loss) -> Kind | None:
-    """None for a piecewise loss, and where a copy of the columns could be too large."""
-    rows = batch.rows
-    if loss.is_piecewise:
+    """None for a piecewise loss, and where the general loop's samples do better."""
+    rows, is_softmax = batch.rows, loss.n_outputs > 1
+    is_tall = policy.is_tall(rows.n_rows, rows.n_columns)
+    is_sampled = is_softmax and is_tall and rows.n_rows > policy.SAMPLED_ROWS
+    if loss.is_piecewise or is_sampled:
         return None
-    if not rows.stores_zeros:
-        is_in_memory = isinstance(rows, Table) or not rows.is_mapped
-        fits = is_in_memory and rows.n_stored + rows.n_rows <= policy.MOST_COPIED
-        return SparseColumns if fits else None
-    if loss.n_outputs == 1 and policy.is_tall(rows.n_rows, rows.n_columns):
+    is_frame = isinstance(rows, Table | ByColumns)
+    if is_frame or not rows.stores_zeros:  # these are copied
+        if rows.n_stored + rows.n_rows > policy.MOST_COPIED:
+            return None
+    if is_tall and not is_softmax and rows.stores_zeros:
         return Tall
-    return None if rows.is_mapped else DenseColumns
+    if rows.is_mapped and not is_frame:
+        return None
+    if rows.stores_zeros:
+        return DenseColumns
+    return SparseTall if is_tall and not is_softmax else SparseColumns
 
 
 def shared_rows(
     kind: Kind, batch: Batch, problem: Problem, each: Each = in_turn
 ) -> SharedRows:
     """Centred as for this problem."""
+    if isinstance(rows := batch.rows, ByColumns):
+        batch = batch._replace(rows=rows.take(np.arange(rows.n_rows)))
     return kind(batch, problem.loss, problem.to_x(problem.centre)[:-1], each)
 
 
@@ -37,7 +48,7 @@ def rows_for_one(problem: Problem) -> SharedRows | None:
     """A single fit on many rows does better with the general loop's samples."""
     if not (whole := problem.data.whole):
         return None
-    kind = kind_for(whole.batch, problem.loss)
-    if kind is None or kind is Tall:
+    kind, n_rows = kind_for(whole.batch, problem.loss), whole.batch.rows.n_rows
+    if kind is None or not policy.descends_alone(n_rows, whole.batch.rows.n_columns):
         return None
     return shared_rows(kind, whole.batch, problem)

@@ -82,26 +82,26 @@ class Descent:
         model.begin(is_on_path=bool(self._recent))
         point = yield from self._predicted()
         max_rounds = min(max_rounds, policy.MOST_LASSO_ROUNDS)
-        n_rounds, last, gained, checked = 0, math.inf, 0.0, None
+        n_rounds, last, gained, gap = 0, math.inf, 0.0, math.inf
+        checked, is_complete = None, not working.is_screened
         while math.isfinite(point.value):
             self._keep(point.theta)
+            # Sweeps would spend most on the last digits, so the set is checked early.
+            is_early = not is_complete and (working.is_crowded or not model.hessian)
+            is_due = gap <= tol or (is_early and last <= policy.ROUGH * gained)
+            if is_due and point.at.whole is None:
+                whole = yield from self._rows.whole_gradient(point.at.slopes)
+                point = point._replace(at=point.at._replace(whole=whole))
             if point.at.whole is not checked and point.at.whole is not None:
-                checked = point.at.whole
+                checked, is_complete = point.at.whole, True
                 if larger := self._admitted(point):
-                    point, last, gained = larger, math.inf, 0.0
-            goal, target = self._goal(point, tol)
-            excess, step, may_end = model.assess(point, target, last, n_rounds)
-            gap = goal.gap(excess)
-            will_do = step and model.is_rough and step.decrease <= policy.ROUGH * gained
-            if (
-                (gap <= tol or will_do)
-                and working.is_screened
-                and point.at.whole is None
-            ):
-                checked = yield from self._rows.whole_gradient(point.at.slopes)
-                point = point._replace(at=point.at._replace(whole=checked))
-                if (larger := self._admitted(point)) or gap > tol:
-                    point, last, gained = larger or point, math.inf, 0.0
+                    point, last, gained, gap = larger, math.inf, 0.0, math.inf
+                    is_complete = False
+            if gap > tol:
+                goal, target = self._goal(point, tol)
+                excess, step, may_end = model.assess(point, target, last, n_rounds)
+                gap = goal.gap(excess)
+                if gap <= tol and working.is_screened and point.at.whole is None:
                     continue
             gap = 1.0 if working.is_crowded else gap
             if gap <= tol:

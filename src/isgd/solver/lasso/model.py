@@ -141,8 +141,10 @@ class Model:
             return True
         if self.is_rough:
             return self._spent < costs.form
-        share = policy.FACTOR_SHARE if self._is_on_path else 1
-        return costs.is_thin and max(self._spent, self._swept_cost) < share * costs.form
+        if not self._is_on_path:
+            return self._rows.has_columns and self._spent < costs.form
+        spent = max(self._spent, self._swept_cost)
+        return costs.is_thin and spent < policy.FACTOR_SHARE * costs.form
 
     def _swept(self, point: Point, costs: Costs) -> Minimum:
         working, alpha = self._set, self._set.alpha

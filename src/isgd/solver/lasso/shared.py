@@ -147,12 +147,12 @@ class SharedRows(ABC):
 
         return added(self._by_blocks(part))
 
-    def _by_blocks(self, function: Callable[[slice, Design], Floats]) -> list[Floats]:
+    def _by_blocks(self, function: Callable[[slice, Design], Result]) -> list[Result]:
         """The blocks depend on X alone, so threads do not change the bits."""
         rows = self.rows
         size = min(rows.block_rows(), max(2**21 // rows.row_size, 256) & ~3)
 
-        def on_block(start: int) -> Floats:
+        def on_block(start: int) -> Result:
             block = rows.between(start, start + size).loaded()
             return function(slice(start, start + size), block)
 

@@ -1,4 +1,4 @@
-"""Rounds on dense rows in place. Fits share each read, and each Hessian's products."""
+"""Rounds on the rows in place. Fits share each read, and each Hessian's products."""
 
 from functools import cached_property
 from typing import Any
@@ -15,6 +15,7 @@ from isgd.solver import policy
 from isgd.solver.lasso.shared import Costs, Each, Evaluation, Hessian, SharedRows, Steps
 from isgd.solver.methods.proximal import Form, Unknowns
 from isgd.solver.rows.overlap import Overlap
+from isgd.solver.rows.partition import added
 
 
 class MatrixHessian(Hessian):
@@ -109,3 +110,22 @@ class Tall(SharedRows):
 
     def latest(self, share: Floats, hessian: Hessian | None) -> Hessian | None:
         return self._waiting.pop(id(share), hessian)
+
+
+class SparseTall(Tall):
+    """SciPy multiplies a copy of the rows, in blocks that depend on X alone."""
+
+    def __init__(self, batch: Batch, loss: Loss, centre: Floats, each: Each) -> None:
+        super().__init__(batch, loss, centre, each)
+        self._blocks = self._by_blocks(
+            lambda place, block: (place, block.matrix().astype(np.float64, copy=False))
+        )
+
+    def _product(self, lines: Floats) -> Floats:
+        parts = self._each(lambda block: (block[1] @ lines.T).T, self._blocks)
+        margins = np.empty((len(lines), self.rows.n_rows))
+        return np.concatenate(parts, axis=1, out=margins)
+
+    def _transposed_product(self, lines: Floats) -> Floats:
+        parts = self._each(lambda block: lines[:, block[0]] @ block[1], self._blocks)
+        return added(parts)
