@@ -196,15 +196,15 @@ class CrossValidatedModel(LinearModel):
         """The models on all rows; the folds' scores and failures."""
         abandoned, config = threading.Event(), get_config()
 
-        def after_each(n_fits: int) -> None:
+        def after_each() -> None:
             if abandoned.is_set():  # another thread failed, or saw Ctrl-C
                 raise KeyboardInterrupt
-            bar.update(n_fits)
+            bar.update()
 
         def scored(
             fold: Fold, training: Task, path: Points
         ) -> tuple[Floats, list[str]]:
-            coefs, intercepts = path.models()
+            coefs, intercepts = path.models(by_column=scoring is None)
             if self._encoding is not None:
                 rows, _, weight, _ = training.batch
                 self._encoding.fill_unseen(coefs, rows, weight)

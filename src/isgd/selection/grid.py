@@ -84,7 +84,7 @@ def _smallest_alpha(task: Task, fold: Fold, top: float) -> float:
 
     for stride in range(_MOST_STRIDES):
         alpha = top * _STRIDE**stride
-        (solution,) = path.solve(alpha)
+        solution = path.solve(alpha)
         prospects = [leg.prospect() for leg in path.legs]
         training.append(math.fsum(one.deviance for one in prospects))
         held_out.append(deviance_of(solution))
@@ -103,7 +103,7 @@ def _smallest_alpha(task: Task, fold: Fold, top: float) -> float:
             # A signal between nearly equal columns shows in neither one's gain, and
             # enters only after a plateau.
             far_alpha = alpha * _LEAP
-            far_deviance = deviance_of(*path.solve(far_alpha, _LEAP_ROUNDS))
+            far_deviance = deviance_of(path.solve(far_alpha, _LEAP_ROUNDS))
         excess = min(held_out) - 1.05 * far_deviance
         if alpha > far_alpha and excess > _resolution(task) * held_out[0]:
             continue

@@ -9,7 +9,7 @@ from isgd.selection.condense import condensed
 from isgd.selection.leg import Leg
 from isgd.selection.task import Task
 from isgd.solver.lasso.choice import kind_for, shared_rows
-from isgd.solver.lasso.shared import Each, SharedRows, in_step, in_turn
+from isgd.solver.lasso.shared import Each, SharedRows, Steps, in_step, in_turn
 from isgd.solver.problem import Problem
 from isgd.solver.rows.summary import Summary
 from isgd.solver.solver import Solution
@@ -38,11 +38,20 @@ class Points:
         if solution.failure:
             self.failures.append(f"At alpha={alpha:.3g}: {solution.failure}")
 
-    def models(self) -> tuple[Floats, Floats]:
-        """Coefficients by alpha, output and column, and intercepts."""
-        coefs = np.zeros((len(self._coefs), *self._shape))
+    def models(self, *, by_column: bool = False) -> tuple[Floats, Floats]:
+        """Coefficients by alpha, output and column, and intercepts.
+
+        `by_column` stores each column's together, as a product with all wants them.
+        """
+        (n_outputs, n_columns), n_alphas = self._shape, len(self._coefs)
+        coefs = np.zeros((n_alphas, n_outputs, n_columns))
+        if by_column:
+            coefs = coefs.reshape(n_columns, n_alphas, n_outputs).transpose(1, 2, 0)
         for line, (places, values) in zip(coefs, self._coefs, strict=True):
-            line.reshape(-1)[slice(None) if places is None else places] = values
+            if places is None:
+                line[:] = values.reshape(self._shape)
+            else:
+                line.flat[places] = values
         return coefs, np.array(self._intercepts)
 
 
@@ -68,7 +77,7 @@ class Paths:
     """`tasks` differ only in their weights. `each` may use threads."""
 
     def __init__(self, tasks: Sequence[Task], each: Each = in_turn) -> None:
-        self._each, self._max_iter = each, tasks[0].max_iter
+        self._max_iter = tasks[0].max_iter
         parts = each(lambda task: [*task.parts()], tasks)
         self._n_parts = len(parts[0])
         own_tasks, problems = zip(*(part for own in parts for part in own), strict=True)
@@ -85,25 +94,29 @@ class Paths:
             return Leg(task, problem, shared[id(batch.rows)])
 
         self.legs = [*map(leg, own_tasks, condensed(problems, each))]
-        if not all(rows.has_columns for rows in shared.values()):
-            self._each = (
-                in_turn  # they share Hessians, and their reads have the threads
-            )
+        # Without columns, fits share Hessians, and their reads have the threads.
+        self._in_lockstep = not all(rows.has_columns for rows in shared.values())
+        self._each = in_turn if self._in_lockstep else each
 
-    def solve(self, alpha: float, max_iter: int | None = None) -> list[Solution]:
-        """For each task, going on from the last alpha's model."""
-        steps = [leg.solve(alpha, max_iter or self._max_iter) for leg in self.legs]
-        found, size = in_step(steps, self._each), self._n_parts
-        return [
-            Solution.stacked(found[k : k + size]) for k in range(0, len(found), size)
-        ]
+    def solve(self, alpha: float, max_iter: int | None = None) -> Solution:
+        """Of the first task, going on from the last alpha's model."""
+        return in_step([self._solved(0, alpha, max_iter or self._max_iter)])[0]
 
-    def through(
-        self, alphas: Floats, after_each: Callable[[int], object]
-    ) -> list[Points]:
+    def through(self, alphas: Floats, after_each: Callable[[], object]) -> list[Points]:
+        """For each task."""
         paths = [*map(Points, self._summaries)]
-        for alpha in alphas.tolist():
-            for path, solution in zip(paths, self.solve(alpha), strict=True):
-                path.add(alpha, solution)
-            after_each(len(paths))
+
+        def along(k: int, span: list[float]) -> Steps[None]:
+            for alpha in span:
+                paths[k].add(alpha, (yield from self._solved(k, alpha, self._max_iter)))
+                after_each()
+
+        for span in alphas.reshape((-1, 1) if self._in_lockstep else (1, -1)).tolist():
+            in_step([along(k, span) for k in range(len(paths))], self._each)
         return paths
+
+    def _solved(self, k: int, alpha: float, max_iter: int) -> Steps[Solution]:
+        parts = []
+        for leg in self.legs[k * self._n_parts : (k + 1) * self._n_parts]:
+            parts.append((yield from leg.solve(alpha, max_iter)))
+        return Solution.stacked(parts)

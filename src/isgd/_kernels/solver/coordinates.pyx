@@ -19,14 +19,13 @@ from libc.string cimport memmove, memset
 from ..common.arrays cimport doubles, integers
 from ..common.elementary cimport clamp, sign, soft_threshold
 from ..common.lanes cimport Lanes, load, splat, store, total
-from ..common.rows cimport DENSE64, Csr64, Dense64, axpy, column
+from ..common.rows cimport DENSE64, Csr64, Dense64, axpy, column, dot
 from .cholesky cimport Cholesky, append, backward, forward, remove
-from .unknowns cimport Line, Unknowns, read_line, unknowns_of
+from .unknowns cimport BATCH, Line, Unknowns, read_line, sparse_dots, unknowns_of
 
 
 cdef enum:
-    BATCH = 8  # unknowns that join the factor together
-    GROUP = 4  # others that are multiplied by them at once
+    GROUP = 4  # unknowns that are multiplied at once by a BATCH that joins the factor
 
 cdef double DAMPING = 1e-12  # of the diagonal; the outer rounds remove its bias
 cdef double OVERSHOOT = 0.05  # of the decrease, that kinks may take back
@@ -53,6 +52,8 @@ cdef struct Job:
     double* moved  # the lines times (point - start), by class
     double* mean  # of `moved` over classes, by their shares
     bint has_moved
+    double* change  # C `moved`, which spares each slope work while the point stays
+    bint has_change
     double* diagonal  # 0: not yet known
     Cholesky factor
     int64_t* basis  # the factor's unknowns
@@ -98,6 +99,8 @@ cdef double slope_of(const Line* kind, const Job* job, Py_ssize_t j) noexcept no
     if not job.curvature:
         return slope + job.moved[job.unknowns.slots[j]]
     cdef Py_ssize_t first = read_line(&line, &job.unknowns, j)
+    if job.has_change:
+        return slope + dot(&line, job.change + first)
     if job.shares:
         slope -= weighted_dot(&line, job.curvature + first, job.mean)
     return slope + weighted_dot(&line, job.curvature + first, job.moved + first)
@@ -108,7 +111,7 @@ cdef void move(const Line* kind, Job* job, Py_ssize_t j, double step) noexcept n
     cdef Line line
     cdef Py_ssize_t i, k, first = read_line(&line, &job.unknowns, j)
     axpy(&line, step, job.moved + first)
-    job.has_moved = True
+    job.has_moved, job.has_change = True, False
     if job.shares:
         for k in range(line.size):
             i = column(&line, k)
@@ -129,6 +132,13 @@ cdef void move_all(const Line* kind, Job* job, const double* before) noexcept no
         for k in range(job.n_classes):
             for i in range(n_rows):
                 job.mean[i] += job.moved[k * n_rows + i] * job.shares[k * n_rows + i]
+    job.has_change = job.curvature != NULL
+    for k in range(job.n_classes if job.curvature else 0):
+        for i in range(n_rows):
+            j = k * n_rows + i
+            job.change[j] = job.curvature[j] * (
+                job.moved[j] - (job.mean[i] if job.shares else 0.0)
+            )
 
 
 cdef inline double complement(
@@ -184,27 +194,23 @@ cdef inline void batch_dots(
     const Line* lines, const double* weights, const double* table, double* out
 ) noexcept nogil:
     """Of each line with each lane of the table. `weights` may be NULL."""
-    cdef Py_ssize_t a, i, k
+    cdef Py_ssize_t a, i
     cdef Lanes[GROUP][2] sums
     cdef Lanes left, right, z
+    if Line is Csr64:
+        for a in range(GROUP):
+            sparse_dots(&lines[a], weights, table, out + BATCH * a)
+        return
     for a in range(GROUP):
         sums[a][0] = sums[a][1] = splat(0)
-    if Line is Dense64:  # the lines share each load of the table
-        for i in range(lines.size):
-            left, right = load(table + BATCH * i), load(table + BATCH * i + 4)
-            if weights:
-                left, right = left * splat(weights[i]), right * splat(weights[i])
-            for a in range(GROUP):
-                z = splat(lines[a].values[i])
-                sums[a][0] += z * left
-                sums[a][1] += z * right
-    else:
+    for i in range(lines.size):  # dense lines share each load of the table
+        left, right = load(table + BATCH * i), load(table + BATCH * i + 4)
+        if weights:
+            left, right = left * splat(weights[i]), right * splat(weights[i])
         for a in range(GROUP):
-            for k in range(lines[a].size):
-                i = lines[a].columns[k]
-                z = splat(lines[a].values[k] * (weights[i] if weights else 1.0))
-                sums[a][0] += z * load(table + BATCH * i)
-                sums[a][1] += z * load(table + BATCH * i + 4)
+            z = splat(lines[a].values[i])
+            sums[a][0] += z * left
+            sums[a][1] += z * right
     for a in range(GROUP):
         store(out + BATCH * a, sums[a][0])
         store(out + BATCH * a + 4, sums[a][1])
@@ -432,6 +438,7 @@ cdef double conjugate(
     cdef double* product = step + size
     cdef double* direction = product + size
     cdef double norm = 0, last = 1, length, past, cost, gain, decrease = 0
+    job.has_change = False  # the probe takes its place
     memset(job.room, 0, 6 * size * sizeof(double))
     probe.point, probe.start = direction, direction + size
     probe.gradient, probe.mean = probe.start, direction + 2 * size
@@ -554,7 +561,9 @@ def minimize(hessian, penalty, start, gradient, factor, plan):
         spare = 6 * size + (job.n_classes + 1) * n_rows
     room = np.zeros(size + n_means + spare)
     job.point, job.moved = doubles(point, size), doubles(moved, 0)
-    job.diagonal, job.has_moved = doubles(room, 0), False
+    change = np.empty((job.n_classes, n_rows))
+    job.diagonal, job.change = doubles(room, 0), doubles(change, 0)
+    job.has_moved = job.has_change = False
     job.mean, job.room = job.diagonal + size, job.diagonal + size + n_means
     with nogil:
         if job.unknowns.lines.storage == DENSE64:

@@ -10,6 +10,7 @@ from ..common.arrays cimport doubles
 from ..common.lanes cimport Lanes, load, prefetch, splat, store, total
 from ..common.losses cimport Loss, expand_many, loss_of
 from ..common.rows cimport (
+    CSR64,
     DENSE32,
     DENSE64,
     Csr64,
@@ -23,7 +24,7 @@ from ..common.rows cimport (
     read_row,
 )
 from ..common.softmax cimport softmax, softmax_value
-from .unknowns cimport Line, Unknowns, read_line, unknowns_of
+from .unknowns cimport BATCH, Line, Unknowns, read_line, sparse_dots, unknowns_of
 
 
 cdef enum:
@@ -55,6 +56,36 @@ def with_columns(unknowns, by_unknown, by_row, bint transposed):
             by_lines(<Dense64*>NULL, &Z, amounts, values, transposed)
         else:
             by_lines(<Csr64*>NULL, &Z, amounts, values, transposed)
+
+
+def with_all_columns(columns, lines):
+    """lines X, for a sparse X whose `columns` are stored as rows."""
+    cdef Matrix Z = matrix_of(columns)
+    cdef Py_ssize_t i, j, t, count, n = Z.n_columns, k = 0, n_lines = len(lines)
+    if Z.storage != CSR64:
+        raise ValueError("Expected sparse float64 lines, with int32 indices.")
+    found, room = np.empty((n_lines, Z.n_rows)), np.zeros((n, BATCH))
+    cdef const double* given = doubles(lines, n_lines * n)
+    cdef double* out = doubles(found, 0)
+    cdef double* table = doubles(room, 0)
+    cdef double[BATCH] dots
+    cdef Csr64 line
+    with nogil:
+        while k < n_lines:
+            count = min(n_lines - k, BATCH)
+            for i in range(n):
+                for t in range(count):
+                    table[i * BATCH + t] = given[(k + t) * n + i]
+            for j in range(Z.n_rows):
+                read_row(&line, &Z, j)
+                if count == 1:
+                    dots[0] = dot(&line, given + k * n)
+                else:
+                    sparse_dots(&line, NULL, table, dots)
+                for t in range(count):
+                    out[(k + t) * Z.n_rows + j] = dots[t]
+            k += count
+    return found
 
 
 cdef void margins_of(

@@ -3,8 +3,12 @@
 from libc.stdint cimport int64_t
 
 from ..common.arrays cimport integers
+from ..common.lanes cimport Lanes, load, splat, store
 from ..common.rows cimport CSR64, DENSE64, Csr64, Dense64, Matrix, matrix_of, read_row
 
+
+cdef enum:
+    BATCH = 8  # the lanes of a *table*, which has that many values for each row of X
 
 ctypedef fused Line:
     Dense64
@@ -33,3 +37,23 @@ cdef inline Py_ssize_t read_line(
     """Returns where its class starts in an array by class and row."""
     read_row(line, &unknowns.lines, unknowns.slots[j])
     return unknowns.outputs[j] * unknowns.lines.n_columns if unknowns.outputs else 0
+
+
+cdef inline void sparse_dots(
+    const Csr64* line, const double* weights, const double* table, double* out
+) noexcept nogil:
+    """With each lane of the table. `weights` may be NULL."""
+    cdef Py_ssize_t a, i, k = 0
+    cdef Lanes[2][2] sums
+    cdef Lanes z
+    sums[0][0] = sums[0][1] = sums[1][0] = sums[1][1] = splat(0)
+    while k < line.size:
+        for a in range(2):
+            if k < line.size:
+                i = line.columns[k]
+                z = splat(line.values[k] * (weights[i] if weights else 1.0))
+                sums[a][0] += z * load(table + BATCH * i)
+                sums[a][1] += z * load(table + BATCH * i + 4)
+                k += 1
+    store(out, sums[0][0] + sums[1][0])
+    store(out + 4, sums[0][1] + sums[1][1])

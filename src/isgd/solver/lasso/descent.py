@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from isgd._kernels.solver import working_set as kernel
-from isgd.common.types import Floats
+from isgd.common.types import Floats, Integers, widened
 from isgd.model.penalties import ElasticNet
 from isgd.solver import policy
 from isgd.solver.lasso.model import Model, Point
@@ -59,14 +59,15 @@ class Descent:
         intercept = intercept + coef @ self._rows.centre
         if self._set.base is not None:
             intercept -= intercept[self._set.base]
-        self._theta = self._set.bounds.clip(np.concatenate([coef.ravel(), intercept]))
+        theta = self._set.bounds.clip(np.concatenate([coef.ravel(), intercept]))
+        self._latest: tuple[Integers | None, Floats] = None, theta
         self._recent: list[Optimum] = []
         self._model.hessian = None
 
     def model(self) -> tuple[Floats, Floats]:
         """The latest coefficients and intercepts."""
         n_outputs = self._n_outputs
-        coef = self._theta[:-n_outputs].reshape(n_outputs, -1).copy()
+        coef = self._theta[:-n_outputs].reshape(n_outputs, -1)
         intercept = self._theta[-n_outputs:] - coef @ self._rows.centre
         if n_outputs > 1 and self.unit.n_free:
             theta = self.unit.centred(self._problem.from_user(coef, intercept))
@@ -119,11 +120,16 @@ class Descent:
         return False
 
     def _keep(self, theta: Floats) -> None:
-        """As the latest, with all unknowns."""
-        if self._set.is_screened:
-            whole = np.zeros(len(self._theta))
-            whole[self._set.chosen], theta = theta, whole
-        self._theta = theta
+        self._latest = self._set.chosen if self._set.is_screened else None, theta
+
+    @property
+    def _theta(self) -> Floats:
+        """With all unknowns."""
+        chosen, theta = self._latest
+        if chosen is not None:
+            theta = widened(theta, chosen, len(self._set.bounds.low))
+            self._latest = None, theta
+        return theta
 
     def _record(
         self, value: float, theta: Floats, n_rounds: int, gap: float, history: History
@@ -211,12 +217,12 @@ class Descent:
 
     def _admitted(self, point: Point) -> Point | None:
         """The point on a new set, if an unknown outside this one would move."""
-        working, theta, whole = self._set, self._theta, point.at.whole
+        working, whole = self._set, point.at.whole
         assert whole is not None
         working.is_crowded = False
-        if not (working.is_screened and working.would_move(theta, whole)):
+        if not (working.is_screened and working.would_move(self._theta, whole)):
             return None
-        self._screen(theta, whole, whole, 0.0, policy.NEARNESS)
+        self._screen(theta := self._theta, whole, whole, 0.0, policy.NEARNESS)
         at = point.at._replace(gradient=whole[working.chosen])
         return self._penalised(theta[working.chosen], at)
 

@@ -72,9 +72,8 @@ class Model:
         if latest is not self.hessian:
             self.hessian, self._credit, last = latest, 0.0, math.inf
         if self._sweeps_pay(costs):
-            self.hessian, bound = None, self._bound(point)
-            step = None if bound <= target else self._swept(point, costs)
-            return Assessment(bound, step)
+            self.hessian = None
+            return self._by_sweeps(point, target, costs)
         step, (fall, rise) = None, self._drift(point)
         if self.hessian and (self._credit <= costs.form or fall <= policy.FRESH):
             step = self.step(point.theta, point.gradient, target, n_rounds > 0)
@@ -146,16 +145,25 @@ class Model:
         spent = max(self._spent, self._swept_cost)
         return costs.is_thin and spent < policy.FACTOR_SHARE * costs.form
 
-    def _swept(self, point: Point, costs: Costs) -> Minimum:
-        working, alpha = self._set, self._set.alpha
+    def _by_sweeps(self, point: Point, target: float, costs: Costs) -> Assessment:
+        working, alpha, bound = self._set, self._set.alpha, self._bound(point)
+        # A ridge's bound is tight, so there the last step still adds digits.
+        if (is_done := bound <= target) and not (working.has_ridge and bound > 0):
+            return Assessment(bound, None)
         hessian = self._rows.hessian(self._share, point.at, working.chosen, alpha)
         form = hessian.form(working.chosen, working.unknowns, alpha * working.l2)
         assert form
-        plan = Plan(*policy.ROUGH_SWEEPS if self.is_rough else policy.FINE_SWEEPS)
+        is_rough = is_done or self.is_rough
+        plan = Plan(*policy.ROUGH_SWEEPS if is_rough else policy.FINE_SWEEPS)
         step = minimize(form, working.kinks, point.theta, point.gradient, None, plan)
         self._spent += step.n_sweeps * costs.round * policy.SWEEP_SHARE
         self._swept_cost = self._spent
-        return step
+        if not is_done:
+            return Assessment(bound, step)
+        # The step descends even if the curvature along it is 1.5 times the model's.
+        error = np.vdot(point.at.curvature * step.moved, step.moved) / 2
+        is_near = np.abs(step.moved).max() < policy.REACH / 4
+        return Assessment(bound, step, is_near and error / 2 <= step.decrease)
 
     def _bound(self, point: Point) -> float:
         """As `stopping.penalty_bound`, with all intercepts in the last place."""

@@ -4,7 +4,6 @@ import threading
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from isgd._kernels.solver import products
 from isgd.common.types import Floats, Integers
@@ -117,17 +116,18 @@ class SparseColumns(Wide):
         for j in np.flatnonzero(self.centre):
             values[starts[j] : starts[j + 1]] -= centre[j]
         self._copy = Csr(values, rows, starts, n_rows)
-        self._matrix = sparse.csr_array((values, rows, starts))
 
     def _lines(self, columns: Integers) -> tuple[Design, Integers]:
         return self._copy, columns
 
     def whole_gradient(self, slopes: Floats) -> Steps[Floats]:
         gradient = yield self._transposed_product, slopes
+        if len(gradient) == 1:
+            return gradient.ravel()
         return np.concatenate([gradient[:, :-1].ravel(), gradient[:, -1]])
 
     def _transposed_product(self, lines: Floats) -> Floats:
-        return (self._matrix @ lines.T).T
+        return products.with_all_columns(self._copy, lines)
 
     def costs(self, unknowns: Any, theta: Floats) -> Costs:
         sizes = self._sizes[unknowns.slots[theta != 0]]
