@@ -16,10 +16,10 @@ from isgd.selection.leg import Leg
 from isgd.selection.path import Paths
 from isgd.selection.task import Task
 from isgd.solver.null_model import NullModel
-from isgd.solver.solver import Solution
 
 _STRIDE = 10**-0.5
 _MOST_STRIDES = 80
+_MANY_FOLDS = 20
 # The best alpha lies within this factor of the bottom, which gets half a long grid.
 _TAIL = 10**2.5
 # A leap across a plateau: its factor on alpha, and its rounds.
@@ -31,10 +31,18 @@ def alpha_grid(task: Task, folds: list[Fold], n_alphas: int) -> Floats:
     top = largest_alpha(task)
     if top == 0:  # no column helps at any alpha
         return np.geomspace(1, 1e-3, n_alphas)
-    fold = max(
-        folds, key=lambda fold: weight_of(task, fold.train) * bool(len(fold.test))
-    )
-    return _spaced(top, _smallest_alpha(task, fold, top), n_alphas)
+    return _spaced(top, _smallest_alpha(task, _pilots(task, folds), top), n_alphas)
+
+
+def _pilots(task: Task, folds: list[Fold]) -> list[Fold]:
+    """The largest fold. Many small ones say little each, so they are pooled in five."""
+    largest, pooled = max(folds, key=lambda fold: weight_of(task, fold.train)), []
+    for k in range(5 * (len(folds) >= _MANY_FOLDS)):
+        test = np.unique(np.concatenate([fold.test for fold in folds[k::5]]))
+        train = largest.train[~np.isin(largest.train, test)]
+        if 2 * weight_of(task, train) > weight_of(task, largest.train):
+            pooled.append(Fold.checked(task, k, train, test))
+    return [fold for fold in pooled if len(fold.test)] or [largest]
 
 
 def extended(task: Task, alphas: Floats, scores: Floats) -> Floats | None:
@@ -72,26 +80,33 @@ def largest_alpha(task: Task) -> float:
     return largest * (1 + 1e-6)
 
 
-def _smallest_alpha(task: Task, fold: Fold, top: float) -> float:
-    path, alpha = Paths([fold.training(task)]), top
+def _smallest_alpha(task: Task, folds: list[Fold], top: float) -> float:
+    paths, alpha = [Paths([fold.training(task)]) for fold in folds], top
+    weights = [weight_of(task, fold.test) for fold in folds]
+    n_held_out = sum(len(fold.test) for fold in folds)
     training: list[float] = []
     held_out: list[float] = []
     far_alpha = far_deviance = math.inf
 
-    def deviance_of(solution: Solution) -> float:
-        model = solution.coef[None], solution.intercept[None]
-        return float(mean_deviances(task, fold.test, *model)[0])
+    def deviance_at(alpha: float, max_iter: int | None = None) -> tuple[float, bool]:
+        """On the held-out rows; and whether a fit fell short."""
+        found = [path.solve(alpha, max_iter) for path in paths]
+        deviances = [
+            mean_deviances(task, fold.test, one.coef[None], one.intercept[None])[0]
+            for fold, one in zip(folds, found, strict=True)
+        ]
+        has_failed = any(one.failure for one in found)
+        return float(np.dot(deviances, weights)) / sum(weights), has_failed
 
     for stride in range(_MOST_STRIDES):
-        alpha = top * _STRIDE**stride
-        solution = path.solve(alpha)
-        prospects = [leg.prospect() for leg in path.legs]
+        deviance, has_failed = deviance_at(alpha := top * _STRIDE**stride)
+        prospects = [leg.prospect() for leg in paths[0].legs]
         training.append(math.fsum(one.deviance for one in prospects))
-        held_out.append(deviance_of(solution))
+        held_out.append(deviance)
         gain = max(one.gain for one in prospects)
         if stride < 2:
             continue
-        if solution.failure:
+        if has_failed:
             break
         rise = min(held_out[:-1]) - held_out[-1]
         if rise > _least_rise(task, -held_out[0], -held_out[-1]):
@@ -103,11 +118,11 @@ def _smallest_alpha(task: Task, fold: Fold, top: float) -> float:
             # A signal between nearly equal columns shows in neither one's gain, and
             # enters only after a plateau.
             far_alpha = alpha * _LEAP
-            far_deviance = deviance_of(path.solve(far_alpha, _LEAP_ROUNDS))
+            far_deviance = deviance_at(far_alpha, _LEAP_ROUNDS)[0]
         excess = min(held_out) - 1.05 * far_deviance
         if alpha > far_alpha and excess > _resolution(task) * held_out[0]:
             continue
-        if is_flat or _overfits(training, held_out, gain, len(fold.test)):
+        if is_flat or _overfits(training, held_out, gain, n_held_out):
             break
     return alpha
 

@@ -200,20 +200,20 @@ cdef inline void batch_dots(
     if Line is Csr64:
         for a in range(GROUP):
             sparse_dots(&lines[a], weights, table, out + BATCH * a)
-        return
-    for a in range(GROUP):
-        sums[a][0] = sums[a][1] = splat(0)
-    for i in range(lines.size):  # dense lines share each load of the table
-        left, right = load(table + BATCH * i), load(table + BATCH * i + 4)
-        if weights:
-            left, right = left * splat(weights[i]), right * splat(weights[i])
+    else:
         for a in range(GROUP):
-            z = splat(lines[a].values[i])
-            sums[a][0] += z * left
-            sums[a][1] += z * right
-    for a in range(GROUP):
-        store(out + BATCH * a, sums[a][0])
-        store(out + BATCH * a + 4, sums[a][1])
+            sums[a][0] = sums[a][1] = splat(0)
+        for i in range(lines.size):  # dense lines share each load of the table
+            left, right = load(table + BATCH * i), load(table + BATCH * i + 4)
+            if weights:
+                left, right = left * splat(weights[i]), right * splat(weights[i])
+            for a in range(GROUP):
+                z = splat(lines[a].values[i])
+                sums[a][0] += z * left
+                sums[a][1] += z * right
+        for a in range(GROUP):
+            store(out + BATCH * a, sums[a][0])
+            store(out + BATCH * a + 4, sums[a][1])
 
 
 cdef void multiply_class(

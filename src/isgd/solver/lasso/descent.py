@@ -83,13 +83,12 @@ class Descent:
         model.begin(is_on_path=bool(self._recent))
         point = yield from self._predicted()
         max_rounds = min(max_rounds, policy.MOST_LASSO_ROUNDS)
-        n_rounds, last, gained, gap = 0, math.inf, 0.0, math.inf
+        n_rounds, gained, gap = 0, 0.0, math.inf
+        last = math.inf if self._recent else 0.0
         checked, is_complete = None, not working.is_screened
         while math.isfinite(point.value):
             self._keep(point.theta)
-            # Sweeps would spend most on the last digits, so the set is checked early.
-            is_early = not is_complete and (working.is_crowded or not model.hessian)
-            is_due = gap <= tol or (is_early and last <= policy.ROUGH * gained)
+            is_due = gap <= tol or (not is_complete and self._is_due(last, gained))
             if is_due and point.at.whole is None:
                 whole = yield from self._rows.whole_gradient(point.at.slopes)
                 point = point._replace(at=point.at._replace(whole=whole))
@@ -118,6 +117,16 @@ class Descent:
             point, last, gained = end, step.decrease, gained + step.decrease
             n_rounds += 1
         return False
+
+    def _is_due(self, last: float, gained: float) -> bool:
+        """Whether to check a set before it is solved, given its steps' decreases.
+
+        That pays where it likely lacks some, and where sweeps find the last digits.
+        """
+        if self._recent and self._model.hessian and not self._set.is_crowded:
+            return False
+        is_solved = self._problem.loss.is_quadratic and self._model.hessian
+        return last <= gained * (1 if is_solved else policy.ROUGH)
 
     def _keep(self, theta: Floats) -> None:
         self._latest = self._set.chosen if self._set.is_screened else None, theta

@@ -113,7 +113,7 @@ class Model:
         if form is None:
             return None
         # Far from the optimum one solve will do, unless the model is the objective.
-        progress = 0.0 if self._is_quadratic else 1.0
+        progress = 0.0 if self._is_quadratic and not self.is_rough else 1.0
         plan = Plan(0, 0.0, target, policy.INNER_TOL * target, progress, is_eager)
         return minimize(form, working.kinks, theta, gradient, hessian.factor, plan)
 
