@@ -2,8 +2,11 @@
 
 All get the same folds, standardised dense columns, and alphas that fall to a hundredth
 of the top on wide data and to a thousandth on tall. "gap" is the worst on the path of
-all rows, against a lower bound on F* from convexity. adelie and R's glmnet run where
-they are installed.
+all rows, against a lower bound on F* from convexity.
+
+The peers run where they are installed. adelie pins NumPy below 2 but runs on it, so use
+`pip install --no-deps adelie` and `pip install ipython`. glmnet needs `Rscript` on the
+path; conda-forge has r-glmnet.
 """
 
 from collections.abc import Callable, Iterator
@@ -115,5 +118,8 @@ def rows_of(case: str, problem: Problem, options: Options) -> Iterator[Row]:
 
 def run(options: Options) -> Iterator[Row]:
     """Yield the rows of each set and penalty."""
+    tiny = replace(_generated(100, 3, 1.0, "log_loss"), l1_ratio=1.0)
+    for search in [ours, *([] if options.alone else peers(tiny).values())]:
+        search(tiny, *alphas_and_folds(tiny))  # so that no import is timed
     for case, problem in cases(options):
         yield from rows_of(case, problem, options)

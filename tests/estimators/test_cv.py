@@ -21,6 +21,7 @@ from bench.exact import optimum
 from bench.losses import Loss
 from bench.problem import Model, Problem
 from isgd import ISGDClassifier, ISGDClassifierCV, ISGDRegressor, ISGDRegressorCV
+from isgd.selection.grid import extended
 from isgd.solver.solver import Solver
 
 EXTRAS = weights_and_offsets(150)
@@ -256,6 +257,23 @@ def test_the_path_goes_on_while_the_users_score_improves():
     model = ISGDRegressorCV(alphas=20, cv=folds, scoring=nearness, tol=1e-14).fit(X, y)
     assert model.mean_scores_.max() == pytest.approx(-1e-5)
     assert len(model.alphas_) == 20
+
+
+def test_leave_one_out_finds_its_bottom_before_it_fits_every_fold(monkeypatch):
+    def refuse(task, alphas, scores):
+        assert extended(task, alphas, scores) is None
+
+    monkeypatch.setattr("isgd.estimators.cv_base.extended", refuse)
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(40, 4))
+        y, cv = (
+            X @ [1, 0.5, 0.3, 0] + rng.normal(size=40),
+            model_selection.LeaveOneOut(),
+        )
+        model = ISGDRegressorCV(alphas=15, cv=cv, penalty_factor=np.ones(4)).fit(X, y)
+        peer = linear_model.LassoCV(alphas=np.geomspace(1, 1e-4, 30), cv=cv).fit(X, y)
+        assert -model.mean_scores_.max() <= 1.005 * peer.mse_path_.mean(axis=1).min()
 
 
 def test_a_wide_path_ends_soon_after_it_overfits():

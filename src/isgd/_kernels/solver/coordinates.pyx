@@ -412,7 +412,7 @@ cdef double solve_off_kinks(const Line* kind, Job* job) noexcept nogil:
 
 
 cdef double curvature_along(const Line* kind, Job* probe, double* out) noexcept nogil:
-    """p' H p for the point p of a job that starts at 0. H p is written where p moves."""
+    """p' H p for the point p of a job that starts at 0. `out` gets H p."""
     cdef Py_ssize_t j, n_values = probe.n_classes * probe.unknowns.lines.n_columns
     cdef double square = 0
     memset(probe.moved, 0, n_values * sizeof(double))

@@ -23,9 +23,9 @@ def kind_for(batch: Batch, loss: Loss) -> Kind | None:
     if loss.is_piecewise or is_sampled:
         return None
     is_frame = isinstance(rows, Table | ByColumns)
-    if is_frame or not rows.stores_zeros:  # these are copied
-        if rows.n_stored + rows.n_rows > policy.MOST_COPIED:
-            return None
+    is_copied = is_frame or not rows.stores_zeros
+    if is_copied and rows.n_stored + rows.n_rows > policy.MOST_COPIED:
+        return None
     if is_tall and not is_softmax and rows.stores_zeros:
         return Tall
     if rows.is_mapped and not is_frame:

@@ -28,6 +28,8 @@ class Hessian:
         self, point: Point, rows: Integers | None, n_rows: float, key: int
     ) -> None:
         problem = self._problem = point.objective.problem
+        if rows is not None and not (len(rows) or problem.fit_intercept):
+            rows = np.arange(1)  # nothing would move, but a model needs an unknown
         self._rows, self.curvature = rows, point.curvature
         self.is_sampled, self.age = n_rows < math.inf, 0  # in rounds
         self.rows = np.arange(problem.n_coefficients - (not problem.fit_intercept))
