@@ -25,6 +25,7 @@ cdef struct Bracket:
 
 cdef struct Correction:
     double newton
+    double halley
     double refined
     double error  # a bound for `refined`, valid while |newton| < 1/2
 
@@ -78,6 +79,7 @@ cdef inline Correction correct(Local at, double change, double reach) noexcept n
     cdef double bend = gain * at.curvature
     return Correction(
         d,
+        d - clamp(c2 * d2, -0.45 * fabs(d), 0.45 * fabs(d)),
         d - c2 * d2 + d2 * d * (2 * c2 * c2 - c3 + d * (5 * c2 * (c3 - c2 * c2) - c4)),
         bend * (0.02 + bend * (0.42 + 3.5 * bend)) * d2 * d2 * fabs(d),
     )
@@ -101,12 +103,12 @@ cdef inline double accelerated_root(
     cdef double change = nearby - u, move, previous_move = 1e300
     cdef Correction step = correct(at, change, reach)
     cdef Bracket around
-    if fabs(step.newton) < 0.5:
-        if step.error <= tolerance:
-            return change + step.refined
+    if (fabs(step.newton) < 0.5) & (step.error <= tolerance):
+        return change + step.refined
+    if fabs(step.newton) < 2:
         # The score falls, so the root lies between `change` and its explicit step.
         around = Bracket(min(change, reach * at.score), max(change, reach * at.score))
-        change = clamp(change + step.refined, around.low, around.high)
+        change = clamp(change + step.halley, around.low, around.high)
     else:
         if change != 0:
             at = expand(loss, y, u)

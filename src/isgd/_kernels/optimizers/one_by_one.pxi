@@ -10,6 +10,7 @@ from ..common.rows cimport (
     Batch,
     Dense64,
     DenseRow,
+    Matrix,
     Row,
     dot,
     offset_at,
@@ -27,6 +28,7 @@ cdef enum:
     RUN_ROWS = 64
     BYTES_AHEAD = 12288
     MOST_ROWS_AHEAD = 16
+    LONG_SPARSE_ROW = 32
 
 
 cdef void tally(
@@ -44,14 +46,17 @@ cdef double score_of(const Model* model, double y, double margin) noexcept nogil
     return expand(model.loss, y, margin).score
 
 
-cdef inline Py_ssize_t rows_ahead(const Row* kind, const Model* model) noexcept nogil:
-    """Far enough to hide the latency of memory."""
+cdef inline Py_ssize_t rows_ahead(const Row* kind, const Matrix* X) noexcept nogil:
+    """Far enough to hide the latency of memory, and near enough to stay cached."""
     cdef unsigned int size
+    cdef Row first, last
     if Row in DenseRow:
-        size = min(model.n_columns * sizeof(kind.values[0]), BYTES_AHEAD + 1)
+        size = min(X.n_columns * sizeof(kind.values[0]), BYTES_AHEAD + 1)
         return min(<unsigned int>BYTES_AHEAD // size + 1, MOST_ROWS_AHEAD)
     else:
-        return MOST_ROWS_AHEAD // 2
+        read_row(&first, X, 0)
+        read_row(&last, X, X.n_rows - 1)
+        return 4 if last.values - first.values > LONG_SPARSE_ROW * X.n_rows else 8
 
 
 cdef inline void prefetch_coming(
@@ -87,7 +92,7 @@ cdef inline Py_ssize_t learn_rows(
     """Learn a run of the listed rows. Returns one that is not finite, or -1."""
     cdef Row row
     cdef double[RUN_ROWS] rates, labels, margins, row_weights
-    cdef Py_ssize_t k, i, ahead = rows_ahead(kind, model)
+    cdef Py_ssize_t k, i, ahead = rows_ahead(kind, &batch.X)
     cdef double y, row_weight, rest, product, norm, xi, c = 1
     coming_rates(model, size, rates)
     for k in range(size):
@@ -141,7 +146,7 @@ cdef inline Py_ssize_t learn_batches(
     """
     cdef Row row
     cdef double[RUN_ROWS] labels, margins, row_weights, scores
-    cdef Py_ssize_t k, i, start = 0, ahead = rows_ahead(kind, model)
+    cdef Py_ssize_t k, i, start = 0, ahead = rows_ahead(kind, &batch.X)
     cdef bint is_full
     for k in range(size):
         i = rows[k]

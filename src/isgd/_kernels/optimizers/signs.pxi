@@ -8,7 +8,7 @@ from ..common.lanes cimport Aligned, Lanes, load, splat, store, total, where_bel
 
 cdef enum:
     # In wider rows so many signs change that one row at a time is quicker.
-    WIDEST_UNDER_L1 = 24
+    WIDEST_UNDER_L1 = 40
 
 # `turned` and `readers` are panels: x sign, and x |sign|.
 cdef struct Signs:
