@@ -1,7 +1,9 @@
 """Other libraries' exact solvers, each set to minimise a problem's own objective."""
 
 import multiprocessing
+import signal
 import sys
+import time
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,18 +14,18 @@ from typing import Any, NamedTuple
 
 import glum
 import numpy as np
+import rehline
 import skglm
 import snapml
 from scipy import sparse
-from sklearn import linear_model
+from sklearn import linear_model, svm
 
 from bench.cache import remembered
 from bench.exact import Optimum
-from bench.harness import timed
 from bench.problem import Model, Problem
 from bench.standardised import WIDEST_HESSIAN
 
-TARGET_GAP = 1e-5
+TARGET_GAP, KINKED_TARGET_GAP = 1e-5, 1e-3
 TOLERANCES = [10.0**-digits for digits in range(1, 13)]
 MANY = 100_000
 
@@ -97,8 +99,49 @@ def _snap(problem: Problem, tol: float, dual: bool) -> Any:
     return model.fit(problem.X, problem.y)
 
 
+def liblinear_kinked(problem: Problem, tol: float, **options: Any) -> Any:
+    """Dual coordinate descent for a ridge with the hinge or the median's loss."""
+    C = 1 / (float(problem.alpha) * len(problem.y))
+    options = {"tol": tol, "max_iter": MANY, "random_state": 0} | options
+    if problem.loss.classifies:
+        model = svm.LinearSVC(C=C, loss="hinge", **options)
+    else:
+        model = svm.LinearSVR(C=C / 2, **options)
+    return model.fit(problem.X, problem.y)
+
+
+def rehline_kinked(problem: Problem, tol: float, **options: Any) -> Any:
+    """The same for the hinge and any quantile, on dense rows."""
+    C = 1 / (float(problem.alpha) * len(problem.y))
+    options = {"C": C, "tol": tol, "max_iter": MANY} | options
+    if problem.loss.classifies:
+        model = rehline.plq_Ridge_Classifier(
+            {"name": "svm"}, multi_class="ovr", **options
+        )
+    else:
+        loss = {"name": "QR", "qt": problem.loss.parameter}
+        model = rehline.plq_Ridge_Regressor(loss, **options)
+    return model.fit(problem.X, problem.y)
+
+
+def _kinked_solvers(problem: Problem) -> dict[str, Solver]:
+    """Both penalise the intercept, and less so as its constant column grows."""
+    kinds: dict[str, Any] = {}
+    if problem.loss.classifies or problem.loss.parameter == 0.5:
+        kinds["liblinear"] = liblinear_kinked
+    if not sparse.issparse(problem.X):
+        kinds["ReHLine"] = rehline_kinked
+    return {
+        f"{name}, intercept x{scale}": partial(solve, intercept_scaling=scale)
+        for scale in (1, 10)
+        for name, solve in kinds.items()
+    }
+
+
 def solvers(problem: Problem) -> dict[str, Solver]:
     """The peers that can solve the problem, the usual winners first."""
+    if problem.loss.kinked:
+        return _kinked_solvers(problem)
     loss, l1 = problem.loss.name, problem.l1 > 0
     narrow = problem.X.shape[1] * np.prod(problem.class_shape) <= WIDEST_HESSIAN
     binary, squares = loss == "log_loss", loss == "squared_error"
@@ -162,41 +205,43 @@ class Finisher(NamedTuple):
     tol: float
 
 
-def _report_fits(
-    solve: Solver, problem: Problem, best: Optimum, pipe: Connection
+def _tighten(
+    name: str, problem: Problem, best: Optimum, limit: float, pipe: Connection
 ) -> None:
+    """Send the first tolerance that will do. A fit over the limit ends the process."""
     warnings.simplefilter("ignore")
+    solve, is_kinked = solvers(problem)[name], problem.loss.kinked
     # A small fit first, so that compiling a peer's code is not counted against it.
     few = np.random.default_rng(0).permutation(len(problem.y))[:300]
+    signal.setitimer(signal.ITIMER_PROF, 120)
     solve(replace(problem, X=problem.X[few], y=problem.y[few], offset=None), 0.1)
-    pipe.send("ready")
-    for tol in TOLERANCES:
-        seconds, fitted = timed(partial(solve, problem, tol))
-        pipe.send((seconds, best.gap(problem, Model.of(fitted))))
+    for tol in [1.0, 0.3] * is_kinked + TOLERANCES:
+        signal.setitimer(signal.ITIMER_PROF, limit)
+        start = time.process_time()
+        fitted = solve(problem, tol)
+        seconds = time.process_time() - start
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        gap = best.gap(problem, Model.of(fitted))
+        if gap <= (KINKED_TARGET_GAP if is_kinked else TARGET_GAP):
+            pipe.send(Finisher(seconds, name, tol))
+            return
+    pipe.send(None)
 
 
 def finish(name: str, problem: Problem, best: Optimum, limit: float) -> Finisher | None:
-    """Tighten the peer's tolerance in a child process, which the limit can stop."""
+    """Tighten the peer's tolerance in a child process, within `limit` CPU s a fit."""
     context = multiprocessing.get_context("fork")
     ours, theirs = context.Pipe()
-    arguments = (solvers(problem)[name], problem, best, theirs)
-    child = context.Process(target=_report_fits, args=arguments)
+    child = context.Process(target=_tighten, args=(name, problem, best, limit, theirs))
     child.start()
     theirs.close()
     try:
-        if not ours.poll(120):
-            return None
-        ours.recv()
-        for tol in TOLERANCES:
-            if not ours.poll(limit):
-                break
-            seconds, gap = ours.recv()
-            if gap <= TARGET_GAP:
-                return Finisher(seconds, name, tol)
-        return None
+        found: Finisher | None = ours.recv()
+        return found
     except EOFError:
         child.join()
-        print(f"{name} ended with code {child.exitcode}", file=sys.stderr)
+        if child.exitcode != -signal.SIGPROF:
+            print(f"{name} ended with code {child.exitcode}", file=sys.stderr)
         return None
     finally:
         child.kill()
@@ -210,9 +255,9 @@ def finishers(problem: Problem, best: Optimum, cache: Path | None) -> list[Finis
         found: list[Finisher] = []
         patience = min(30, 3 + 5e-7 * problem.X.size * np.prod(problem.class_shape))
         for name in solvers(problem):
-            limit = 0.3 + 2 * min(found).seconds if found else patience
+            limit = 0.1 + 1.3 * min(found).seconds if found else patience
             if finisher := finish(name, problem, best, limit):
                 found.append(finisher)
         return sorted(found)
 
-    return remembered(cache, f"peers at the gap {problem.fingerprint}", search)
+    return remembered(cache, f"peers by CPU time {problem.fingerprint}", search)

@@ -18,6 +18,7 @@ from bench.data import (
 )
 from bench.exact import largest_per_column, null_model
 from bench.harness import Options
+from bench.losses import Loss
 from bench.problem import Problem
 
 Loader = Callable[[], Problem]
@@ -38,6 +39,10 @@ def _lasso(load: Loader, share: float) -> Problem:
     return replace(
         problem, X=narrow_indices(problem.X), alpha=float(f"{alpha:.2g}"), l1_ratio=1.0
     )
+
+
+def _with_loss(load: Loader, loss: Loss) -> Problem:
+    return replace(load(), loss=loss)
 
 
 def narrow_indices(X: Any) -> Any:
@@ -96,7 +101,19 @@ def workloads(options: Options) -> dict[str, dict[str, Loader]]:
         ),
         "1e5 x 50 correlated": lambda: _ridge(lambda: correlated(10**5, 50, "softmax")),
     }
-    return {"ridge": ridge, "L1": lasso, "softmax": softmax}
+    hinge, median = Loss("hinge"), Loss("quantile", 0.5)
+    kinks = {
+        f"{name}, hinge": partial(_with_loss, load, hinge)
+        for name, load in among(["a9a", "imdb5k", "reuters_r8"], _ridge, None).items()
+    }
+    for name, loss, drawn in [
+        ("hinge", hinge, "log_loss"),
+        ("hinge, 10 classes", hinge, "softmax"),
+        ("median", median, "squared_error"),
+    ]:
+        load = partial(_ridge, partial(_independent, 20_000, 50, drawn), None)
+        kinks[f"2e4 x 50 independent, {name}"] = partial(_with_loss, load, loss)
+    return {"ridge": ridge, "L1": lasso, "softmax": softmax, "kinks": kinks}
 
 
 def small_workloads() -> dict[str, Loader]:

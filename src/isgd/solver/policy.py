@@ -562,7 +562,8 @@ def dense_cost(size: int) -> float:
 
 # Dual ascent.
 DUAL_INTERCEPT = 0.05  # [speed] with no ridge, it steps as this share of a row's norm
-DUAL_PATIENCE, KINKED_DUAL_PATIENCE = 80, 600  # [speed] passes
+DUAL_PATIENCE, KINKED_DUAL_PATIENCE = 80, 2000  # [speed] passes
+DUAL_FIRST_LOOK = 4  # [speed] times tol, of the first pass's energy
 DUAL_TRIAL = 1 / 8  # [speed] of them, before its pace is judged
 DUAL_LEAST_READS = 2**18  # [speed] values that a thread reads between two merges
 
@@ -570,6 +571,21 @@ DUAL_LEAST_READS = 2**18  # [speed] values that a thread reads between two merge
 def dual_passes(condition: float) -> float:
     """[theory] Linear in the condition number over the rows; [speed] the factors."""
     return 6 + 10 * condition
+
+
+def dual_slow_passes(n_slow: int, energies: list[float]) -> int:
+    """[speed] They count from the first that fails to halve the energy.
+
+    If the energy rises well above its recent least, momentum is taken back.
+    """
+    if len(energies) < 3 or (not n_slow and energies[-1] < 0.5 * energies[-2]):
+        return 0
+    return n_slow // 2 if energies[-1] > 2 * min(energies[-9:]) else min(n_slow + 1, 24)
+
+
+def dual_momentum(n_slow: int) -> float:
+    """[custom] Nesterov's sequence."""
+    return n_slow / (n_slow + 3)
 
 
 def dual_look(energy: float, share: float) -> float:

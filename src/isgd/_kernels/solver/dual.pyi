@@ -3,7 +3,14 @@ from isgd.data.batch import Batch
 from isgd.solver.rows.partition import Context
 
 def step(
-    batch: Batch, context: Context, sample: Integers, columns: Floats, memory: Floats
+    batch: Batch,
+    context: Context,
+    sample: Integers,
+    columns: Floats,
+    memory: Floats,
+    trends: Floats | None,
+    momentum: float,
+    turn: int,
 ) -> float: ...
 def add_changes(
     tables: Floats, shares: Floats, weights: Floats, start: int, stop: int

@@ -6,6 +6,9 @@ row, and renew it by an implicit step with the preconditioner 1 / l2:
     xi = s * (q(u + xi * x'x / l2) - a),     w <- w + xi * x / l2,     a <- a + xi / s
 
 This is stochastic dual coordinate ascent (Shalev-Shwartz and Zhang 2013).
+
+With momentum, the caller has moved w on by that share of the last pass's change. Each a
+is then taken to have moved likewise, until its step makes it feasible again.
 """
 
 from libc.stdint cimport int64_t
@@ -32,6 +35,7 @@ from ..common.rows cimport (
 
 cdef enum:
     ROWS_AHEAD = 6
+    MOST_REST = 8
 
 cdef struct Column:
     double weight
@@ -40,6 +44,10 @@ cdef struct Column:
 cdef struct Memory:
     double score
     double margin  # where the loss has that score
+
+cdef struct Trend:
+    double change  # of the score, in its last step
+    double rest  # the steps in a row that have not changed it
 
 cdef struct Job:
     Batch batch
@@ -50,6 +58,8 @@ cdef struct Job:
     Py_ssize_t size
     Column* columns  # the intercept comes last
     Memory* memory
+    Trend* trends  # NULL: no momentum
+    double momentum
     double energy
 
 
@@ -94,12 +104,17 @@ cdef inline double solve(
     const Job* job, Py_ssize_t i, double rate, double u, double kappa
 ) noexcept nogil:
     """Renew the row's memory and return xi."""
-    cdef double before = rate * job.memory[i].score
+    cdef double last = job.memory[i].score, before = rate * last
+    if job.trends:
+        before += rate * job.momentum * job.trends[i].change
     # Near the optimum the root is where the margin already is.
     cdef double after = implicit_move_near(
         job.loss, job.batch.y[i], u - before * kappa, u, rate, kappa, 1e-8
     )
     job.memory[i] = Memory(after / rate, u + (after - before) * kappa)
+    if job.trends:
+        last = job.memory[i].score - last
+        job.trends[i] = Trend(last, 0 if last else job.trends[i].rest + 1)
     return after - before
 
 
@@ -111,6 +126,8 @@ cdef inline void prefetch_coming(
         prefetch_extent(kind, &job.batch.X, job.sample[step + 2 * ROWS_AHEAD])
         prefetch_row(kind, &job.batch, job.sample[step + ROWS_AHEAD])
         prefetch(job.memory + job.sample[step + ROWS_AHEAD])
+        if job.trends:
+            prefetch(job.trends + job.sample[step + ROWS_AHEAD])
         if job.batch.X.n_columns > CACHED_COLUMNS:
             read_row(&row, &job.batch.X, job.sample[step + 2])
             prefetch_columns(&row, <const double*>job.columns, 2)
@@ -148,17 +165,36 @@ cdef Py_ssize_t run(const Row* kind, Job* shared_job) noexcept nogil:
 include "../common/dispatch.pxi"
 
 
-def step(batch, context, sample, columns, memory):
-    """Step on each row of `sample`; return the sum of xi^2 kappa."""
+cdef Py_ssize_t keep_due(
+    int64_t* sample, Py_ssize_t size, const Trend* trends, int64_t turn
+) noexcept nogil:
+    """Shrinking: every second idle step doubles the passes between a row's visits."""
+    cdef Py_ssize_t k, n_due = 0
+    cdef int64_t i, period
+    for k in range(size):
+        i = sample[n_due] = sample[k]
+        period = 1 << (<int>min(trends[i].rest, <double>MOST_REST) >> 1)
+        n_due += (turn + i) & (period - 1) == 0
+    return n_due
+
+
+def step(batch, context, sample, columns, memory, trends, momentum, int64_t turn):
+    """Step on the rows of `sample` that are due in pass `turn`; return sum(xi^2 kappa).
+
+    `sample` is overwritten.
+    """
     cdef Batch rows = batch_of(batch)
     cdef Job job = Job(
         rows, loss_of(context.code), context.per_weight,
         doubles(context.centre, rows.X.n_columns),
         integers(sample, len(sample)), len(sample),
         <Column*>doubles(columns, 2 * rows.X.n_columns + 2),
-        <Memory*>doubles(memory, 2 * rows.X.n_rows), 0,
+        <Memory*>doubles(memory, 2 * rows.X.n_rows),
+        <Trend*>doubles(trends, 2 * rows.X.n_rows), momentum, 0,
     )
     with nogil:
+        if job.trends:
+            job.size = keep_due(<int64_t*>job.sample, job.size, job.trends, turn)
         dispatch(rows.X.storage, &job)
     return job.energy
 

@@ -3,7 +3,9 @@
 It solves min F(θ) under a ridge on every column, for one margin, with all rows in one
 memory. Each row remembers its score, and an implicit step in the ridge's metric renews
 it; see dual.pyx. It takes a loss's kinks as they are, and its duality gap is a bound.
-It slows as the ridge weakens, so it gives up when its pace shows that.
+
+It slows as the ridge weakens. Slow passes gain Nesterov's momentum, and skip most rows
+whose scores rest at a bound. If the pace is still too slow, it gives up.
 
 Threads share out each *window* of the visiting order. Each works on a copy of the
 weights, and their changes are added at the window's end. Where several would correct
@@ -35,6 +37,7 @@ class DualAscent(Method):
         super().__init__(setting)
         # Each pass's squared steps. They fall with the gap, so they say when to look.
         self._energies: list[float] = []
+        self._n_slow = 0  # passes, which set the momentum
         self._look_at, self._is_slow, self._gave_up = math.inf, False, False
 
     @cached_property
@@ -64,9 +67,13 @@ class DualAscent(Method):
         if self.problem.loss.has_kink:
             patience = policy.KINKED_DUAL_PATIENCE
         while True:
-            energies.append(energy := self._passes.run(next(self.setting.keys)))
+            momentum = policy.dual_momentum(self._n_slow)
+            energies.append(
+                energy := self._passes.run(next(self.setting.keys), momentum)
+            )
+            self._n_slow = policy.dual_slow_passes(self._n_slow, energies)
             if (n_passes := len(energies)) == 1:
-                self._look_at = energy * math.sqrt(self.setting.tol)
+                self._look_at = energy * policy.DUAL_FIRST_LOOK * self.setting.tol
             # At the pace of the last half of the passes, where will patience end?
             pace = min(energy / max(energies[n_passes // 2 - 1], 1e-300), 1)
             at_end = energy * pace ** max(2 * patience / n_passes - 2, 0)
@@ -117,6 +124,10 @@ class _Passes:
         self._intercept_step = inverse_l2[-1]
         # Each row's score, and the margin at which the loss has that score.
         self._memory = np.zeros((n_rows := len(part.batch.y), 2))
+        # Under momentum: each score's last change and rest, and the last weights.
+        self._trends: Floats | None = None
+        self._last_weights: Floats | None = None
+        self._turn, self._momentum = 0, 0.0
         self._window, n_threads = part.block_rows, problem.data.n_threads
         self._weights = problem.to_x(null.theta[:, 0]).copy()
         if n_threads > 1:
@@ -148,47 +159,62 @@ class _Passes:
             self._part.batch.weighted_sum(self._memory[:, 0]) * self._context.per_weight
         )
 
-    def run(self, key: int) -> float:
+    def _extrapolate(self) -> None:
+        weights, last = self._weights, self._last_weights
+        self._last_weights = weights.copy()
+        if last is None:
+            self._trends = np.zeros(self._memory.shape)
+        else:
+            weights += self._momentum * (weights - last)
+            self._tables[:, :, 0] = weights
+
+    def run(self, key: int, momentum: float) -> float:
         """One pass. Returns the sum of its steps' squared lengths."""
-        # A proximal point step: centre the intercept's stand-in ridge where it is now.
+        self._turn, self._momentum = self._turn + 1, momentum
+        if momentum or self._trends is not None:
+            self._extrapolate()
+        # A proximal point step: centre the intercept's own ridge where it is now.
         self._weights[-1] += self._intercept_step * self.mean_score()
         self._tables[:, -1, 0] = self._weights[-1]
         data, energy = self._problem.data, 0.0
         threads = range(data.n_threads)
-        for batch, memory, block_key in self._blocks(key):
-            n_shares = -(-len(memory) // (self._window * len(threads))) * len(threads)
+        for batch, start, block_key in self._blocks(key):
+            n_shares = -(-len(batch.y) // (self._window * len(threads))) * len(threads)
             for first in range(0, n_shares, len(threads)):
-                visit = partial(self._visit, batch, memory, block_key, first, n_shares)
+                visit = partial(self._visit, batch, start, block_key, first, n_shares)
                 energy += sum(data.each(visit, threads))
                 if len(threads) > 1:
                     data.each(self._add_changes, threads)
         return energy
 
-    def _blocks(self, key: int) -> Iterator[tuple[Batch, Floats, int]]:
+    def _blocks(self, key: int) -> Iterator[tuple[Batch, int, int]]:
         """All rows, or a memory map's blocks in random order."""
         part = self._part
         if not part.batch.rows.is_mapped:
-            yield part.batch, self._memory, key
+            yield part.batch, 0, key
             return
         for start in part.shuffled_blocks(key):
-            memory = self._memory[start : start + part.block_rows]
-            yield part.paged_in(start), memory, part.key_at(key, start)
+            yield part.paged_in(start), start, part.key_at(key, start)
 
     def _visit(
         self,
         batch: Batch,
-        memory: Floats,
+        first_row: int,
         key: int,
         first: int,
         n_shares: int,
         thread: int,
     ) -> float:
         """Visit this thread's share of the window that starts with share `first`."""
+        place = slice(first_row, first_row + len(batch.y))
+        memory = self._memory[place]
+        trends = None if self._trends is None else self._trends[place]
         start, stop = ((first + thread + k) * len(memory) // n_shares for k in (0, 1))
         order.permute(
             len(memory), key, start, visits := np.empty(stop - start, np.int64)
         )
-        return dual.step(batch, self._context, visits, self._tables[thread], memory)
+        state = self._tables[thread], memory, trends, self._momentum, self._turn
+        return dual.step(batch, self._context, visits, *state)
 
     def _add_changes(self, thread: int) -> None:
         """For this thread's share of the columns."""
