@@ -66,6 +66,32 @@ def test_a_forced_method_reaches_the_optimum(method, name, l1_ratio, storage):
     assert optimum(problem).gap(problem, model) <= (1e-3 if name == "hinge" else 1e-6)
 
 
+@pytest.mark.parametrize("storage", [np.array, sparse.csr_array])
+@pytest.mark.parametrize("shape", [(300, 8), (40, 90)])
+@pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
+@pytest.mark.parametrize("name", ["hinge", "quantile"])
+def test_interior_points_reach_the_optimum(name, l1_ratio, shape, storage):
+    problem = mild_problem(name, shape, alpha=0.02, l1_ratio=l1_ratio)
+    found = solved_by("interior", problem, storage)
+    assert found.failure is None
+    model = Model(found.coef[0], found.intercept[0])
+    assert optimum(problem).gap(problem, model) <= found.history["gap"][-1] <= 1e-3
+    if l1_ratio == 1:  # a vertex fits one row for each non-zero
+        assert 0 < np.count_nonzero(model.coef) < shape[0]
+
+
+def test_dual_ascent_keeps_its_pace_under_a_weak_ridge():
+    X = word_counts(400, 3000, rng := np.random.default_rng(0))
+    problem = Problem(X, labels("hinge", X, rng), LOSSES["hinge"], alpha=1e-4)
+    fitted = fit_estimator(problem, tol=1e-6)
+    assert fitted.converged_
+    assert set(fitted.history_["metric"]) == {"ridge"}
+    exact = solved_by("interior", problem, sparse.csr_array)
+    value, near = fitted.history_["objective"][-1], exact.history["objective"][-1]
+    assert near * (1 - 1e-3) <= value <= near * (1 + 1e-6)
+    assert problem.objective(Model.of(fitted)) == pytest.approx(value)
+
+
 def test_the_policy_takes_the_documented_methods():
     def metrics(problem):
         return [*dict.fromkeys(fit_estimator(problem).history_["metric"])]

@@ -8,6 +8,7 @@ from isgd.solver.line_search import line_search
 from isgd.solver.linear.diagonal import diagonal_solver
 from isgd.solver.methods.base import Method, Setting
 from isgd.solver.methods.dual import DualAscent
+from isgd.solver.methods.interior import InteriorPoint
 from isgd.solver.methods.newton import Newton
 from isgd.solver.methods.newton_cg import NewtonCG
 from isgd.solver.methods.quadratic import Hessian
@@ -35,6 +36,7 @@ class Fit:
         objective, null, prices, *_ = setting
         newton = Newton(setting, hessian)
         self.methods = policy.Methods(
+            InteriorPoint(setting),
             DualAscent(setting),
             QuasiNewton(setting),
             Svrg(setting),

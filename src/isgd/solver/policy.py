@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 
 class Methods(NamedTuple):
+    interior: "Method"
     dual: "Method"
     quasi_newton: "Method"
     svrg: "Method"
@@ -43,7 +44,7 @@ class Policy:
     """For one fit. In order of preference:
 
     1. truncated Newton, where the Hessian is large but cheap to factor;
-    2. dual ascent, from a cold start, for as long as it keeps its pace;
+    2. from a cold start, dual ascent or interior points, while they keep their pace;
     3. Newton's method, dense or truncated, once a Hessian pays: from the start if it
        is tiny, when first-order rounds are slow, or to check that they are done;
     4. quasi-Newton steps, where the columns are nearly uncorrelated;
@@ -62,7 +63,7 @@ class Policy:
         # A pass has to put columns in row order, which may cost more than a Hessian.
         self._skips_passes = problem.loss.n_outputs == 1 and hessian < 2 * prices.rows
         self._spent = 0.0  # on first-order rounds
-        self._in_dual = False
+        self._duals: list[Method] = []  # each goes on until it gives up
         self._may_tie = problem.loss.is_quadratic and bool(penalty.n_free)
         self._in_cg = not self._is_tiny and self._cg_opens()
         self._quasi_newton_rounds = 0
@@ -80,8 +81,11 @@ class Policy:
         if self._in_cg:
             return methods.newton_cg
         if methods.dual.supports(None) and self._dual_pays():
-            self._in_dual = True
-            return methods.dual
+            self._duals.append(methods.dual)
+        if methods.interior.supports(None) and self._interior_pays():
+            self._duals.append(methods.interior)
+        if self._duals:
+            return self._duals[0]
         is_exact = problem.loss.is_quadratic and methods.newton.takes_all_rows()
         # Plain steps keep no signs, and sorted rows lead each partition astray.
         suits = self._penalty.is_smooth and problem.summary.is_shuffled
@@ -94,11 +98,12 @@ class Policy:
         self, point: "Point", progress: "Progress", bound: float, target: float
     ) -> "Method":
         """`bound` is the penalty's on F − F*, which is to reach `target`."""
-        dual, quasi_newton, svrg, newton, newton_cg = self._methods
+        *_, quasi_newton, svrg, newton, newton_cg = self._methods
         if self._in_cg:
             return newton_cg
-        if self._in_dual and dual.supports(point):
-            return dual
+        for method in self._duals:
+            if method.supports(point):
+                return method
         first_order = quasi_newton if self._quasi_newton_rounds else svrg
         second_order = self._second_order(point)
         if bound <= target:
@@ -163,6 +168,16 @@ class Policy:
         svrg_passes = 55 * (n_columns / n_rows) ** 0.4
         return n_columns > n_rows or self._methods.dual.cost(None) < (
             svrg_passes * self._prices.sweep
+        )
+
+    def _interior_pays(self) -> bool:
+        """With many rows to a column, a few rounds of smoothing are quicker."""
+        summary, width = self._problem.summary, self._problem.n_coefficients
+        most = INTERIOR_L1_STEP if self._penalty.selects else INTERIOR_STEP
+        return (
+            summary.n_counted <= max(INTERIOR_ROWS, INTERIOR_HEIGHT * width)
+            and summary.n_stored <= INTERIOR_VALUES
+            and self._methods.interior.cost(None) <= most
         )
 
     def _quasi_newton_pays(self, smooth: "Loss") -> bool:
@@ -558,6 +573,20 @@ def band_cost(size: int, width: int) -> float:
 
 def dense_cost(size: int) -> float:
     return size**3 / 100 + 12 * size**2
+
+
+# Interior points.
+INTERIOR_ROWS, INTERIOR_HEIGHT = 4000, 30  # [speed] at most: in all, or for each column
+INTERIOR_VALUES = 2**22  # [theory] it centres a copy of them: 34 MB
+INTERIOR_STEP, INTERIOR_L1_STEP = 5e8, 3e7  # [speed] the most; L1 has working sets
+INTERIOR_PATIENCE = 60  # [speed] steps
+TO_THE_BOUNDARY = 0.995  # [custom] of the way
+SHORTEST_STEP = 1e-6  # [speed] of Newton's: rounding has taken over
+
+
+def interior_share(penalty: "Penalty") -> float:
+    """[speed] Of tol, before the first look. Zeros show only near the optimum."""
+    return 0.05 if penalty.selects else 0.8
 
 
 # Dual ascent.

@@ -64,6 +64,9 @@ class Goal(NamedTuple):
 class Stop:
     def __init__(self, setting: Setting, safeguard: Safeguard) -> None:
         self._null, self._tol, self._safeguard = setting.null, setting.tol, safeguard
+        # At a kink the null model is often the optimum, so a lesser gain is none.
+        null = setting.null
+        self._nothing = policy.NOTHING * null.typical_loss + 1e-15 * null.loss
 
     def goal(self, point: Point, *, of_true_loss: bool = False) -> Goal:
         problem, null = point.objective.problem, self._null
@@ -79,6 +82,8 @@ class Stop:
         if problem.loss.is_piecewise and not of_true_loss:
             return self._smoothed_goal(point, goal._replace(slack=slack))
         rounding = self._rounding(point, goal)
+        if problem.loss.has_kink and goal.explained <= self._nothing:
+            rounding += self._nothing
         return goal._replace(
             rounding=rounding, target=goal.allowed(self._tol) + rounding
         )
@@ -93,14 +98,15 @@ class Stop:
         return rounding + is_null * 1e-15 * abs(goal.value)
 
     def _smoothed_goal(self, point: Point, goal: Goal) -> Goal:
-        null, slack = self._null, goal.slack
-        # At a kink the null model is often the optimum, and only narrowing shows it.
-        nothing = policy.NOTHING * null.typical_loss + 1e-15 * null.loss
+        null, slack, nothing = self._null, goal.slack, self._nothing
         if goal.explained <= nothing:
             rounding = self._rounding(point, goal) + nothing
-            is_final = slack < rounding / 2
+            # The answer is then the null model, which is that much nearer the bound.
+            left = max(slack + min(goal.explained, 0), 0)
+            is_final = left < rounding / 2
             target = policy.NULL_STAGE * (rounding if is_final else slack)
-            return goal._replace(rounding=rounding, target=target, is_final=is_final)
+            goal = goal._replace(slack=left, is_final=is_final)
+            return goal._replace(rounding=rounding, target=target)
         typical = min(null.typical_loss, max(goal.remaining, null.floor))
         reach = point.objective.problem.loss.margin_scale(typical)
         goal = goal._replace(

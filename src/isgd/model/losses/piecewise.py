@@ -50,8 +50,9 @@ class SquaredError(ResidualLoss):
 class ClippedLoss(ResidualLoss):
     is_piecewise = True
 
-    def _residual(self, y: Floats, margin: Floats) -> Floats:
-        return y - margin
+    def ramp(self, y: Floats) -> tuple[Floats, Floats]:
+        """The margins at which the residuals are 0, and the scores' two bounds."""
+        return y, np.broadcast_to([[self.code.lower], [self.code.upper]], (2, len(y)))
 
     def _with_width(self, width: float) -> Loss:
         if width < 2 * self.code.width:
@@ -67,7 +68,7 @@ class ClippedLoss(ResidualLoss):
 
     def dual_value(self, smooth: Loss, y: Floats, margin: Floats) -> Floats:
         q = smooth.derivatives(y, margin)[0]
-        return q * (self._residual(y, margin) - self.code.width / 2 * q)
+        return q * (self.ramp(y)[0] - margin - self.code.width / 2 * q)
 
     def best_constant(self, labels: Labels, at: Callable[[Floats], Sums]) -> Floats:
         """Kelley's cutting planes: cut a bracket where its ends' tangents meet."""
@@ -192,8 +193,8 @@ class Hinge(ClippedLoss):
     def smoothed(self, mean_loss: float) -> Loss:
         return self._with_width(1.0)
 
-    def _residual(self, y: Floats, margin: Floats) -> Floats:
-        return 2 * y - 1 - margin
+    def ramp(self, y: Floats) -> tuple[Floats, Floats]:
+        return 2 * y - 1, np.array([y - 1, y])
 
 
 @dataclass(frozen=True)
@@ -227,5 +228,5 @@ class Smoothed(ClippedLoss):
     def margin_scale(self, mean_loss: float) -> float:
         return self._loss.margin_scale(mean_loss)
 
-    def _residual(self, y: Floats, margin: Floats) -> Floats:
-        return self._loss._residual(y, margin)
+    def ramp(self, y: Floats) -> tuple[Floats, Floats]:
+        return self._loss.ramp(y)
