@@ -89,7 +89,6 @@ class Policy:
         is_exact = problem.loss.is_quadratic and methods.newton.takes_all_rows()
         # Plain steps keep no signs, and sorted rows lead each partition astray.
         suits = self._penalty.is_smooth and problem.summary.is_shuffled
-        suits = suits and not self._skips_passes
         if not suits or (self._is_tiny and is_exact) or self._quasi_newton_rounds:
             return None
         return methods.svrg
@@ -194,6 +193,32 @@ class Policy:
             and self._prices.is_uncorrelated
         )
 
+    def _hessian_replaces_passes(
+        self,
+        point: "Point",
+        progress: "Progress",
+        bound: float,
+        target: float,
+        first_order: "Method",
+    ) -> bool:
+        """Once the curvature has settled, one Hessian serves all further rounds."""
+        newton, likely = self._methods.newton, progress.forecast(point)[0]
+        if (
+            not likely < SETTLED * sum(progress.decreases)
+            or self._problem.loss.is_piecewise
+            or not self._penalty.is_smooth
+            or self._second_order(point) is not newton
+        ):
+            return False
+        a_pass, per_round = first_order.cost(point), -math.log(FAST)
+        # Passes would end with a Hessian too, or with more rounds to reach the bound.
+        ending = newton.cost(point, to_judge=True)
+        if not self._penalty.n_free:
+            n_more = math.log(max(bound / likely, 1)) / per_round
+            ending = min(ending, n_more * (a_pass + self._prices.sweep))
+        n_rounds = math.log(likely / max(target, 1e-300)) / per_round
+        return newton.cost(point) < n_rounds * a_pass + ending
+
     def _newton_pays(
         self,
         point: "Point",
@@ -205,6 +230,10 @@ class Policy:
         newton, penalty = self._second_order(point), self._penalty
         likely, rate = progress.forecast(point)
         seems_done = likely <= target
+        if not seems_done and self._hessian_replaces_passes(
+            point, progress, bound, target, first_order
+        ):
+            return True
         # [speed] Rounds before the rate means anything. The opening says little, and
         # quasi-Newton steps must first find an L1 fit's support.
         n_early = 2 if penalty.is_smooth else 5 if self._quasi_newton_rounds else 1
@@ -248,6 +277,7 @@ HESSIAN_LIMIT = 4096  # [theory] unknowns: 134 MB, and about a second to factor
 SMALL_HESSIAN = 128  # [speed] up to here a working set saves nothing
 TINY = 4  # [speed] calls that first-order rounds would spend on other things than rows
 FAST = 0.05  # [speed] rounds that leave less of the gap need no better metric
+SETTLED = 0.02  # [speed] of the decrease so far: with less ahead, so is the curvature
 MOST_QUASI_NEWTON_ROUNDS = 80  # [safety] the probe missed a correlation: take passes
 DUAL_LEAST_COLUMNS = 1000  # [speed] with fewer, a Hessian finishes sooner
 
@@ -620,6 +650,11 @@ def dual_momentum(n_slow: int) -> float:
 def dual_look(energy: float, share: float) -> float:
     """[speed] The energy at which the gap will have fallen to this share of itself."""
     return 0.8 * energy * max(share, 1e-4)
+
+
+def dual_run(n_rows: int, row_size: int) -> int:
+    """[speed] Neighbours visited in turn: beyond the cache, each jump costs a row."""
+    return min(max(800 // row_size, 1), 16) if n_rows * row_size > 2**21 else 1
 
 
 def dual_window(n_rows: int, n_columns: int, row_size: int, n_threads: int) -> int:

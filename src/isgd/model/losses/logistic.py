@@ -28,6 +28,10 @@ class LogLoss(Loss):
     def predict(self, margin: Floats) -> Floats:
         return expit(margin)
 
+    def perfect_total(self, y: Floats, weight: Floats | None) -> float:
+        is_binary = np.count_nonzero(y == 0) + np.count_nonzero(y == 1) == len(y)
+        return 0.0 if is_binary else super().perfect_total(y, weight)
+
     def separated(self, y: Floats, margin: Floats) -> bool:
         return bool(np.where(margin > 0, y == 1, (margin < 0) & (y == 0)).all())
 

@@ -128,6 +128,7 @@ class _Passes:
         self._trends: Floats | None = None
         self._last_weights: Floats | None = None
         self._turn, self._momentum = 0, 0.0
+        self._run_size = policy.dual_run(n_rows, part.batch.rows.row_size)
         self._window, n_threads = part.block_rows, problem.data.n_threads
         self._weights = problem.to_x(null.theta[:, 0]).copy()
         if n_threads > 1:
@@ -209,10 +210,12 @@ class _Passes:
         place = slice(first_row, first_row + len(batch.y))
         memory = self._memory[place]
         trends = None if self._trends is None else self._trends[place]
-        start, stop = ((first + thread + k) * len(memory) // n_shares for k in (0, 1))
-        order.permute(
-            len(memory), key, start, visits := np.empty(stop - start, np.int64)
-        )
+        n_runs = -(-len(memory) // self._run_size)
+        start, stop = ((first + thread + k) * n_runs // n_shares for k in (0, 1))
+        order.permute(n_runs, key, start, visits := np.empty(stop - start, np.int64))
+        if self._run_size > 1:
+            visits = visits[:, None] * self._run_size + np.arange(self._run_size)
+            visits = visits[visits < len(memory)]
         state = self._tables[thread], memory, trends, self._momentum, self._turn
         return dual.step(batch, self._context, visits, *state)
 

@@ -69,7 +69,7 @@ class Newton(Method):
         if hessian and not self._is_outdated and hessian.covers(point):
             estimate = self._solve(hessian, point, progress, target)
             if estimate.excess <= target or not self._is_stale(
-                point, estimate, progress
+                point, estimate, progress, target
             ):
                 return estimate
         to_judge = (
@@ -111,15 +111,18 @@ class Newton(Method):
             hessian and not hessian.is_sampled
         )
 
-    def _is_stale(self, point: Point, estimate: Estimate, progress: Progress) -> bool:
-        """Whether rounds are slow, and have cost a good share of a new Hessian."""
+    def _is_stale(
+        self, point: Point, estimate: Estimate, progress: Progress, target: float
+    ) -> bool:
+        """Whether rounds are slow, and those past and ahead outweigh a new Hessian."""
         assert self.hessian and estimate.direction
         is_slow = 0 < policy.FAST * progress.predicted < estimate.direction.decrease
         if self._is_exact or not is_slow:
             return False
-        return self.hessian.age * self.prices.sweep > policy.STALE_AFTER * self.cost(
-            point
-        )
+        pace = math.log(progress.predicted / estimate.direction.decrease)
+        ahead = math.log(estimate.excess / max(target, 1e-300)) / max(pace, 1e-9)
+        n_rounds, age = self.cost(point) / self.prices.sweep, self.hessian.age
+        return age > policy.STALE_AFTER * n_rounds and max(ahead, age / 4) > n_rounds
 
     def observe(self, start: Point, end: Point, progress: Progress) -> None:
         self.hessian = self.hessian and self.hessian.aged()
