@@ -69,21 +69,32 @@ def traced(call: Callable[[], Any]) -> Measurement:
         tracemalloc.stop()
 
 
-def race(
-    *calls: Callable[[], Any], seconds: float = 0.5, patience: float = 0.0
-) -> list[Measurement]:
+def race(*calls: Callable[[], Any], seconds: float = 0.5) -> list[Measurement]:
     """Run the calls in turn, so that noise hits all alike, and keep their best times.
 
     After a round that traces memory come one to twenty more, until `seconds` have
-    passed. The first four may take up to `patience` seconds more.
+    passed.
     """
     best = [traced(call) for call in calls]
     deadline = time.perf_counter() + seconds
-    for done in range(1, 21):
+    for _ in range(20):
         for measurement, call in zip(best, calls, strict=True):
             measurement.seconds = min(measurement.seconds, timed(call)[0])
-        if time.perf_counter() > deadline + (patience if done < 4 else 0):
+        if time.perf_counter() > deadline:
             break
+    return best
+
+
+def best_times(*calls: Callable[[], Any], seconds: float = 0.1) -> list[Measurement]:
+    """A quicker `race`, without memory. The calls run in turn until each has had time.
+
+    That is `seconds`, or up to five times as much for the first four runs.
+    """
+    best = [Measurement(taken, 0, result) for taken, result in map(timed, calls)]
+    for done in range(1, 21):
+        for measurement, call in zip(best, calls, strict=True):
+            if done * measurement.seconds < seconds * (5 if done < 4 else 1):
+                measurement.seconds = min(measurement.seconds, timed(call)[0])
     return best
 
 

@@ -1,5 +1,7 @@
 """A problem in isgd's terms."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import isgd
@@ -23,12 +25,16 @@ def loss_argument(loss: Loss) -> Any:
     return "log_loss" if loss.name == "softmax" else loss.name
 
 
-def fit_estimator(problem: Problem, **options: Any) -> Any:
-    """Fit the matching estimator, at its defaults but for the problem's options."""
+def fit_call(problem: Problem, **options: Any) -> Callable[[], Any]:
+    """The matching estimator's fit, at its defaults but for the problem's options."""
     kind: Any = isgd.ISGDClassifier if problem.loss.classifies else isgd.ISGDRegressor
     given = {name: getattr(problem, name) for name in OPTIONS}
     given = {name: value for name, value in given.items() if value is not None}
     estimator = kind(loss_argument(problem.loss), **given | options)
-    return estimator.fit(
-        problem.X, problem.y, sample_weight=problem.weight, offset=problem.offset
-    )
+    rows = {"sample_weight": problem.weight, "offset": problem.offset}
+    return partial(estimator.fit, problem.X, problem.y, **rows)
+
+
+def fit_estimator(problem: Problem, **options: Any) -> Any:
+    """The matching estimator, fitted."""
+    return fit_call(problem, **options)()

@@ -9,20 +9,21 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn import linear_model, svm
+from sklearn import linear_model
 from sklearn.preprocessing import StandardScaler
 
 import isgd
 from bench.calls.common import ALPHA, RATE, Cell, scaled, their_sgd
 from bench.data import dense_rows
 from bench.losses import Loss
-from bench.ours import fit_estimator
+from bench.ours import fit_call
+from bench.peers import liblinear_kinked, rehline_kinked
 from bench.problem import Problem
 
 
 def by_model(problem: Problem) -> Iterator[Cell]:
     """All cells of this file."""
-    for group in (_regressions, _classifiers, _many_classes, _small_chunks):
+    for group in (_regressions, _classifiers, _kinks, _many_classes, _small_chunks):
         yield from group(problem)
 
 
@@ -58,7 +59,7 @@ def _regressions(problem: Problem) -> Iterator[Cell]:
         loss = Loss("squared_error" if l1_ratio else name, 1.5 * (name == "tweedie"))
         task = Problem(X, y, loss, alpha=alpha, l1_ratio=l1_ratio)
         calls = [partial(peer.set_params(tol=1e-5).fit, X, y) for peer in peers]
-        yield f"ISGDRegressor.fit, {name}", partial(fit_estimator, task), calls, task
+        yield f"ISGDRegressor.fit, {name}", fit_call(task), calls, task
     if not _is_very_wide(problem):
         # The peer also estimates a scale, so the objectives differ.
         ours = isgd.ISGDRegressor(isgd.Huber(1.35), alpha=ALPHA)
@@ -68,7 +69,7 @@ def _regressions(problem: Problem) -> Iterator[Cell]:
     if n <= 3000:  # the peer solves a linear programme
         task = Problem(X, y, Loss("quantile", 0.5), alpha=l1, l1_ratio=1)
         peers = [partial(linear_model.QuantileRegressor(alpha=l1).fit, X, y)]
-        yield "ISGDRegressor.fit, quantile", partial(fit_estimator, task), peers, task
+        yield "ISGDRegressor.fit, quantile", fit_call(task), peers, task
 
 
 def _classifiers(problem: Problem) -> Iterator[Cell]:
@@ -77,25 +78,47 @@ def _classifiers(problem: Problem) -> Iterator[Cell]:
     lasso = linear_model.LogisticRegression(
         C=1 / (l1 * n), l1_ratio=1, solver="liblinear"
     )
-    machine = svm.LinearSVC(C=1 / (ALPHA * n), loss="hinge", tol=0.1)
-    for name, task, peer in [
-        ("lasso", Problem(X, y, Loss("log_loss"), alpha=l1, l1_ratio=1), lasso),
-        ("hinge", Problem(X, y, Loss("hinge"), alpha=ALPHA), machine),
-    ]:
-        calls = partial(fit_estimator, task), [partial(peer.fit, X, y)]
-        yield f"ISGDClassifier.fit, {name}", *calls, task
+    task = Problem(X, y, Loss("log_loss"), alpha=l1, l1_ratio=1)
+    yield "ISGDClassifier.fit, lasso", fit_call(task), [partial(lasso.fit, X, y)], task
+
+
+def _classes(problem: Problem, n_classes: int) -> Any:
+    """Of equal size, in the order of a noisy label."""
+    n = len(problem.y)
+    return (dense_rows(n, 1)[:, 0] + problem.y).argsort().argsort() * n_classes // n
+
+
+def _kinks(problem: Problem) -> Iterator[Cell]:
+    """The peers often stop well short of the optimum, the binary hinge's above all.
+
+    It has LIBLINEAR's own tolerance, and the others that of the Python classes.
+    """
+    X, n = problem.X, len(problem.y)
+    cases = {"ISGDClassifier.fit, hinge": (problem.y, Loss("hinge"), 0.1)}
+    if n <= 12_000:
+        noisy = problem.y + np.random.default_rng(3).standard_normal(n)
+        cases["ISGDRegressor.fit, median"] = noisy, Loss("quantile", 0.5), 1e-4
+    if n <= 3000:
+        many = 1.0 * _classes(problem, min(100, n // 10))
+        cases["ISGDClassifier.fit, hinge, many classes"] = many, Loss("hinge"), 1e-4
+    solvers = [liblinear_kinked]
+    if n <= 12_000 and not sparse.issparse(X):
+        solvers.append(rehline_kinked)
+    for name, (y, loss, tol) in cases.items():
+        task = Problem(X, y, loss, alpha=ALPHA)
+        peers = [partial(solve, task, tol, max_iter=1000) for solve in solvers]
+        yield name, fit_call(task), peers, task
 
 
 def _many_classes(problem: Problem) -> Iterator[Cell]:
     X, n = problem.X, len(problem.y)
     if _is_very_wide(problem):
         return
-    ranks = (dense_rows(n, 1)[:, 0] + problem.y).argsort().argsort()
     n_classes = 100 if n <= 3000 else 5
-    y, name = ranks * n_classes // n, f"{n_classes} classes"
+    y, name = _classes(problem, n_classes), f"{n_classes} classes"
     task = Problem(X, y * 1.0, Loss("softmax"), alpha=ALPHA)
     peer = linear_model.LogisticRegression(C=1 / (ALPHA * n), tol=1e-5)
-    ours, theirs = partial(fit_estimator, task), partial(peer.fit, X, y)
+    ours, theirs = fit_call(task), partial(peer.fit, X, y)
     yield f"ISGDClassifier.fit, {name}", ours, [theirs], task
     fitted, their_fit = cache(ours), cache(theirs)
     yield (

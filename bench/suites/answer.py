@@ -1,7 +1,8 @@
 """Seconds to the optimum, against the quickest peer that reaches a gap of 1e-5.
 
 Each peer runs at the loosest tolerance that gets it there. Finding those takes minutes,
-so pass `--cache`. A speedup counts only beside a gap of at most 1e-5.
+so pass `--cache`. A speedup counts only beside a gap of at most 1e-5, or for the hinge
+and quantile losses 1e-3.
 """
 
 import warnings

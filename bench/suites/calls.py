@@ -1,4 +1,4 @@
-"""Each public call on many shapes and layouts, beside scikit-learn and `X @ w`.
+"""Each public call on many shapes and layouts, beside its peers and `X @ w`.
 
 Columns have unit scale, which suits the peer. "excess" is the share by which our
 objective ends above the peer's, so a speedup counts only where it is about 0 or less.
@@ -21,7 +21,7 @@ from bench.calls.layouts import by_layout
 from bench.calls.models import by_model
 from bench.calls.rules import by_rule
 from bench.data import dense_rows, generated, sparse_rows
-from bench.harness import Options, Row, race
+from bench.harness import Options, Row, best_times
 from bench.problem import Model, Problem
 
 DENSE = {
@@ -39,7 +39,7 @@ SPARSE_SHAPES = [(200, 2**12), (150_000, 2**15), (100_000, 2**24)]
 def _measure(case: str, cell: Cell, X: Any) -> Row:
     _, call, peers, problem = cell
     floor = [] if X is None else [partial(X.__matmul__, np.ones(X.shape[1]))]
-    ours, *others = race(call, *peers, *floor, seconds=0.1, patience=1.5)
+    ours, *others = best_times(call, *peers, *floor)
     peer = min(others[: len(peers)], key=lambda other: other.seconds)
     excess = None
     if problem is not None:

@@ -61,11 +61,12 @@ class Fit:
         while True:
             self.point = point
             # Choose.
-            goal, bound = stop.goal(point), penalty_bound(point)
-            method = self._policy.choose(point, self._progress, bound, goal.target)
-            self._method = method
-            if method.is_dual:
+            if method := self._policy.dual(point):
                 goal, bound = stop.goal(point, of_true_loss=True), np.inf
+            else:
+                goal, bound = stop.goal(point), penalty_bound(point)
+                method = self._policy.choose(point, self._progress, bound, goal.target)
+            self._method = method
             # Stop?
             estimate = stop.estimate(point, goal, bound, method, self._progress)
             history.judge(

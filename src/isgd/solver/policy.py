@@ -93,6 +93,10 @@ class Policy:
             return None
         return methods.svrg
 
+    def dual(self, point: "Point") -> "Method | None":
+        """The dual method that is under way, if any. It needs no choice."""
+        return next((one for one in self._duals if one.supports(point)), None)
+
     def choose(
         self, point: "Point", progress: "Progress", bound: float, target: float
     ) -> "Method":
@@ -100,9 +104,6 @@ class Policy:
         *_, quasi_newton, svrg, newton, newton_cg = self._methods
         if self._in_cg:
             return newton_cg
-        for method in self._duals:
-            if method.supports(point):
-                return method
         first_order = quasi_newton if self._quasi_newton_rounds else svrg
         second_order = self._second_order(point)
         if bound <= target:
@@ -145,7 +146,8 @@ class Policy:
         rival = n_sweeps * (self._prices.sweep + self._prices.rows / 2)
         dual = self._methods.dual
         if dual.supports(None) and self._dual_pays():
-            rival = min(rival, dual.cost(None))
+            n_factorings = 1 if self._problem.loss.is_quadratic else LIKELY_FACTORINGS
+            rival = min(rival, dual.cost(None) / n_factorings)
         return newton_cg.factoring_cost <= rival
 
     def observe(self, method: "Method", point: "Point") -> None:
@@ -264,6 +266,9 @@ class Forced:
 
     def opener(self) -> "Method":
         return self._method
+
+    def dual(self, point: "Point") -> "Method | None":
+        return self._method if self._method.is_dual else None
 
     def choose(self, *state: object) -> "Method":
         return self._method
@@ -545,6 +550,7 @@ LIKELY_PRODUCTS = 60  # [speed] that the diagonal needs to take a residual to ro
 STALE_PRODUCTS = 100  # [speed] times a round's misfit, that old factors then need more
 FRESH_PRODUCTS = 2  # [speed] that new factors need
 STALE_SHARE = 1e-5  # [speed] of the squared residual: old factors remove no more
+LIKELY_FACTORINGS = 3  # [speed] in a fit whose curvature changes
 CLASS_PRODUCTS = 1000  # [speed] softmax's classes share factors, which fit none well
 RIDGE_SWEEPS = 25  # [speed] that first-order rounds need to reach a ridge's bound
 MOST_PRODUCTS, FEW_PRODUCTS = 30_000, 5  # [speed] in a fit, and in each round after it
@@ -622,14 +628,14 @@ def interior_share(penalty: "Penalty") -> float:
 # Dual ascent.
 DUAL_INTERCEPT = 0.05  # [speed] with no ridge, it steps as this share of a row's norm
 DUAL_PATIENCE, KINKED_DUAL_PATIENCE = 80, 2000  # [speed] passes
-DUAL_FIRST_LOOK = 4  # [speed] times tol, of the first pass's energy
+DUAL_FIRST_GAP = 0.25  # [speed] after one pass, as the energy extrapolates it
 DUAL_TRIAL = 1 / 8  # [speed] of them, before its pace is judged
 DUAL_LEAST_READS = 2**18  # [speed] values that a thread reads between two merges
 
 
 def dual_passes(condition: float) -> float:
-    """[theory] Linear in the condition number over the rows; [speed] the factors."""
-    return 6 + 10 * condition
+    """[theory] As the condition number over the rows, or with momentum as its root."""
+    return 6 + 10 * condition / math.sqrt(1 + condition)  # [speed] the factors
 
 
 def dual_slow_passes(n_slow: int, energies: list[float]) -> int:
@@ -647,9 +653,12 @@ def dual_momentum(n_slow: int) -> float:
     return n_slow / (n_slow + 3)
 
 
-def dual_look(energy: float, share: float) -> float:
-    """[speed] The energy at which the gap will have fallen to this share of itself."""
-    return 0.8 * energy * max(share, 1e-4)
+def dual_look(energy: float, share: float, loss: "Loss") -> float:
+    """[speed] The energy at which the gap will have fallen to this share of itself.
+
+    [theory] At a kink the gap is linear in the margins' errors, and not their square.
+    """
+    return 0.8 * energy * max(share, 1e-6) ** (2 if loss.has_kink else 1)
 
 
 def dual_run(n_rows: int, row_size: int) -> int:

@@ -53,10 +53,8 @@ class DualAscent(Method):
         """Of the whole fit."""
         problem, curvature = self.problem, self.setting.null.curvature
         condition = curvature * (problem.spread[:-1] / self.penalty.l2[:-1, 0]).sum()
-        return (
-            policy.dual_passes(condition / problem.summary.n_counted)
-            * self.prices.sweep
-        )
+        a_pass = self.prices.sweep - self.prices.PYTHON / 2
+        return policy.dual_passes(condition / problem.summary.n_counted) * a_pass
 
     def opening(self) -> Floats:
         return self._run_passes()
@@ -73,7 +71,8 @@ class DualAscent(Method):
             )
             self._n_slow = policy.dual_slow_passes(self._n_slow, energies)
             if (n_passes := len(energies)) == 1:
-                self._look_at = energy * policy.DUAL_FIRST_LOOK * self.setting.tol
+                share = self.setting.tol / policy.DUAL_FIRST_GAP
+                self._look_at = policy.dual_look(energy, share, self.problem.loss)
             # At the pace of the last half of the passes, where will patience end?
             pace = min(energy / max(energies[n_passes // 2 - 1], 1e-300), 1)
             at_end = energy * pace ** max(2 * patience / n_passes - 2, 0)
@@ -103,7 +102,8 @@ class DualAscent(Method):
             reach = self.problem.loss.margin_scale(null.typical_loss)
             excess += abs(passes.mean_score()) * (travelled + reach)
         excess = max(excess, 1e-15 * abs(point.value))
-        self._look_at = policy.dual_look(self._energies[-1], target / (excess + 1e-300))
+        share = target / (excess + 1e-300)
+        self._look_at = policy.dual_look(self._energies[-1], share, self.problem.loss)
         return Estimate(excess)
 
     def interrupted(self) -> Floats | None:
