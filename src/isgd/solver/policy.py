@@ -203,7 +203,7 @@ class Policy:
         target: float,
         first_order: "Method",
     ) -> bool:
-        """Once the curvature has settled, one Hessian serves all further rounds."""
+        """Once the curvature has settled, one Hessian outdoes slow passes."""
         newton, likely = self._methods.newton, progress.forecast(point)[0]
         if (
             not likely < SETTLED * sum(progress.decreases)
@@ -232,15 +232,15 @@ class Policy:
         newton, penalty = self._second_order(point), self._penalty
         likely, rate = progress.forecast(point)
         seems_done = likely <= target
-        if not seems_done and self._hessian_replaces_passes(
-            point, progress, bound, target, first_order
-        ):
-            return True
         # [speed] Rounds before the rate means anything. The opening says little, and
         # quasi-Newton steps must first find an L1 fit's support.
         n_early = 2 if penalty.is_smooth else 5 if self._quasi_newton_rounds else 1
         if not seems_done and (rate < FAST or len(progress.decreases) < n_early):
             return False
+        if not seems_done and self._hessian_replaces_passes(
+            point, progress, bound, target, first_order
+        ):
+            return True
         excess = bound if seems_done and not penalty.n_free else likely
         n_rounds = math.log(max(excess / target, 1)) / -math.log(max(rate, 1e-6))
         a_round = first_order.cost(point) + self._prices.sweep

@@ -2,6 +2,7 @@ from isgd.common.types import Floats, Integers
 from isgd.data.batch import Batch
 from isgd.solver.rows.partition import Context
 
+def table_width(n_classes: int) -> int: ...
 def step(
     batch: Batch,
     context: Context,

@@ -9,11 +9,19 @@ This is stochastic dual coordinate ascent (Shalev-Shwartz and Zhang 2013).
 
 With momentum, the caller has moved w on by that share of the last pass's change. Each a
 is then taken to have moved likewise, until its step makes it feasible again.
+
+For softmax each weight, score, margin and change below is a vector over the classes,
+and a column is padded to whole lanes. Only sparse rows are taken then.
 """
 
+from libc.math cimport log
 from libc.stdint cimport int64_t
 
+from isgd.common.aligned import aligned_zeros
+
 from ..common.arrays cimport doubles, integers
+from .centred cimport Entries, Selection, add_outer, add_products, entries_in, gather
+from .class_step cimport solve_shifted_hessian
 from ..common.lanes cimport Lanes, lanes_every, load, prefetch, splat, total
 from ..common.losses cimport Loss, loss_of
 from ..common.root cimport implicit_move_near
@@ -22,6 +30,7 @@ from ..common.rows cimport (
     Batch,
     DenseRow,
     Row,
+    SparseRow,
     batch_of,
     column,
     offset_at,
@@ -31,6 +40,7 @@ from ..common.rows cimport (
     read_row,
     weight_at,
 )
+from ..common.softmax cimport padded, softmax
 
 
 cdef enum:
@@ -61,6 +71,9 @@ cdef struct Job:
     Trend* trends  # NULL: no momentum
     double momentum
     double energy
+    Py_ssize_t n_classes
+    Entries entries
+    double* class_room
 
 
 cdef inline double centred(
@@ -133,6 +146,74 @@ cdef inline void prefetch_coming(
             prefetch_columns(&row, <const double*>job.columns, 2)
 
 
+cdef inline void solve_classes(
+    const Job* job, Py_ssize_t label, const double* free, double reach, double* scores,
+    double* margins,
+) noexcept nogil:
+    """Move a row's memory near the root of margins = free + reach * scores.
+
+    Newton's steps are damped to the log of their range, so none overshoots far. They
+    end once the dual's gain from another is a hundredth of the largest.
+    """
+    cdef Py_ssize_t turn, k, n_classes = job.n_classes, width = padded(n_classes + 1)
+    cdef double* shares = job.class_room
+    cdef double* move = shares + width
+    cdef double gain, residual, low, high, most = 0, length = 0
+    for turn in range(30):
+        softmax(n_classes, label, margins, shares, scores)
+        for k in range(n_classes):
+            move[k] = free[k] + reach * scores[k] - margins[k]
+        solve_shifted_hessian(width, reach, shares, move)
+        gain = low = high = 0
+        for k in range(n_classes):
+            residual = free[k] + reach * scores[k] - margins[k]
+            gain += residual * (residual - move[k])
+            low, high = min(low, move[k]), max(high, move[k])
+        most = max(most, gain)
+        if turn == 29 or (length == 1 and (gain <= 0.01 * most or high - low < 1e-8)):
+            return
+        length = (1 + log(high - low)) / (high - low) if high - low > 1 else 1.0
+        for k in range(n_classes):
+            margins[k] += length * move[k]
+
+
+cdef inline double step_classes(
+    const SparseRow* row, Job* job, Py_ssize_t i, double rate
+) noexcept nogil:
+    """Returns xi'xi kappa."""
+    cdef Py_ssize_t k, n_classes = job.n_classes, width = padded(n_classes + 1)
+    cdef double* table = <double*>job.columns
+    cdef double* scores = <double*>job.memory + 2 * i * n_classes
+    cdef double* changes = <double*>job.trends + i * (n_classes + 1)
+    cdef double* free = job.class_room + 2 * width
+    cdef double* xi = free + width
+    cdef double* last = xi + width
+    cdef Entries entries = job.entries
+    cdef double x, kappa = 1e-100, squares = 0
+    gather(row, Selection(job.centre, NULL, job.batch.X.n_columns), &entries)
+    for k in range(width):
+        free[k] = 0
+    add_products(entries, table, width, width, free)
+    for k in range(entries.size):
+        x = entries.values[k]
+        entries.values[k] = x * table[entries.slots[k] * width + n_classes]
+        kappa += x * entries.values[k]
+    for k in range(n_classes):
+        last[k] = scores[k]
+        xi[k] = -rate * (last[k] + job.momentum * changes[k] if job.trends else last[k])
+        free[k] += offset_at(&job.batch, i * n_classes + k) + kappa * xi[k]
+    solve_classes(
+        job, <Py_ssize_t>job.batch.y[i], free, rate * kappa, scores, scores + n_classes
+    )
+    for k in range(n_classes):
+        xi[k] += rate * scores[k]
+        squares += xi[k] * xi[k]
+    for k in range(n_classes if job.trends else 0):
+        changes[k] = scores[k] - last[k]
+    add_outer(entries, xi, table, width, width)
+    return squares * kappa
+
+
 cdef Py_ssize_t run(const Row* kind, Job* shared_job) noexcept nogil:
     cdef Job job = shared_job[0]
     cdef Row row
@@ -144,6 +225,10 @@ cdef Py_ssize_t run(const Row* kind, Job* shared_job) noexcept nogil:
         i, xi = job.sample[step], 0
         rate = weight_at(&job.batch, i) * job.per_weight
         read_row(&row, &job.batch.X, i)
+        if Row not in DenseRow:
+            if job.n_classes > 1:
+                job.energy += step_classes(&row, &job, i, rate) if rate else 0.0
+                continue
         if rate:
             u, kappa = product_and_norm(&row, job.columns, job.centre)
             u += intercept.weight + offset_at(&job.batch, i)
@@ -178,22 +263,33 @@ cdef Py_ssize_t keep_due(
     return n_due
 
 
+def table_width(Py_ssize_t n_classes):
+    """Of a column: its weights, and then its inverse ridge."""
+    return 2 if n_classes == 1 else padded(n_classes + 1)
+
+
 def step(batch, context, sample, columns, memory, trends, momentum, int64_t turn):
     """Step on the rows of `sample` that are due in pass `turn`; return sum(xi^2 kappa).
 
     `sample` is overwritten.
     """
     cdef Batch rows = batch_of(batch)
+    cdef Py_ssize_t n_classes = context.n_outputs, width = table_width(n_classes)
+    cdef Py_ssize_t n_entries = rows.X.n_columns if n_classes > 1 else 0
+    if n_classes > 1 and not rows.X.columns:
+        raise ValueError("Softmax takes only sparse rows.")
+    scratch = aligned_zeros(5 * width + 2 * n_entries + 8)
     cdef Job job = Job(
         rows, loss_of(context.code), context.per_weight,
         doubles(context.centre, rows.X.n_columns),
         integers(sample, len(sample)), len(sample),
-        <Column*>doubles(columns, 2 * rows.X.n_columns + 2),
-        <Memory*>doubles(memory, 2 * rows.X.n_rows),
-        <Trend*>doubles(trends, 2 * rows.X.n_rows), momentum, 0,
+        <Column*>doubles(columns, width * (rows.X.n_columns + 1)),
+        <Memory*>doubles(memory, 2 * n_classes * rows.X.n_rows),
+        <Trend*>doubles(trends, (n_classes + 1) * rows.X.n_rows), momentum, 0,
+        n_classes, entries_in(scratch[5 * width:], n_entries), doubles(scratch, 0),
     )
     with nogil:
-        if job.trends:
+        if job.trends and n_classes == 1:
             job.size = keep_due(<int64_t*>job.sample, job.size, job.trends, turn)
         dispatch(rows.X.storage, &job)
     return job.energy

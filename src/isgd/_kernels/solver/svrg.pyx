@@ -31,6 +31,7 @@ from .centred cimport (
     pick_from,
     selection_of,
 )
+from .class_step cimport solve_shifted_hessian
 from ..common.elementary cimport clamp
 from ..common.fetching cimport Fetch, axpy_twice, fetch_lines, fetch_of
 from ..common.lanes cimport Lanes, Real, load, prefetch, splat, store, total
@@ -111,7 +112,7 @@ cdef inline void step_sparse(
 cdef inline void solve_classes(
     const Job* job, Py_ssize_t step, double* margins, double kappa, double* xi
 ) noexcept nogil:
-    """One Newton step on the implicit equation, by Sherman and Morrison's formula.
+    """One Newton step on the implicit equation.
 
     It is damped to change no margin by more than 4, so it is stable at any rate.
     `margins` come in as changes from the snapshot's.
@@ -121,21 +122,16 @@ cdef inline void solve_classes(
     cdef double* shares = job.class_room + 2 * width
     cdef double* snapshot_scores = shares + width
     cdef double rate = job.time * job.shares[step], reach = rate * kappa
-    cdef double damping, along = 0, mass = 0, largest = 0
+    cdef double largest = 0
     for k in range(n_classes):
         margins[k] += job.margins[i * n_classes + k]
     if job.is_reduced:
         softmax(n_classes, label, job.margins + i * n_classes, shares, snapshot_scores)
     softmax(n_classes, label, margins, shares, xi)
     for k in range(n_classes):
-        damping = 1 / (1 + reach * shares[k])
-        xi[k] = (xi[k] - snapshot_scores[k]) * damping
-        along += shares[k] * xi[k]
-        shares[k] *= damping
-        mass += shares[k]
-    along *= reach / mass
+        xi[k] -= snapshot_scores[k]
+    solve_shifted_hessian(width, reach, shares, xi)
     for k in range(n_classes):
-        xi[k] += along * shares[k]
         largest = max(largest, fabs(xi[k]))
     rate /= 1 + 0.25 * reach * largest
     for k in range(n_classes):

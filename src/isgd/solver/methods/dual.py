@@ -1,7 +1,7 @@
 """Stochastic dual coordinate ascent (Shalev-Shwartz and Zhang 2013).
 
-It solves min F(θ) under a ridge on every column, for one margin, with all rows in one
-memory. Each row remembers its score, and an implicit step in the ridge's metric renews
+It solves min F(θ) under a ridge on every column, with all rows in one memory; for
+softmax they must be sparse. Each row remembers its score, and an implicit step in the ridge's metric renews
 it; see dual.pyx. It takes a loss's kinks as they are, and its duality gap is a bound.
 
 It slows as the ridge weakens. Slow passes gain Nesterov's momentum, and skip most rows
@@ -46,12 +46,14 @@ class DualAscent(Method):
 
     def supports(self, point: Point | None) -> bool:
         is_ridge = self.penalty.is_smooth and not self.penalty.n_free
-        is_local = self.problem.n_outputs == 1 and self.problem.data.whole is not None
-        return is_ridge and is_local and not self._gave_up
+        problem, is_dense = self.problem, self.problem.summary.storage.stores_zeros
+        has_kernel = problem.n_outputs == 1 or not is_dense
+        return is_ridge and has_kernel and bool(problem.data.whole) and not self._gave_up
 
     def cost(self, point: Point | None) -> float:
         """Of the whole fit."""
-        problem, curvature = self.problem, self.setting.null.curvature
+        problem = self.problem
+        curvature = self.setting.null.curvature / min(problem.n_outputs, 4)
         condition = curvature * (problem.spread[:-1] / self.penalty.l2[:-1, 0]).sum()
         a_pass = self.prices.sweep - self.prices.PYTHON / 2
         return policy.dual_passes(condition / problem.summary.n_counted) * a_pass
@@ -98,9 +100,9 @@ class DualAscent(Method):
         excess += self.penalty.value(point.theta - passes.theta())
         if self.problem.fit_intercept:
             # The scores' sum is not quite 0, and counts times the intercept's error.
-            travelled = abs(point.theta[-1, 0] - null.theta[-1, 0])
+            travelled = np.abs(point.theta[-1] - null.theta[-1])
             reach = self.problem.loss.margin_scale(null.typical_loss)
-            excess += abs(passes.mean_score()) * (travelled + reach)
+            excess += float(np.abs(passes.mean_score()) @ (travelled + reach))
         excess = max(excess, 1e-15 * abs(point.value))
         share = target / (excess + 1e-300)
         self._look_at = policy.dual_look(self._energies[-1], share, self.problem.loss)
@@ -123,14 +125,15 @@ class _Passes:
             inverse_l2[-1] = policy.DUAL_INTERCEPT * (inverse_l2 @ problem.spread)
         self._intercept_step = inverse_l2[-1]
         # Each row's score, and the margin at which the loss has that score.
-        self._memory = np.zeros((n_rows := len(part.batch.y), 2))
+        self._memory = np.zeros((n_rows := len(part.batch.y), 2, k := problem.n_outputs))
         # Under momentum: each score's last change and rest, and the last weights.
         self._trends: Floats | None = None
         self._last_weights: Floats | None = None
         self._turn, self._momentum = 0, 0.0
         self._run_size = policy.dual_run(n_rows, part.batch.rows.row_size)
-        self._window, n_threads = part.block_rows, problem.data.n_threads
-        self._weights = problem.to_x(null.theta[:, 0]).copy()
+        self._window = part.block_rows
+        n_threads = problem.data.n_threads if k == 1 else 1
+        self._weights = problem.to_x(null.theta).copy()
         if n_threads > 1:
             shape = n_rows, problem.n_columns, part.batch.rows.row_size
             self._window = min(policy.dual_window(*shape, n_threads), self._window)
@@ -144,30 +147,28 @@ class _Passes:
             inverse_l2 *= crowding
             self._relief = problem.to_x(1 / crowding)
         # The kernel's table, for each thread: a weight and an inverse ridge.
-        self._tables = np.empty((n_threads, len(self._weights), 2))
-        self._tables[..., 0], self._tables[..., 1] = (
-            self._weights,
-            problem.to_x(inverse_l2),
-        )
+        self._tables = np.zeros((n_threads, len(self._weights), dual.table_width(k)))
+        self._tables[..., k], self._copies = problem.to_x(inverse_l2), self._tables[..., :k]
+        self._copies[:] = self._weights
         if n_threads == 1:
-            self._weights = self._tables[0, :, 0]
+            self._weights = self._copies[0]
 
     def theta(self) -> Floats:
-        return self._problem.from_x(self._weights[:-1], self._weights[-1])[:, None]
+        return self._problem.to_theta(self._weights).copy()
 
-    def mean_score(self) -> float:
-        return (
-            self._part.batch.weighted_sum(self._memory[:, 0]) * self._context.per_weight
-        )
+    def mean_score(self) -> Floats:
+        scores, weight = self._memory[:, 0], self._part.batch.weight
+        total = scores.sum(axis=0) if weight is None else weight @ scores
+        return total * self._context.per_weight
 
     def _extrapolate(self) -> None:
         weights, last = self._weights, self._last_weights
         self._last_weights = weights.copy()
         if last is None:
-            self._trends = np.zeros(self._memory.shape)
+            self._trends = np.zeros((len(self._memory), weights.shape[1] + 1))
         else:
             weights += self._momentum * (weights - last)
-            self._tables[:, :, 0] = weights
+            self._copies[:] = weights
 
     def run(self, key: int, momentum: float) -> float:
         """One pass. Returns the sum of its steps' squared lengths."""
@@ -176,9 +177,9 @@ class _Passes:
             self._extrapolate()
         # A proximal point step: centre the intercept's own ridge where it is now.
         self._weights[-1] += self._intercept_step * self.mean_score()
-        self._tables[:, -1, 0] = self._weights[-1]
+        self._copies[:, -1] = self._weights[-1]
         data, energy = self._problem.data, 0.0
-        threads = range(data.n_threads)
+        threads = range(len(self._tables))
         for batch, start, block_key in self._blocks(key):
             n_shares = -(-len(batch.y) // (self._window * len(threads))) * len(threads)
             for first in range(0, n_shares, len(threads)):
@@ -223,15 +224,15 @@ class _Passes:
         """For this thread's share of the columns."""
         n_threads, size = self._tables.shape[:2]
         start, stop = ((thread + k) * size // n_threads for k in (0, 1))
-        dual.add_changes(self._tables, self._relief, self._weights, start, stop)
+        dual.add_changes(self._tables, self._relief, self._weights[:, 0], start, stop)
 
     def fenchel_gap(self, part: Partition, sweep: Sweep) -> float:
         """The mean of ℓ(u) − ℓ(v) + a (u − v), for a score a kept at margin v."""
         loss, total, all_margins = self._problem.loss, 0.0, part.margins_at(sweep)
         memory = self._memory[part.first_row - self._part.first_row :]
         for place, batch in part.blocks(read_x=False):
-            u, (a, v) = all_margins[place], memory[place].T
-            total += batch.weighted_sum(
-                loss(batch.y, u) - loss(batch.y, v.copy()) + a * (u - v)
-            )
+            u, a = all_margins[place], memory[place, 0]
+            v = memory[place, 1].reshape(u.shape).copy()
+            linear = np.einsum("ik,ik->i", a, (u - v).reshape(a.shape))
+            total += batch.weighted_sum(loss(batch.y, u) - loss(batch.y, v) + linear)
         return total * self._context.per_weight
