@@ -80,6 +80,18 @@ def test_interior_points_reach_the_optimum(name, l1_ratio, shape, storage):
         assert 0 < np.count_nonzero(model.coef) < shape[0]
 
 
+@pytest.mark.parametrize("alpha", [0.05, 1e-3])
+def test_dual_ascent_takes_sparse_classes(alpha):
+    X = word_counts(200, 1500, rng := np.random.default_rng(0))
+    weight, offset = rng.integers(0, 3, 200) * 1.0, rng.normal(size=(200, 5))
+    y = rng.integers(5, size=200) * 1.0
+    problem = Problem(X, y, LOSSES["softmax"], weight, offset, alpha)
+    fitted = fit_estimator(problem)
+    assert set(fitted.history_["metric"]) == {"ridge"}
+    gap = optimum(problem).gap(problem, Model.of(fitted))
+    assert gap <= fitted.history_["gap"][-1] <= 1e-5
+
+
 def test_dual_ascent_keeps_its_pace_under_a_weak_ridge():
     X = word_counts(400, 3000, rng := np.random.default_rng(0))
     problem = Problem(X, labels("hinge", X, rng), LOSSES["hinge"], alpha=1e-4)

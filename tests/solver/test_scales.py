@@ -1,5 +1,7 @@
 """The default penalties do not override what the data clearly show."""
 
+import ctypes
+import platform
 from functools import partial
 
 import dask.array as da
@@ -87,6 +89,27 @@ def test_softmax_and_counts_keep_a_skewed_column():
     counts = isgd.ISGDRegressor("poisson", alpha=1e-3, penalty_factor="scale")
     counts.fit(x, rng.poisson(np.exp(1 - x[:, 0])))
     assert counts.coef_[0] == pytest.approx(-1, abs=0.1)
+
+
+@pytest.mark.skipif(
+    (platform.system(), platform.machine()) != ("Linux", "x86_64"),
+    reason="it sets bits of x86's control register",
+)
+def test_a_process_that_flushes_denormals_gets_the_same_model():
+    """Importing a library that was built with -ffast-math has that effect."""
+    rng = np.random.default_rng(0)
+    X = rng.lognormal(size=(500, 3)) * (rng.random((500, 3)) < 0.3)
+    y = rng.random(500) < expit(X[:, 0] - X[:, 1])
+    usual = isgd.ISGDClassifier().fit(X, y)
+    libm, saved = ctypes.CDLL("libm.so.6"), (ctypes.c_uint32 * 8)()
+    libm.fegetenv(saved)
+    libm.fesetenv((ctypes.c_uint32 * 8)(*saved[:7], saved[7] | 0x8040))
+    try:
+        assert np.float64(1e-310) * 2 == 0
+        flushed = isgd.ISGDClassifier().fit(X, y)
+    finally:
+        libm.fesetenv(saved)
+    np.testing.assert_allclose(flushed.coef_, usual.coef_, rtol=1e-9)
 
 
 def test_heavy_tailed_noise_stays_penalised():

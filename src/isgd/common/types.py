@@ -14,6 +14,8 @@ Data: TypeAlias = Any
 
 ALL = slice(None)
 LARGEST = sys.float_info.max
+# Some libraries, once imported, make the whole process take anything smaller for 0.
+SMALLEST = sys.float_info.min
 EPSILON = float(np.finfo(np.float64).eps)
 _EPSILONS = {code: float(np.finfo(code).eps) for code in "ef"}
 

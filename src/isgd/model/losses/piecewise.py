@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from isgd.common import checks
-from isgd.common.types import Array, Floats
+from isgd.common.types import SMALLEST, Array, Floats
 from isgd.model.losses.base import Labels, Loss, LossCode, Sums
 from isgd.model.losses.logistic import ClassIndexLoss, LogLoss
 
@@ -86,7 +86,7 @@ class ClippedLoss(ResidualLoss):
                 low, high = tangent(low[0] - stride), low
             else:
                 low, high = high, tangent(high[0] + stride)
-            stride = 4 * stride + math.ulp(low[0])
+            stride = 4 * stride + max(math.ulp(low[0]), SMALLEST)
         for _ in range(200):
             (left, left_loss, fall), (right, right_loss, rise) = low, high
             if fall == 0 or rise == 0:

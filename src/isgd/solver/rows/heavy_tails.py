@@ -1,12 +1,11 @@
 """Columns whose typical values are far closer together than their variance says."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from isgd._kernels.solver import histogram
-from isgd.common.types import Array, Floats, Integers
+from isgd.common.types import SMALLEST, Array, Floats, Integers
 from isgd.solver.rows.partition import Partition
 from isgd.solver.rows.partitions import Partitions
 from isgd.solver.rows.sampling import probe
@@ -85,7 +84,7 @@ def medians(
     bins, and the bin that holds the median is the next bracket. No read holds the
     values. A median above its `ceiling` may be returned as any value above that.
     """
-    low = np.full(len(columns), -np.inf if centre is None else math.ulp(0))
+    low = np.full(len(columns), -np.inf if centre is None else SMALLEST)
     high = np.full(len(columns), np.inf)
     zeros = 1 - summary.density[columns]
     zeros = np.where(zeros < 1e-12, 0, zeros * summary.total_weight)
@@ -102,7 +101,7 @@ def medians(
             wanted = totals[:, -1] * (0.5 - 1e-10)
         rest = np.minimum(wanted[pending], totals[:, -1])
         at = np.arange(len(pending)), (totals >= rest[:, None]).argmax(axis=1)
-        wanted[pending] = np.maximum(rest - (totals - weight)[at], math.ulp(0))
+        wanted[pending] = np.maximum(rest - (totals - weight)[at], SMALLEST)
         low[pending] = parts[..., 1].min(axis=0)[at]
         high[pending] = parts[..., 2].max(axis=0)[at]
         pending = np.flatnonzero((low < high) & (ceiling is None or low < ceiling))
