@@ -82,7 +82,7 @@ def test_interior_points_reach_the_optimum(name, l1_ratio, shape, storage):
 
 @pytest.mark.parametrize("alpha", [0.05, 1e-3])
 def test_dual_ascent_takes_sparse_classes(alpha):
-    X = word_counts(200, 1500, rng := np.random.default_rng(0))
+    X = word_counts(200, 6000, rng := np.random.default_rng(0))
     weight, offset = rng.integers(0, 3, 200) * 1.0, rng.normal(size=(200, 5))
     y = rng.integers(5, size=200) * 1.0
     problem = Problem(X, y, LOSSES["softmax"], weight, offset, alpha)

@@ -160,7 +160,7 @@ class Policy:
         """On wide rows: under a kink always, and else if sparse and firmly held."""
         problem, summary = self._problem, self._problem.summary
         n_columns, n_rows = problem.n_coefficients, summary.n_counted
-        if n_columns <= DUAL_LEAST_COLUMNS:
+        if n_columns * problem.n_outputs <= DUAL_LEAST_COLUMNS:
             return False
         if problem.loss.has_kink or summary.storage.stores_zeros:
             return problem.loss.has_kink
@@ -284,7 +284,9 @@ TINY = 4  # [speed] calls that first-order rounds would spend on other things th
 FAST = 0.05  # [speed] rounds that leave less of the gap need no better metric
 SETTLED = 0.02  # [speed] of the decrease so far: with less ahead, so is the curvature
 MOST_QUASI_NEWTON_ROUNDS = 80  # [safety] the probe missed a correlation: take passes
-DUAL_LEAST_COLUMNS = 1000  # [speed] with fewer, a Hessian finishes sooner
+DUAL_LEAST_COLUMNS = (
+    1000  # [speed] unknowns; with fewer, a Hessian ends sooner
+)
 
 
 class Prices:

@@ -1,8 +1,9 @@
 """Stochastic dual coordinate ascent (Shalev-Shwartz and Zhang 2013).
 
 It solves min F(θ) under a ridge on every column, with all rows in one memory; for
-softmax they must be sparse. Each row remembers its score, and an implicit step in the ridge's metric renews
-it; see dual.pyx. It takes a loss's kinks as they are, and its duality gap is a bound.
+softmax they must be sparse. Each row remembers its score, and an implicit step in the
+ridge's metric renews it; see dual.pyx. It takes a loss's kinks as they are, and its
+duality gap is a bound.
 
 It slows as the ridge weakens. Slow passes gain Nesterov's momentum, and skip most rows
 whose scores rest at a bound. If the pace is still too slow, it gives up.
@@ -48,7 +49,9 @@ class DualAscent(Method):
         is_ridge = self.penalty.is_smooth and not self.penalty.n_free
         problem, is_dense = self.problem, self.problem.summary.storage.stores_zeros
         has_kernel = problem.n_outputs == 1 or not is_dense
-        return is_ridge and has_kernel and bool(problem.data.whole) and not self._gave_up
+        return (
+            is_ridge and has_kernel and bool(problem.data.whole) and not self._gave_up
+        )
 
     def cost(self, point: Point | None) -> float:
         """Of the whole fit."""
@@ -125,7 +128,9 @@ class _Passes:
             inverse_l2[-1] = policy.DUAL_INTERCEPT * (inverse_l2 @ problem.spread)
         self._intercept_step = inverse_l2[-1]
         # Each row's score, and the margin at which the loss has that score.
-        self._memory = np.zeros((n_rows := len(part.batch.y), 2, k := problem.n_outputs))
+        self._memory = np.zeros(
+            (n_rows := len(part.batch.y), 2, k := problem.n_outputs)
+        )
         # Under momentum: each score's last change and rest, and the last weights.
         self._trends: Floats | None = None
         self._last_weights: Floats | None = None
@@ -148,7 +153,8 @@ class _Passes:
             self._relief = problem.to_x(1 / crowding)
         # The kernel's table, for each thread: a weight and an inverse ridge.
         self._tables = np.zeros((n_threads, len(self._weights), dual.table_width(k)))
-        self._tables[..., k], self._copies = problem.to_x(inverse_l2), self._tables[..., :k]
+        self._tables[..., k] = problem.to_x(inverse_l2)
+        self._copies = self._tables[..., :k]
         self._copies[:] = self._weights
         if n_threads == 1:
             self._weights = self._copies[0]
