@@ -17,7 +17,20 @@ from ..common.rows cimport (
 )
 
 
+cdef extern from *:
+    """
+    #if defined(__AVX__) || defined(__clang__)
+    #define LANES_IN_REGISTERS 1
+    #else  /* GCC keeps wider vectors than the CPU's in memory, and blocks then lose. */
+    #define LANES_IN_REGISTERS 0
+    #endif
+    """
+    const bint LANES_IN_REGISTERS
+
+
 cdef inline bint suits_blocks(const Model* model) noexcept nogil:
+    if not LANES_IN_REGISTERS:
+        return False
     if model.rule.eager or model.gradient or 0 < model.rule.period < ROWS:
         return False
     if model.n_columns > (WIDEST_UNDER_L1 if model.l1_paid else WIDEST_BLOCK):
