@@ -78,6 +78,18 @@ def test_it_answers_as_it_did_and_trains_on(file):
         np.testing.assert_allclose(found[key], old[key], rtol, err_msg=key)
 
 
+def test_the_dropped_plane_is_found_in_front_of_the_stamps():
+    X, y = ROWS["narrow"]
+    model = isgd.ImplicitSGD("poisson", 0.01, alpha=0.1, average=True).fit(X, y)
+    snapshot = model._snapshot()
+    arrays = snapshot["learner"]["arrays"]  # with the planes weight, sum and stamp
+    arrays["columns"] = np.insert(arrays["columns"], 2, 0.5, axis=0)
+    arrays["scalars"] = np.insert(arrays["scalars"], 6, 0.5)
+    restored = isgd.ImplicitSGD._restore(snapshot).partial_fit(X, y)
+    assert np.array_equal(restored.coef_, model.partial_fit(X, y).coef_)
+    restored._check_loaded()
+
+
 def test_no_live_name_shadows_an_old_one():
     shadows = {}
     for path, names in OLD_NAMES.items():
