@@ -1,5 +1,6 @@
 """Sphinx's settings. The pages are Markdown, and the docstrings are numpydoc's."""
 
+import inspect
 import re
 
 project = "isgd"
@@ -10,6 +11,7 @@ default_role = "code"
 autodoc_typehints = "none"
 autodoc_member_order = "groupwise"
 napoleon_google_docstring, napoleon_use_ivar = False, True
+strip_signature_backslash = True  # or coef_ is shown as coef
 
 
 def _keep_equations(app, what, name, member, options, lines):
@@ -25,6 +27,15 @@ def _skip_foreign(app, what, name, member, skip, options):
     return skip or name.endswith(("_request", "_metadata_routing")) or None
 
 
+def _from_init(app, what, name, member, options, signature, returns):
+    """Sphinx would take an estimator's parameters from its base's `__new__`."""
+    if what == "class" and hasattr(member, "get_params"):
+        found = inspect.signature(member).parameters.values()
+        bare = [one.replace(annotation=one.empty) for one in found]
+        return str(inspect.Signature(bare)), None
+
+
 def setup(app):
+    app.connect("autodoc-process-signature", _from_init)
     app.connect("autodoc-process-docstring", _keep_equations, priority=400)
     app.connect("autodoc-skip-member", _skip_foreign)

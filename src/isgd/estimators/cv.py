@@ -16,31 +16,45 @@ class ISGDRegressorCV(CrossValidatedModel, LinearRegressor):
 
         Σ sᵢ ℓ(yᵢ, uᵢ) / Σ sᵢ + alpha (l1_ratio ‖w‖₁ + (1 − l1_ratio) ‖w‖² / 2)
 
+    The other parameters are those of `ISGDRegressor`.
+
     Parameters
     ----------
-    alphas : how many to try, from the least that zeroes every coefficient down to
-        where the held-out score stops improving; or the values themselves.
-    l1_ratio : the L1 share of the penalty, or a list to try. The default is the lasso.
-    cv : a number of unshuffled folds, a scikit-learn splitter, or (train, test) pairs.
-    scoring : a scikit-learn scorer or its name. None is minus the mean deviance.
-    rule : "best" takes the alpha of the best mean score, and "1se" the largest whose
-        score is within one standard error of that.
-    penalty_factor : None means "scale", which ignores the columns' units, if `alphas`
-        is a count. With listed alphas it means 1 for each column, as in the equation.
-    n_jobs : the number of threads. Any number gives the same bits.
-
-    The other parameters are those of `ISGDRegressor`.
+    alphas : int or array
+        How many to try, from the least that zeroes every coefficient down to where the
+        held-out score stops improving; or the values themselves.
+    l1_ratio : float or list
+        The L1 share of the penalty, or several to try. The default is the lasso.
+    cv : int, splitter or list
+        A number of unshuffled folds, a scikit-learn splitter, or (train, test) pairs.
+    scoring : str, callable or None
+        A scikit-learn scorer or its name. None is minus the mean deviance.
+    rule : "best" or "1se"
+        Take the alpha of the best mean score, or the largest whose score is within one
+        standard error of that.
+    penalty_factor : array, dict, "scale" or None
+        None means "scale", which ignores the columns' units, if `alphas` is a count.
+        With listed alphas it means 1 for each column, as in the equation.
+    n_jobs : int or None
+        The number of threads. Any number gives the same bits.
 
     Attributes
     ----------
-    l1_ratio_ : the one whose path has the best score. The others describe that path.
-    alpha_, coef_, intercept_ : the chosen alpha, and its model on all rows.
-    alphas_, coef_path_, intercept_path_ : every alpha, falling, and each one's model.
-    fold_scores_ : held-out scores by alpha and fold. Higher is better.
-    mean_scores_ : their mean, with each fold weighted by its held-out rows' weight.
-    score_errors_ : the standard error of that mean.
-    converged_ : whether every fit of every path is within `tol`.
-    n_iter_, history_ : of the fit at `alpha_`.
+    l1_ratio_ : float
+        The one whose path has the best score. The other attributes describe that path.
+    alpha_ : float
+        The chosen alpha.
+    coef_, intercept_ : ndarray, float
+        Its model on all rows, whose fit `n_iter_` and `history_` describe.
+    alphas_, coef_path_, intercept_path_ : ndarray
+        Every alpha, falling, and each one's model.
+    fold_scores_ : ndarray
+        Held-out scores by alpha and fold. Higher is better.
+    mean_scores_, score_errors_ : ndarray
+        Their mean, with each fold weighted by its held-out rows' weight, and its
+        standard error.
+    converged_ : bool
+        Whether every fit of every path is within `tol`.
 
     Examples
     --------

@@ -79,42 +79,62 @@ class ISGDRegressor(LinearRegressor, EventModel):
 
     Parameters
     ----------
-    loss : "squared_error", "poisson", "gamma", "log_loss" (for proportions), or a
+    loss : str or loss
+        "squared_error", "poisson", "gamma", "log_loss" (for proportions), or a
         `Tweedie`, `NegativeBinomial`, `Huber` or `Quantile`.
-    alpha : the strength of the penalty, on coefficients in their own units.
-    l1_ratio : the L1 share of the penalty; it gives exact zeros.
-    penalty_factor : a factor on each column's penalty, or "scale" to make the penalty
-        independent of the columns' units.
-    bounds : (lower, upper) for the coefficients, in their own units. Each is None, a
-        number, or an array with an entry for each column or coefficient.
-        Both this and `penalty_factor` also take a dictionary by column name.
-    categorical_features : "from_dtype" takes a frame's category and string columns as
-        factors, with a coefficient for each level. A list of names or positions adds
-        others. Without a penalty, each one's first level is its base, at 0.
-    interactions : pairs of columns, each of them categorical or a number.
-    fit_intercept : whether to fit b, which is never penalised.
-    tol : the gap (F − F*) / min(F₀ − F*, F* − F_perfect) to reach, where F₀ is the best
+    alpha : float
+        The strength of the penalty, on coefficients in their own units.
+    l1_ratio : float
+        The L1 share of the penalty; it gives exact zeros.
+    penalty_factor : array, dict, "scale" or None
+        A factor on each column's penalty. "scale" makes the penalty ignore units.
+    bounds : (lower, upper) or None
+        For the coefficients, in their own units. Each is None, a number, a dictionary
+        by column name, or an array with an entry for each column or coefficient.
+    categorical_features : "from_dtype" or list
+        Category and string columns are factors, with a coefficient for each level. A
+        list of names or positions adds others. Without a penalty, a factor's first
+        level is its base, at 0.
+    interactions : list of pairs or None
+        Pairs of columns, each of them categorical or a number.
+    fit_intercept : bool
+        Whether to fit b, which is never penalised.
+    tol : float or "auto"
+        The gap (F − F*) / min(F₀ − F*, F* − F_perfect) to reach, where F₀ is the best
         constant model's loss and F_perfect that of predicting every y exactly.
         "auto" is 1e-6; 1e-5 with L1 or softmax; 1e-3 for hinge and quantile.
-    max_iter : the most rounds to run.
-    warm_start : whether `fit` starts from the present coefficients.
-    half_life : for `partial_fit`, the rows over which a row's weight halves. math.inf
-        counts all alike. "auto" does too, until recent rows predict clearly better.
-    inference : whether to prepare `coef_table`, `summary` and the other inference.
-    cov_type : "auto" (robust, also for rare levels), "classical", "HC0", "HC1", "HC3".
-    n_jobs : the most threads for `fit` and prediction; -1 for all cores.
-    random_state : seeds the sampling of rows, which changes the result only within tol.
-    progress : whether to show a progress bar.
+    max_iter : int
+        The most rounds to run.
+    warm_start : bool
+        Whether `fit` starts from the present coefficients.
+    half_life : float or "auto"
+        On a stream, the rows over which a row's weight halves. `math.inf` counts all
+        alike. "auto" does too, until recent rows predict clearly better.
+    inference : bool
+        Whether to prepare `coef_table`, `summary` and the other inference.
+    cov_type : "auto", "classical", "HC0", "HC1" or "HC3"
+        The standard errors. "auto" is robust, also for rare levels.
+    n_jobs : int or None
+        The most threads for `fit` and prediction; -1 for all cores.
+    random_state : int, Generator or None
+        Seeds the sampling of rows, which changes the result only within `tol`.
+    progress : bool
+        Whether to show a progress bar.
 
     Attributes
     ----------
-    coef_, intercept_ : w and b.
-    feature_names_, categories_ : each coefficient's name, and each factor's levels.
-    converged_ : whether the gap is within `tol`. If not, `fit` has warned.
-    n_iter_, history_ : the rounds run, and each one's objective, gap, nonzeros, metric.
-    offset_in_ : whether training had an offset, which `score` then needs too.
-    progressive_loss_ : after `partial_fit`, each row's mean loss before it was learned.
-    recent_loss_ : the same over the last 1,000 to 2,000 rows.
+    coef_ : ndarray
+        w, with an entry for each number and each level.
+    intercept_ : float
+        The constant b.
+    converged_ : bool
+        Whether the gap is within `tol`. If not, `fit` has warned.
+    n_iter_ : int
+        The rounds run.
+    history_ : structured array
+        Each round's objective, gap, nonzeros and metric.
+    offset_in_ : bool
+        Whether training had an offset, which `score` then needs too.
 
     Examples
     --------

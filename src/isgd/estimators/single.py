@@ -62,7 +62,7 @@ class _FromStream:
     """An attribute that is read from a running stream, unless one is assigned."""
 
     def __init__(self, read: Callable[[Any, Streaming], Any]) -> None:
-        self._read = read
+        self._read, self.__doc__ = read, read.__doc__
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
@@ -125,10 +125,12 @@ class SingleModel(InferringModel):
 
     @_FromStream
     def progressive_loss_(self, state: Streaming) -> float:
+        """On a stream, the mean loss of each row just before it was learned."""
         return state.stream.progressive_loss
 
     @_FromStream
     def recent_loss_(self, state: Streaming) -> float:
+        """`progressive_loss_` over the last 1,000 to 2,000 rows."""
         return state.stream.recent_loss
 
     def _held(self) -> AbstractContextManager[object]:
