@@ -10,7 +10,8 @@ myst_heading_anchors = 3
 default_role = "code"
 autodoc_typehints = "none"
 autodoc_member_order = "groupwise"
-napoleon_google_docstring, napoleon_use_ivar = False, True
+napoleon_google_docstring = False
+napoleon_custom_sections = [("Attributes", "params_style")]
 strip_signature_backslash = True  # or coef_ is shown as coef
 
 

@@ -155,7 +155,10 @@ class LinearModel(Saveable, BaseEstimator):
 
     @property
     def feature_names_(self) -> Array:
-        """Each coefficient's name, such as "age", "area=B" or "area=B:age"."""
+        """Each coefficient's name.
+
+        They are like "age", "area=B" and "area=B:age".
+        """
         self._trained()
         if self._encoding is not None:
             return self._encoding.all_names
