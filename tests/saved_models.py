@@ -1,9 +1,5 @@
-"""One model of each class. Run this file to write the version 1 fixtures afresh.
+"""One model of each class. `FOLDER` has them as format version 1 stored them."""
 
-Do that only while version 1 is unreleased: afterwards the old files must still load.
-"""
-
-import json
 from functools import partial
 from pathlib import Path
 
@@ -53,12 +49,3 @@ def half_trained(name):
 
 def margins(model):
     return getattr(model, "decision_function", model.predict)(X[:5])
-
-
-if __name__ == "__main__":
-    expected = {}
-    for name in MAKERS | CV_MAKERS:
-        model = half_trained(name) if name in MAKERS else CV_MAKERS[name]().fit(X, Y)
-        model.save(FOLDER / f"{name}.npz")
-        expected[name] = margins(model).tolist()
-    (FOLDER / "margins.json").write_text(json.dumps(expected, indent=1) + "\n")

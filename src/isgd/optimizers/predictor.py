@@ -52,7 +52,7 @@ class Predictor(HasOptions, ABC):
 
     @property
     def predict_proba(self) -> Callable[..., Floats]:
-        """`predict_proba(X, offset=None)`: under log loss, the columns 1 − p and p.
+        """Under log loss, `predict_proba(X, offset=None)` has the columns 1 − p and p.
 
         >>> from isgd import SGD
         >>> model = SGD("log_loss", 1.0, fit_intercept=False).fit([[1.0]], [1])
