@@ -500,13 +500,14 @@ def hessian_sample_size(
 MOST_COPIED = 2**28  # [theory] values: 3 GB if sparse, and within 32-bit indices
 SAMPLED_ROWS = 10_000  # [speed] with more, a tall softmax samples its Hessians
 UNSCREENED = 32  # [speed] so few unknowns are all in the set
-SCREEN_MARGIN = 0.6  # [speed] of alpha's change: how far a predicted gradient errs
+SCREEN_MARGIN = 0.4  # [speed] of alpha's change: how far a predicted gradient errs
 NEARNESS = 0.9  # [speed] of alpha: zeros that would move at less stay out
 MOST_AHEAD = 1.5  # [speed] a prediction's length, over the last step in alpha
 SHORT_COLUMN = 64  # [speed] rows: a product with fewer costs as much
-THIN_COLUMNS = 4  # [speed] a factor's entries for each of the columns' values
+THIN_COLUMNS = 1  # [speed] a factor's entries for each of the columns' values
 ROUGH = 0.03  # [speed] of the gain on a set that others wait to join: enough
-ROUGH_SWEEPS, FINE_SWEEPS = (10, 1e-2), (100, 1e-5)  # [speed] see `proximal.Plan`
+ROUGH_SWEEPS, FINE_SWEEPS = (10, 1e-2), (100, 1e-4)  # [speed] see `proximal.Plan`
+LAST_SWEEPS = 2, 0.0  # [speed] of a fit that is already within tol
 SWEEP_SHARE = 0.5  # [speed] a sweep's cost, over a round's
 EARLY_ROUNDS = 0.15  # [speed] the share of a fit's first two that an old Hessian causes
 FACTOR_SHARE = 0.5  # [speed] of a factor's cost, that one alpha of a path bears

@@ -94,12 +94,9 @@ class Model:
             reach = kernel.reach(self._set.table, point.theta, step.point) * fall
         if not (step.is_exact and self._is_centred and reach < policy.REACH):
             return Assessment(self._bound(point), step)
-        if excess > target:
-            return Assessment(min(excess, self._bound(point)), step)
-        # Along the step it is at most this one times 2 `rise`.
-        return Assessment(
-            excess, step, excess + 2 * (rise - 1) * step.decrease <= target
-        )
+        # Along the step it is at most this one times 2 `rise`, so the step may lose.
+        excess += 2 * (rise - 1) * step.decrease if step.decrease else 0.0
+        return Assessment(excess, step, may_end=True)
 
     def step(
         self, theta: Floats, gradient: Floats, target: float, is_eager: bool
@@ -148,14 +145,18 @@ class Model:
     def _by_sweeps(self, point: Point, target: float, costs: Costs) -> Assessment:
         working, alpha, bound = self._set, self._set.alpha, self._bound(point)
         # A ridge's bound is tight, so there the last step still adds digits.
-        if (is_done := bound <= target) and not (working.has_ridge and bound > 0):
+        if (is_done := bound <= target) and not (
+            working.has_ridge and bound > target / 100
+        ):
             return Assessment(bound, None)
         hessian = self._rows.hessian(self._share, point.at, working.chosen, alpha)
         form = hessian.form(working.chosen, working.unknowns, alpha * working.l2)
         assert form
-        is_rough = is_done or self.is_rough
-        plan = Plan(*policy.ROUGH_SWEEPS if is_rough else policy.FINE_SWEEPS)
-        step = minimize(form, working.kinks, point.theta, point.gradient, None, plan)
+        plan = policy.ROUGH_SWEEPS if self.is_rough else policy.FINE_SWEEPS
+        plan = policy.LAST_SWEEPS if is_done else plan
+        step = minimize(
+            form, working.kinks, point.theta, point.gradient, None, Plan(*plan)
+        )
         self._spent += step.n_sweeps * costs.round * policy.SWEEP_SHARE
         self._swept_cost = self._spent
         if not is_done:
