@@ -284,9 +284,7 @@ TINY = 4  # [speed] calls that first-order rounds would spend on other things th
 FAST = 0.05  # [speed] rounds that leave less of the gap need no better metric
 SETTLED = 0.02  # [speed] of the decrease so far: with less ahead, so is the curvature
 MOST_QUASI_NEWTON_ROUNDS = 80  # [safety] the probe missed a correlation: take passes
-DUAL_LEAST_COLUMNS = (
-    1000  # [speed] unknowns; with fewer, a Hessian ends sooner
-)
+DUAL_LEAST_COLUMNS = 1000  # [speed] unknowns; with fewer, a Hessian ends sooner
 
 
 class Prices:
@@ -500,15 +498,16 @@ def hessian_sample_size(
 MOST_COPIED = 2**28  # [theory] values: 3 GB if sparse, and within 32-bit indices
 SAMPLED_ROWS = 10_000  # [speed] with more, a tall softmax samples its Hessians
 UNSCREENED = 32  # [speed] so few unknowns are all in the set
-SCREEN_MARGIN = 0.4  # [speed] of alpha's change: how far a predicted gradient errs
+SCREEN_MARGIN = 0.6  # [speed] of alpha's change: how far a predicted gradient errs
 NEARNESS = 0.9  # [speed] of alpha: zeros that would move at less stay out
 MOST_AHEAD = 1.5  # [speed] a prediction's length, over the last step in alpha
 SHORT_COLUMN = 64  # [speed] rows: a product with fewer costs as much
 THIN_COLUMNS = 1  # [speed] a factor's entries for each of the columns' values
 ROUGH = 0.03  # [speed] of the gain on a set that others wait to join: enough
 ROUGH_SWEEPS, FINE_SWEEPS = (10, 1e-2), (100, 1e-4)  # [speed] see `proximal.Plan`
+LEAST_SWEEPS = 20  # [speed] a factor that costs fewer is made at once
 LAST_SWEEPS = 2, 0.0  # [speed] of a fit that is already within tol
-SWEEP_SHARE = 0.5  # [speed] a sweep's cost, over a round's
+LASSO_ROUND = 50e3  # [speed] nanoseconds in Python
 EARLY_ROUNDS = 0.15  # [speed] the share of a fit's first two that an old Hessian causes
 FACTOR_SHARE = 0.5  # [speed] of a factor's cost, that one alpha of a path bears
 FRESH, AGED = 1.02, 1.2  # [speed] falls in curvature: too small to rebuild for; slow
@@ -527,22 +526,24 @@ def is_tall(n_rows: int, n_columns: int) -> bool:
 
 def descends_alone(n_rows: int, n_columns: int) -> bool:
     """[speed] Whether a single fit does better on a working set than by SVRG."""
-    return n_rows < max(2 * n_columns, 2000)
+    return n_rows < max(2 * n_columns, 2000) or n_rows * n_columns <= 2**17
 
 
-def lasso_costs(size: int, n_values: int, per_value: float) -> tuple[float, float]:
-    """[speed] Of a round and of a factor, for so many non-zeros and their columns."""
-    return (
-        50e3 + 3 * per_value * n_values + 0.3 * size**2,
-        10e3 + per_value * size * n_values / 8 + size**3 / 60,
-    )
+def lasso_costs(
+    size: int, n_values: int, per_value: float
+) -> tuple[float, float, float]:
+    """[speed] Of a round, a factor and a sweep, for so many unknowns and values."""
+    sweep = 3 * per_value * n_values + 12 * size
+    factor = 10e3 + per_value * size * n_values / 8 + 5 * size**2 + size**3 / 60
+    return LASSO_ROUND + sweep + 0.3 * size**2, factor, sweep
 
 
 def tall_costs(rows: "Design", width: int, n_fits: int) -> tuple[float, float]:
-    """[speed] The same for one of several fits that share them."""
+    """[speed] Of a round and a factor, for one of several fits that share them."""
     read = rows.row_size * (max(0.2, 0.7 / n_fits) if rows.stores_zeros else 2)
     gram = 20 + 1.5 * rows.row_size + rows.gram_cost(width, min(width, rows.row_size))
-    return 50e3 + rows.n_rows * (10 + read), rows.n_rows * gram / n_fits + width**3 / 60
+    factor = rows.n_rows * gram / n_fits + width**3 / 60
+    return LASSO_ROUND + rows.n_rows * (10 + read), factor
 
 
 # Truncated Newton.

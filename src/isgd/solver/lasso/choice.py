@@ -15,10 +15,10 @@ from isgd.solver.problem import Problem
 Kind = type[Tall | DenseColumns | SparseColumns]
 
 
-def kind_for(batch: Batch, loss: Loss) -> Kind | None:
+def kind_for(batch: Batch, loss: Loss, *, is_alone: bool = False) -> Kind | None:
     """None for a piecewise loss, and where the general loop's samples do better."""
     rows, is_softmax = batch.rows, loss.n_outputs > 1
-    is_tall = policy.is_tall(rows.n_rows, rows.n_columns)
+    is_tall = not is_alone and policy.is_tall(rows.n_rows, rows.n_columns)
     is_sampled = is_softmax and is_tall and rows.n_rows > policy.SAMPLED_ROWS
     if loss.is_piecewise or is_sampled:
         return None
@@ -48,7 +48,7 @@ def rows_for_one(problem: Problem) -> SharedRows | None:
     """A single fit on many rows does better with the general loop's samples."""
     if not (whole := problem.data.whole):
         return None
-    kind, n_rows = kind_for(whole.batch, problem.loss), whole.batch.rows.n_rows
-    if kind is None or not policy.descends_alone(n_rows, whole.batch.rows.n_columns):
+    if not policy.descends_alone(whole.batch.rows.n_rows, problem.n_columns):
         return None
-    return shared_rows(kind, whole.batch, problem)
+    kind = kind_for(whole.batch, problem.loss, is_alone=True)
+    return kind and shared_rows(kind, whole.batch, problem)

@@ -65,8 +65,9 @@ class Model:
         self, point: Point, target: float, last: float, n_rounds: int
     ) -> Assessment:
         """`last` is the decrease of the last step, or infinite on a new set."""
-        costs = self._rows.costs(self._set.unknowns, point.theta)
-        self._spent += costs.round
+        # Off a path, most of the set's zeros are about to move.
+        moving = point.theta if self._is_on_path else np.ones(len(point.theta))
+        costs = self._rows.costs(self._set.unknowns, moving)
         self._credit += costs.round * (1 if n_rounds > 1 else policy.EARLY_ROUNDS)
         latest = self._rows.latest(self._share, self.hessian)
         if latest is not self.hessian:
@@ -135,11 +136,9 @@ class Model:
         """Until they have cost as much as a factor would, as in ski rental."""
         if len(self._set.chosen) > policy.HESSIAN_LIMIT and self._rows.has_columns:
             return True
-        if self.is_rough:
-            return self._spent < costs.form
-        if not self._is_on_path:
-            return self._rows.has_columns and self._spent < costs.form
-        spent = max(self._spent, self._swept_cost)
+        if self.is_rough or not self._is_on_path:
+            return self._spent + policy.LEAST_SWEEPS * costs.sweep < costs.form
+        spent = max(self._spent, self._swept_cost)  # one factor serves several alphas
         return costs.is_thin and spent < policy.FACTOR_SHARE * costs.form
 
     def _by_sweeps(self, point: Point, target: float, costs: Costs) -> Assessment:
@@ -157,7 +156,7 @@ class Model:
         step = minimize(
             form, working.kinks, point.theta, point.gradient, None, Plan(*plan)
         )
-        self._spent += step.n_sweeps * costs.round * policy.SWEEP_SHARE
+        self._spent += 2 * policy.LASSO_ROUND + (step.n_sweeps + 2) * costs.sweep
         self._swept_cost = self._spent
         if not is_done:
             return Assessment(bound, step)

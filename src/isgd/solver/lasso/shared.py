@@ -7,6 +7,7 @@ The *unknowns* are numbered by class and column, and then come the intercepts, w
 are taken at `centre`. Arrays over rows have a line for each class.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -72,6 +73,7 @@ class Costs(NamedTuple):
 
     round: float
     form: float  # to make a new one and factor it
+    sweep: float = math.inf
     is_thin: bool = False  # whether the columns are far fewer values than a factor
 
 

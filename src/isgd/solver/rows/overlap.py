@@ -15,18 +15,21 @@ class Overlap:
 
     def __init__(self, weights: Sequence[Floats]) -> None:
         self.weights = weights
+        self._pieces: list[tuple[Integers, int, Floats]] = []
+        if len(weights) == 1 or not self._split():
+            own = np.eye(len(weights))
+            self._pieces = [(w.nonzero()[0], k, own[k]) for k, w in enumerate(weights)]
+
+    def _split(self) -> bool:
+        """Whether pieces will do."""
+        weights = self.weights
         pattern = np.zeros(len(weights[0]), np.min_scalar_type(2 ** len(weights)))
         for weight in weights:
             pattern = 2 * pattern + (weight > 0)
         order = np.argsort(pattern, kind="stable")
         order = order[pattern[order] > 0]
         pieces = np.split(order, np.flatnonzero(np.diff(pattern[order])) + 1)
-        self._pieces: list[tuple[Integers, int, Floats]] = []
-        if len(pieces) * _LEAST_ROWS > len(order) or not all(map(self._add, pieces)):
-            own = np.eye(len(weights))
-            self._pieces = [
-                (np.flatnonzero(w), k, own[k]) for k, w in enumerate(weights)
-            ]
+        return len(pieces) * _LEAST_ROWS <= len(order) and all(map(self._add, pieces))
 
     def _add(self, rows: Integers) -> bool:
         """If on these rows all weights are multiples of one, as without repeats."""
