@@ -3,7 +3,8 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from types import MethodType
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -62,11 +63,11 @@ class Predictor(HasOptions, ABC):
         if not self._loss.takes_classes or self._loss.needs_classes:
             raise AttributeError('predict_proba needs loss="log_loss".')
 
-        def predict_proba(X: Data, *, offset: Data = None) -> Floats:
+        def predict_proba(self: Self, X: Data, *, offset: Data = None) -> Floats:
             margins = self.decision_function(X, offset=offset)
             return self._loss.predict(np.column_stack([-margins, margins]))
 
-        return predict_proba
+        return MethodType(predict_proba, self)
 
     def score(
         self, X: Data, y: Data, *, sample_weight: Data = None, offset: Data = None
