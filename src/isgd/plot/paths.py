@@ -71,7 +71,7 @@ def path(
 def _choice(model: Any) -> str:
     words = f"{model.alpha_:.3g}"
     if model.rule == "1se":
-        words += ", one standard error from the best"
+        words += " by the one-standard-error rule"
     if np.ndim(model.l1_ratio):
         words += f", at l1_ratio={model.l1_ratio_:g}"
     return words

@@ -56,6 +56,7 @@ def weight_of(task: Task, rows: Integers) -> float:
     return float(len(rows) if weight is None else weight[rows].sum())
 
 
+@np.errstate(over="ignore")  # an infinite deviance is the worst score
 def mean_deviances(
     task: Task, rows: Integers, coefs: Floats, intercepts: Floats
 ) -> Floats:
@@ -73,6 +74,5 @@ def mean_deviances(
         margins = margins.reshape((-1, n_outputs) if n_outputs > 1 else -1)
         values = task.loss.half_deviance(batch.y[chosen].repeat(n_models), margins)
         weight = np.ones(len(chosen)) if batch.weight is None else batch.weight[chosen]
-        with np.errstate(over="ignore"):
-            totals += weight @ values.reshape(len(chosen), n_models)
+        totals += weight @ values.reshape(len(chosen), n_models)
     return 2 * totals / weight_of(task, rows)
