@@ -87,7 +87,7 @@ def check_errors(model):
     messages = [str(warning.message) for warning in caught]
     assert all("standard errors are NaN" in text for text in messages), messages
     assert np.isnan(bounds).any() == bool(messages)
-    assert not (bounds[:, 0] > bounds[:, 1]).any()
+    assert not (bounds[..., 0] > bounds[..., 1]).any()
 
 
 def reloaded(model):

@@ -51,4 +51,4 @@ def rows_for_one(problem: Problem) -> SharedRows | None:
     if not policy.descends_alone(whole.batch.rows.n_rows, problem.n_columns):
         return None
     kind = kind_for(whole.batch, problem.loss, is_alone=True)
-    return kind and shared_rows(kind, whole.batch, problem)
+    return shared_rows(kind, whole.batch, problem) if kind else None
