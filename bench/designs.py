@@ -5,6 +5,7 @@ the optimum's margins on it.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,17 +15,19 @@ from scipy.interpolate import BSpline
 from scipy.linalg import cho_factor, cho_solve
 from scipy.sparse.linalg import splu
 from scipy.special import expit, logsumexp, softmax, xlogy
+from sklearn.linear_model import LogisticRegression
 
 import isgd
 
 
 class Design(NamedTuple):
-    """It is fitted with an intercept and without a penalty."""
+    """It is fitted with an intercept. Only least squares may have a ridge `alpha`."""
 
     X: Any
     twin: Any
     y: np.ndarray
     loss: str = "squared_error"
+    alpha: float = 0.0
 
 
 def one_hot(codes: np.ndarray, values: Any = 1.0) -> Any:
@@ -131,6 +134,17 @@ def fading_spectrum(rng: Generator, scale: float = 1) -> Design:
     return Design(X, np.eye(300), rng.normal(size=300))
 
 
+def spectra(rng: Generator, scale: float = 1) -> Design:
+    """Sums of broad peaks at 3,000 wavelengths, under a weak ridge."""
+    grid, centres = np.linspace(0, 1, int(3000 * scale)), rng.random((30, 1))
+    heights = rng.lognormal(size=(200, 30))
+    X = heights @ np.exp(-0.5 * ((grid - centres) / 0.05) ** 2)
+    X += 1e-3 * rng.normal(size=X.shape)
+    left, values, _ = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)
+    y = heights[:, 0] + 0.1 * rng.normal(size=200)
+    return Design(X, left * values, y, alpha=1e-5)
+
+
 HARD: dict[str, Callable[..., Design]] = {
     "rare timestamps": rare_timestamps,
     "100 classes": many_classes,
@@ -138,6 +152,8 @@ HARD: dict[str, Callable[..., Design]] = {
     "chain": chain,
     "splines": splines,
     "few rows": few_rows,
+    "few rows, 4,000 columns": partial(few_rows, scale=4 / 3),
+    "spectra": spectra,
     "fading spectrum": fading_spectrum,
 }
 
@@ -231,7 +247,10 @@ def solve(hessian: Any, right: np.ndarray) -> np.ndarray:
 
 
 def least_loss(design: Design, X: Any) -> float:
-    """With an intercept, by Newton's method."""
+    """With an intercept, by Newton's method, or for many classes by L-BFGS."""
+    if design.loss == "softmax" and design.y.max() > 10:
+        model = LogisticRegression(C=np.inf, tol=1e-8, max_iter=2000).fit(X, design.y)
+        return mean_loss(design, model.decision_function(X))
     Z = beside(X, np.ones(len(design.y)))
     Z = sparse.csr_array(Z / np.sqrt((Z * Z).sum(axis=0) + 1e-300))
     Z = Z.toarray() if Z.nnz > Z.shape[0] * Z.shape[1] / 10 else Z
@@ -254,17 +273,26 @@ def least_loss(design: Design, X: Any) -> float:
     return value
 
 
+def _least_ridge(design: Design) -> float:
+    """The twin's columns are centred and orthogonal, a rotation of X's."""
+    Z, y = design.twin, design.y - design.y.mean()
+    coef = Z.T @ y / ((Z * Z).sum(axis=0) + len(y) * design.alpha)
+    return np.mean((Z @ coef - y) ** 2) / 2 + design.alpha * coef @ coef / 2
+
+
 def true_gap(design: Design, model: Any) -> float:
     """The gap of a fitted estimator, as the docs define it."""
     margins = design.X @ model.coef_.T + model.intercept_
-    value, least = mean_loss(design, margins.squeeze()), least_loss(design, design.twin)
+    value = mean_loss(design, margins.squeeze())
+    value += design.alpha * np.vdot(model.coef_, model.coef_) / 2
+    least = _least_ridge(design) if design.alpha else least_loss(design, design.twin)
     null = least_loss(design, np.zeros((len(design.y), 1)))
     return (value - least) / min(null - least, max(least, 1e-12 * null))
 
 
 def fit(design: Design, **options: Any) -> Any:
-    """The estimator for its loss, without a penalty unless `options` give one."""
-    options = {"alpha": 0} | options
+    """The estimator for its loss, with its penalty unless `options` give another."""
+    options = {"alpha": design.alpha} | options
     if design.loss in ("softmax", "log_loss"):
         return isgd.ISGDClassifier(**options).fit(design.X, design.y)
     return isgd.ISGDRegressor(design.loss, **options).fit(design.X, design.y)

@@ -12,10 +12,12 @@ from unittest.mock import patch
 
 import numpy as np
 from scipy import sparse
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, Ridge
 
+import isgd
 from bench import designs
-from bench.harness import Options, Row, race
+from bench.data import real_sets
+from bench.harness import Options, Row, race, timed
 
 LARGE = {
     "panel, near moves": designs.panel,
@@ -24,10 +26,16 @@ LARGE = {
     "chain, Poisson": partial(designs.chain, loss="poisson"),
     "chain of a million levels": partial(designs.chain, scale=167),
 }
+TEXT = {
+    "sms_spam": ["squared_error", isgd.Huber(0.1), isgd.Quantile(0.5)],
+    "reuters_r8": ["squared_error"],
+}
 GENERATED = [(40, 2000, np.float64), (40, 500, np.float32), (8400, 10, np.float64)]
 
 
 def _peer(design: designs.Design) -> object:
+    if design.alpha:
+        return Ridge(design.alpha * len(design.y)).fit(design.X, design.y)
     if not sparse.issparse(design.X):
         return LinearRegression().fit(design.X, design.y)
     return designs.solve(design.twin.T @ design.twin, design.twin.T @ design.y)
@@ -44,6 +52,17 @@ def _honesty(case: str, seeds: range, width: int, dtype: type) -> Row:
         worst = max(worst, designs.true_gap(design, model) / claimed)
     counts = {"fits": len(seeds), "converged": n_converged}
     return {"case": case, **counts, "worst gap / claim": worst}
+
+
+def _text(options: Options) -> Iterator[Row]:
+    """Unpenalised regressions of the labels on more words than there are rows."""
+    for name, load in real_sets(None if options.quick else options.data).items():
+        for loss in TEXT.get(name, ()):
+            if options.wants(case := f"{name}, {loss}"):
+                problem, model = load(), isgd.ISGDRegressor(loss)
+                seconds, _ = timed(partial(model.fit, problem.X, problem.y))
+                ending = {"rounds": model.n_iter_, "converged": model.converged_}
+                yield {"case": case, "seconds": seconds, **ending}
 
 
 def run(options: Options) -> Iterator[Row]:
@@ -64,6 +83,7 @@ def run(options: Options) -> Iterator[Row]:
             "MB": ours.megabytes,
             "true gap": designs.true_gap(design, ours.result) if is_small else None,
         }
+    yield from _text(options)
     for width, count, dtype in [(40, 3, np.float64)] if options.quick else GENERATED:
         if options.wants(case := f"hidden groups, {width} columns, {dtype.__name__}"):
             with warnings.catch_warnings(action="ignore"):

@@ -74,6 +74,18 @@ def test_hidden_groups_above_the_rounding_of_float32(monkeypatch, seed):
     assert_optimal(designs.hidden_groups(seed, 40, np.float32))
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_poisson_on_fewer_rows_than_columns(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(12, 64)) * 10 ** rng.uniform(-2, 2, 64)
+    y = rng.poisson(rng.lognormal(size=12)) * 1.0
+    model = isgd.ISGDRegressor("poisson").fit(X, y)
+    design = designs.Design(X, np.eye(12), y, "poisson")
+    null = designs.mean_loss(design, np.full(12, np.log(y.mean())))
+    assert model.converged_
+    assert designs.mean_loss(design, X @ model.coef_ + model.intercept_) < 1e-12 * null
+
+
 def crossed_factors(rng, n_rows):
     codes = rng.integers(0, [[30], [20], [4]], (3, n_rows))
     x = 10 + rng.normal(size=n_rows)

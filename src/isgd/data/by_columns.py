@@ -30,7 +30,7 @@ class ByColumns(Dense):
     `values` a kernel asks for, are copied to row order.
     """
 
-    row_cost = 0.15
+    value_cost, row_cost = 0.5, 0.7
     sweep_kernel = staticmethod(table_sweep.accumulate)
     moments_kernel = staticmethod(table_sweep.add_moments)
     gram_product_kernel = staticmethod(table_sweep.add_gram_product)

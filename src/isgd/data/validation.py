@@ -30,8 +30,8 @@ from isgd.model.losses import Loss
 MAX_COLUMNS = 2**28
 # A fit reads columns in place unless a copy in row order has at most so many bytes.
 MOST_TRANSPOSED = 2**25
-# Other input that must be converted at each read makes a fit about three times as slow
-# as one copy does, so only a copy of more bytes than this is avoided.
+# Converting other input at each read, or columns in the many passes that a kink needs,
+# is about three times as slow as one copy. So only a larger copy than this is avoided.
 MOST_COPIED = 2**30
 
 
@@ -40,14 +40,16 @@ def as_rows(
     *,
     allow_empty: bool = False,
     in_blocks: bool = False,
+    often: bool = False,
     to_predict: bool = False,
 ) -> Design:
     """C-ordered floats and CSR are viewed in place; other input is converted once.
 
     A caller that reads `in_blocks` gets a memory map unconverted, and whatever is too
-    large to copy. One that only wants `to_predict` also gets Fortran order and CSC
-    unconverted.
+    large to copy, which is less unless it reads `often`. One that only wants
+    `to_predict` also gets Fortran order and CSC unconverted.
     """
+    most = MOST_COPIED if often else MOST_TRANSPOSED
     is_sparse, epsilon = False, None
     if not isinstance(X, np.ndarray):
         if is_lazy(X):
@@ -58,9 +60,7 @@ def as_rows(
             )
         if is_table(X):
             by_blocks = in_blocks and not to_predict
-            if by_blocks and (
-                found := columns_in_place("X", X, MOST_TRANSPOSED, MOST_COLUMNS)
-            ):
+            if by_blocks and (found := columns_in_place("X", X, most, MOST_COLUMNS)):
                 return ByColumns(*found)
             X, epsilon = table_values("X", X, by_rows=not to_predict)
         is_sparse = sparse.issparse(X)
@@ -93,7 +93,7 @@ def as_rows(
         and not (to_predict or is_sparse)
         and values.strides[0] == values.itemsize
         and 1 < n_columns <= MOST_COLUMNS
-        and (8 * values.size > MOST_TRANSPOSED or lies_in_map(values))
+        and (8 * values.size > most or lies_in_map(values))
     ):
         return ByColumns([*values.T], epsilon)
     is_mapped = in_blocks and (lies_in_map(values) or _is_too_large_to_copy(values))

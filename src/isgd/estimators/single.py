@@ -183,8 +183,9 @@ class SingleModel(InferringModel):
             run = partial(solve, blocks.partitions(read, target.n_outputs, design))
             del blocks  # the workers may now drop those that they converted
         else:
+            how = {"in_blocks": True, "often": self._unchecked_loss().is_piecewise}
             columns, target, options, batch = self._read_all(
-                X, y, sample_weight, offset, {"in_blocks": True}
+                X, y, sample_weight, offset, how
             )
             names = columns.design_names(X)
             labels, n_rows = [clusters], len(batch.y)

@@ -130,7 +130,9 @@ class Policy:
         n_unknowns = self._problem.n_coefficients * self._problem.n_outputs
         if n_unknowns <= SMALL_HESSIAN or newton_cg.factoring_cost == math.inf:
             return newton
-        sampling = newton.cost(point) + self._prices.rows / 2  # it gathers its rows
+        sampling, problem = newton.cost(point), self._problem
+        if not (problem.summary.storage.stores_zeros or problem.loss.is_piecewise):
+            sampling += self._prices.rows / 2  # a table's counts need no rows gathered
         return newton_cg if newton_cg.cost(point) < sampling else newton
 
     def _cg_opens(self) -> bool:

@@ -6,11 +6,12 @@ With the terms in the inner loop, repeated additions to one level's sum overlap.
 from libc.stdint cimport int32_t, int64_t
 
 from ..common.arrays cimport doubles, indices, integers
+from ..common.lanes cimport prefetch
 from .terms cimport Term, Terms, code_at, value_at, view_terms
 
 
 cdef enum:
-    TILE = 256  # rows, of which a line each stays in the first-level cache
+    TILE = 64  # rows, of which a line each stays in the first-level cache
 
 
 def compress(table, values, columns, starts):
@@ -42,6 +43,7 @@ def gather(table, numbers, centre, rows, block):
     cdef const double* centres = doubles(centre, X.n_columns)
     cdef double* z = doubles(block, n * max(k, X.size))
     cdef double middle
+    cdef const double* ahead
     cdef Term term
     with nogil:
         while start < n:
@@ -49,8 +51,11 @@ def gather(table, numbers, centre, rows, block):
             for t in range(X.size):
                 term = X.terms[t]
                 middle = centres[term.first] if centres else 0.0
+                ahead = X.terms[min(t + 2, X.size - 1)].values
                 for i in range(size):
                     z[i * k + t] = value_at(&term, chosen[start + i]) - middle
+                    if ahead:
+                        prefetch(ahead + chosen[start + i])
             for t in range(X.size, k):
                 for i in range(size):
                     z[i * k + t] = 1

@@ -111,17 +111,39 @@ cdef inline void add_products(
             out[i] += coef[level[i]] * z[i] if z else coef[level[i]]
 
 
+cdef inline bint add_four(
+    const Term* terms, Py_ssize_t start, Py_ssize_t size, const double* coef,
+    Unaliased out,
+) noexcept nogil:
+    """If they are float64 numbers. Memory serves four streams sooner than one."""
+    cdef Py_ssize_t i, k
+    cdef const double* x[4]
+    cdef double[4] w
+    for k in range(4):
+        if terms[k].codes or not terms[k].values:
+            return False
+        x[k], w[k] = terms[k].values + start, coef[terms[k].first]
+    for i in range(size):
+        for k in range(4):
+            out[i] += w[k] * x[k][i]
+    return True
+
+
 cdef void multiply(
     const Terms* X, Py_ssize_t start, Py_ssize_t size, Vector coef, double intercept,
     double* out,
 ) noexcept nogil:
     cdef Entries x
-    cdef Py_ssize_t i, t
+    cdef Py_ssize_t i, t = 0
     for i in range(size):
         out[i] = intercept
-    for t in range(X.size):
+    while t < X.size:
+        if t + 4 <= X.size and add_four(X.terms + t, start, size, coef.columns, out):
+            t += 4
+            continue
         read(X.terms + t, start, size, NULL, &x)
         add_products(X.terms + t, &x, size, &coef, out)
+        t += 1
 
 
 cdef inline void add_pair(

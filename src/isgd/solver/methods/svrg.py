@@ -42,7 +42,7 @@ class Svrg(QuasiNewton):
                 int(np.count_nonzero(point.theta)) + policy.LIKELY_NEWCOMERS, n_moving
             )
         steps = policy.svrg_steps(prices, n_moving) * prices.step
-        return steps + prices.vectors + prices.PYTHON + prices.call
+        return steps + prices.rows + prices.vectors + prices.PYTHON + prices.call
 
     def opening(self) -> Floats | None:
         objective, null = self.setting.objective, self.setting.null

@@ -59,23 +59,20 @@ def runs(
 
     Yields a batch, its `margins`, the drawn rows in it, and their place among `rows`.
     """
-    batch, first, size = part.batch, -1, part.block_rows
-    for done in range(0, len(rows), most):
-        some = rows[done : done + most]
-        if not part.batch.rows.is_mapped:
-            yield batch, margins, some, slice(done, done + len(some))
-            continue
-        for low, high in pairwise(_block_ends(part, some)):
-            start, place = int(some[low] // size * size), slice(done + low, done + high)
-            own = some[low:high] - start
-            if part.batch.rows.row_cost:  # so only the drawn rows are put in row order
-                drawn, own = np.unique(own, return_inverse=True)
-                batch = part.batch.between(start, start + size).take(drawn)
-                yield batch, margins[start:][drawn], own, place
-                continue
-            if first != start:
-                batch, first = part.paged_in(start), start
-            yield batch, margins[start:], own, place
+    design, size = part.batch.rows, part.block_rows
+    for low, high in pairwise(_block_ends(part, rows)):
+        batch, start = part.batch, int(rows[low] // size * size) * design.is_mapped
+        own, known = (
+            rows[low:high] - start if start else rows[low:high],
+            margins[start:],
+        )
+        if design.is_mapped and design.row_cost:  # so only these are put in row order
+            drawn, own = np.unique(own, return_inverse=True)
+            batch, known = batch.between(start, start + size).take(drawn), known[drawn]
+        elif design.is_mapped:
+            batch = part.paged_in(start)
+        for a, b in pairwise([low, *range((low // most + 1) * most, high, most), high]):
+            yield batch, known, own[a - low : b - low], slice(a, b)
 
 
 def _block_ends(part: Partition, rows: Integers) -> list[int]:
