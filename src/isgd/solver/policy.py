@@ -553,7 +553,6 @@ FLAT = 1e-20  # [theory] of the diagonal: columns that agree in ten digits are t
 KINK_AHEAD = 1e-6, 1.0  # [speed] its range, of the mean curvature; see `KINK_REACH`
 DAMPING = 1e-13  # [theory] of the diagonal: some hundred roundings
 LIKELY_PRODUCTS = 60  # [speed] that the diagonal needs to take a residual to rounding
-STALE_PRODUCTS = 100  # [speed] times a round's misfit, that old factors then need more
 FRESH_PRODUCTS = 2  # [speed] that new factors need
 STALE_SHARE = 1e-5  # [speed] of the squared residual: old factors remove no more
 LIKELY_FACTORINGS = 3  # [speed] in a fit whose curvature changes
@@ -575,6 +574,11 @@ TIE_STEPS, TIE_TOL = 20, 1e-7  # [safety] towards the least norm; the last one's
 def forcing(loss: "Loss") -> float:
     """[speed] The share of the squared gradient that a step's residual may keep."""
     return LEAST_FORCING if loss.is_quadratic else 1e-3
+
+
+def stale_products(misfit: float) -> float:
+    """[speed] That factors need more, after a round has changed the curvature."""
+    return min(100 * misfit, 10)
 
 
 def n_products(problem: "Problem", is_factored: bool) -> int:

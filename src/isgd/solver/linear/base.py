@@ -18,7 +18,7 @@ class Factorisation(ABC):
     """
 
     last_cost = 0.0  # nanoseconds of the last solve, where they matter
-    extra_cost = 0.0  # and what making it took beyond `cost`, its `effort` aside
+    extra_cost = 0.0  # and what making it has taken beyond `cost`
 
     def __init__(self, curvature: Curvature, effort: float = 0.0) -> None:
         """`effort` is what the one before it came to spend on being more exact."""

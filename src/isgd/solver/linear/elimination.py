@@ -62,8 +62,8 @@ class Elimination:
             self._sizes, matrix.data, matrix.indices, matrix.indptr
         )
         self._pending: PlusGram | None = None
-        # Nanoseconds: spent here, granted to `deepen`, left of that, of the last solve.
-        self.eager_cost = self.effort = self._credit = self.last_cost = 0.0
+        # Nanoseconds: on the core, granted to `deepen`, left of that, of a solve.
+        self.spent = self.effort = self._credit = self.last_cost = 0.0
         while not self._factor_densely(self._cheap):
             if self._pending:
                 break
@@ -103,6 +103,7 @@ class Elimination:
         if self._pending and cost + _forming_cost(self._pending) > budget:
             return False
         self._form()
+        self.spent += cost
         self._direct = Cholesky(self._formed.toarray(), self._of_core(self._sizes))
         return True
 
@@ -117,7 +118,7 @@ class Elimination:
 
     def _form(self) -> None:
         if self._pending:
-            self.eager_cost += _forming_cost(self._pending)
+            self.spent += _forming_cost(self._pending)
             self._formed, self._pending = self._pending.formed(), None
             self._formed.diagonal[:] = self._pivots(self._formed.diagonal)
 

@@ -33,7 +33,6 @@ class Sparse(Factorisation):
         self._elimination = Elimination(
             curvature.sparse(), ridge, diagonal, n_iterations
         )
-        self.extra_cost = self._elimination.eager_cost
         self._elimination.deepen(self.effort)
 
     @property
@@ -42,8 +41,6 @@ class Sparse(Factorisation):
 
     def solve(self, right: Floats, share: float) -> Floats:
         found = self._elimination.solve(right, share)
-        self.effort, self.last_cost = (
-            self._elimination.effort,
-            self._elimination.last_cost,
-        )
+        self.effort, self.extra_cost = self._elimination.effort, self._elimination.spent
+        self.last_cost = self._elimination.last_cost
         return found

@@ -168,7 +168,8 @@ class NewtonCG(Method):
                 if n_usual == 1 and self._factors:  # judge old ones by their pace
                     pace = np.log(min(model.size(residual) / first, 0.99)) / (count + 1)
                     ahead = np.log(share(residual) / policy.INNER_SHARE) / pace
-                    self._wasted = (ahead - policy.FRESH_PRODUCTS) * self._a_product
+                    ahead = min(ahead - policy.FRESH_PRODUCTS, policy.FORESIGHT * count)
+                    self._wasted = ahead * self._a_product
                 elif count + 1 >= n_usual:
                     self._wasted += self._a_product
                 if self._wants_factors(point):
@@ -190,7 +191,7 @@ class NewtonCG(Method):
         self._kink_ahead = float(np.clip(ahead, *policy.KINK_AHEAD))
         self._follow_tail(held, recent)
         if self._factors and self.problem.n_outputs == 1:
-            self._wasted = policy.STALE_PRODUCTS * progress.misfit * self._a_product
+            self._wasted = policy.stale_products(progress.misfit) * self._a_product
         if not progress.is_curving and recent[-1] > policy.FAST * min(
             recent[:-1], default=math.inf
         ):
@@ -218,8 +219,7 @@ class NewtonCG(Method):
         if not self._factors:
             ahead = policy.FORESIGHT * self._wasted
             return cost <= ahead + policy.LIKELY_PRODUCTS * self.prices.sweep
-        cost += self._factors.extra_cost + self._factors.effort / policy.FORESIGHT
-        return self._is_old(point) and cost <= self._wasted
+        return self._is_old(point) and cost + self._factors.extra_cost <= self._wasted
 
     def _is_old(self, point: Point) -> bool:
         """Whether the factors are of another Hessian than this point's."""
