@@ -38,6 +38,7 @@ def as_if_large(rng):
 @contextmanager
 def counted_kernels():
     """Count the calls of each kernel's functions and classes, by the kernel's name."""
+    import_module("isgd.data.vocabulary")  # before its base class is patched
     stubs = [*Path(_kernels.__file__).parent.glob("*/*.pyi")]
     calls = Counter({stub.stem: 0 for stub in stubs})
 
@@ -52,8 +53,9 @@ def counted_kernels():
         for stub in stubs:
             folder = import_module(f"isgd._kernels.{stub.parent.name}")
             module = getattr(folder, kernel := stub.stem)
+            source = f"{folder.__name__}.{kernel}"  # the name that its variants share
             for name, member in list(vars(module).items()):
-                is_own = getattr(member, "__module__", None) == module.__name__
+                is_own = getattr(member, "__module__", None) == source
                 if is_own and callable(member):
                     stack.enter_context(
                         patch.object(module, name, counted(kernel, member))
