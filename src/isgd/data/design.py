@@ -5,6 +5,7 @@ storages.py has one class for each way of storing it.
 
 import mmap
 from collections.abc import Iterator, Sequence
+from math import isqrt
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -107,8 +108,8 @@ class Design:
         raise NotImplementedError
 
     def block_rows(self, n_outputs: int = 1) -> int:
-        """A row's labels and temporaries count as 16 values."""
-        most = MAPPED_VALUES if self.is_mapped else VALUES_A_CALL // n_outputs
+        """A row's labels and temporaries count as 16 values. Classes share a read."""
+        most = MAPPED_VALUES if self.is_mapped else VALUES_A_CALL // isqrt(n_outputs)
         return most // (self.row_size + 16) + 1
 
     def blocks(self) -> Iterator[tuple[slice, "Design"]]:
