@@ -25,7 +25,8 @@ _CACHED_VALUES, _LEAST_ROWS = 2**16, 384
 
 
 def cached_rows(width: int) -> int:
-    return max(_CACHED_VALUES // width, _LEAST_ROWS)
+    """Each block adds a matrix of width², so a wide one must also be tall."""
+    return max(_CACHED_VALUES // width, _LEAST_ROWS, min(2 * width, 2**21 // width))
 
 
 def lies_in_map(values: Any) -> bool:

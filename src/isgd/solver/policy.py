@@ -138,12 +138,12 @@ class Policy:
     def _cg_opens(self) -> bool:
         """Where no bound can end the fit, or factoring costs only a few rounds."""
         newton_cg, penalty = self._methods.newton_cg, self._penalty
-        if not penalty.is_smooth or self._second_order(None) is not newton_cg:
+        if not penalty.is_smooth or self._problem.loss.is_piecewise:
+            return False
+        if self._problem.n_outputs > 1 or self._second_order(None) is not newton_cg:
             return False
         if self._may_tie:  # passes would break ties at random
             return True
-        if self._problem.loss.is_piecewise or self._problem.n_outputs > 1:
-            return False
         n_sweeps = LIKELY_PRODUCTS if penalty.n_free else RIDGE_SWEEPS
         rival = n_sweeps * (self._prices.sweep + self._prices.rows / 2)
         dual = self._methods.dual

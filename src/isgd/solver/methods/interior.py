@@ -114,11 +114,13 @@ class _CentralPath:
         # A sparse X stays uncentred, so the intercept here is at another place.
         self._shift = problem.centre * sparse.issparse(X)
         if sparse.issparse(X):
-            X = X.astype(np.float64, copy=False)
-            self._design = Csr(X.data, X.indices, X.indptr, X.shape[1])
+            Z = sparse.hstack([X, sparse.csr_array(np.ones((X.shape[0], 1)))], "csr")
+            self._design = Csr(Z.data, Z.indices, Z.indptr, Z.shape[1])
         else:
-            self._design = Dense.of(X := np.subtract(X, problem.centre[:-1], order="C"))
-        self._X, self._transposed, self._n_rows = X, X.T, X.shape[0]
+            self._design = Dense.of(Z := np.ones((len(X), X.shape[1] + 1)))
+            np.subtract(X, problem.centre[:-1], out=Z[:, :-1])
+        self._Z, self._transposed, self._n_rows = Z, Z.T, Z.shape[0]
+        self._all_rows = Chosen(np.arange(self._n_rows))
         self._l2 = penalty.l2[:, 0]
         self._l1 = penalty.l1[:, 0] if isinstance(penalty, ElasticNet) else 0 * self._l2
         self._selected = np.flatnonzero(self._l1)
@@ -146,17 +148,8 @@ class _CentralPath:
         theta[-1] += self._shift @ theta
         return theta[:, None]
 
-    def _margins(self, theta: Floats) -> Floats:
-        return self._X @ theta[:-1] + theta[-1]
-
-    def _sums(self, scores: Floats) -> Floats:
-        """Z' scores."""
-        sums = np.empty(len(self._l2))
-        sums[:-1], sums[-1] = self._transposed @ scores, scores.sum()
-        return sums
-
     def _residuals_at(self, theta: Floats) -> Floats:
-        of_rows = self._target - self._margins(theta)
+        of_rows = self._target - self._Z @ theta
         return np.concatenate([of_rows, -theta[self._selected]])
 
     def _scores(self) -> Floats:
@@ -175,7 +168,7 @@ class _CentralPath:
         ridge[selected] += D[n:]
         factor = self._by_columns if n >= len(ridge) else self._by_rows
         solve = factor(D[:n], ridge)
-        unmet = self._sums(scores[:n]) - self._l2 * self._theta
+        unmet = self._transposed @ scores[:n] - self._l2 * self._theta
 
         def newton(aims: Floats) -> tuple[Floats, Floats, Floats, float]:
             """Towards multiplier = aim; and the length at which a bound is reached."""
@@ -212,34 +205,34 @@ class _CentralPath:
 
     def _by_columns(self, D: Floats, ridge: Floats) -> Solve:
         """Eliminate Δa, which leaves Z'D Z + ridge."""
-        matrix = self._design.gram(Chosen(np.arange(len(D))), [D])[0][0]
+        matrix = self._design.gram(self._all_rows, [D])[0][0][:-1, :-1].copy()
         matrix.flat[:: len(ridge) + 1] += ridge
         if not self._problem.fit_intercept:
             matrix[-1], matrix[:, -1], matrix[-1, -1] = 0, 0, 1
         cholesky = Cholesky(matrix, matrix.diagonal().copy())
 
         def solve(q: Floats, b: Floats) -> tuple[Floats, Floats]:
-            step = cholesky.solve((b + self._sums(D * q))[:, None])[:, 0]
+            step = cholesky.solve((b + self._transposed @ (D * q))[:, None])[:, 0]
             step[-1] *= self._problem.fit_intercept
-            return step, D * (q - self._margins(step))
+            return step, D * (q - self._Z @ step)
 
         return solve
 
     def _by_rows(self, D: Floats, ridge: Floats) -> Solve:
         """Eliminate the coefficients, which leaves X X' / ridge + 1 / D."""
         inverse = np.append(1 / ridge[:-1], 0)
-        matrix = self._design.row_gram(np.zeros(len(ridge) - 1), inverse[:-1])
+        matrix = self._design.row_gram(np.zeros(len(ridge)), inverse)
         matrix.flat[:: len(D) + 1] += 1 / D
         cholesky = Cholesky(matrix, matrix.diagonal().copy())
         by_intercept = cholesky.solve(np.ones((len(D), 1)))[:, 0]
 
         def solve(q: Floats, b: Floats) -> tuple[Floats, Floats]:
-            change = cholesky.solve((q - self._margins(inverse * b))[:, None])[:, 0]
+            change = cholesky.solve((q - self._Z @ (inverse * b))[:, None])[:, 0]
             intercept = (change.sum() + b[-1]) / by_intercept.sum()
             change -= (
                 intercept := intercept * self._problem.fit_intercept
             ) * by_intercept
-            step = inverse * (b + self._sums(change))
+            step = inverse * (b + self._transposed @ change)
             step[-1] = intercept
             return step, change
 
@@ -254,7 +247,7 @@ class _CentralPath:
         if self._problem.fit_intercept and (surplus := scores.sum()):
             leading = np.where(scores * surplus > 0, scores, 0)
             scores -= leading * (surplus / leading.sum())
-        sums, l1, l2 = self._sums(scores)[:-1], self._l1[:-1], self._l2[:-1]
+        sums, l1, l2 = (self._transposed @ scores)[:-1], self._l1[:-1], self._l2[:-1]
         shrink = 1 / np.max(np.abs(sums) / l1, where=l2 == 0, initial=1)
         scores, sums = shrink * scores, shrink * sums
         r, coef = self._residuals_at(theta)[:n], theta[:-1]
