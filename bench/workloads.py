@@ -104,7 +104,7 @@ def workloads(options: Options) -> dict[str, dict[str, Loader]]:
     hinge, median = Loss("hinge"), Loss("quantile", 0.5)
     kinks = {
         f"{name}, hinge": partial(_with_loss, load, hinge)
-        for name, load in among(["a9a", "imdb5k", "reuters_r8"], _ridge, None).items()
+        for name, load in among(["a9a", "imdb5k"], _ridge, None).items()
     }
     for name, loss, drawn in [
         ("hinge", hinge, "log_loss"),
