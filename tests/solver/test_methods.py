@@ -13,6 +13,8 @@ from bench.problem import Model, Problem
 from isgd.data.batch import Batch
 from isgd.data.validation import as_rows
 from isgd.model.losses import as_loss
+from isgd.parallel import threads
+from isgd.solver import policy
 from isgd.solver import problem as problems
 from isgd.solver.penalizer import Penalizer, PenaltyOptions
 from isgd.solver.rows.partition import Partition
@@ -92,10 +94,22 @@ def test_dual_ascent_takes_sparse_classes(alpha):
     assert gap <= fitted.history_["gap"][-1] <= 1e-5
 
 
-def test_dual_ascent_keeps_its_pace_under_a_weak_ridge():
+def test_smoothing_goes_on_where_interior_points_give_up(monkeypatch):
+    monkeypatch.setattr(policy, "INTERIOR_PATIENCE", 2)
+    problem = mild_problem("quantile", alpha=0.01, l1_ratio=0.5)
+    fitted = fit_estimator(problem)
+    assert fitted.converged_
+    assert optimum(problem).gap(problem, Model.of(fitted)) <= 1e-3
+
+
+@pytest.mark.parametrize(("run_size", "n_parts"), [(1, 1), (7, 1), (3, 2)])
+def test_dual_ascent_keeps_its_pace_under_a_weak_ridge(run_size, n_parts, monkeypatch):
+    monkeypatch.setattr(policy, "dual_run", lambda *shape: run_size)
+    monkeypatch.setattr(threads, "LEAST_VALUES", 1)
+    monkeypatch.setattr(threads, "_VALUES_A_COLUMN", 0)
     X = word_counts(400, 3000, rng := np.random.default_rng(0))
     problem = Problem(X, labels("hinge", X, rng), LOSSES["hinge"], alpha=1e-4)
-    fitted = fit_estimator(problem, tol=1e-6)
+    fitted = fit_estimator(problem, tol=1e-6, n_jobs=n_parts)
     assert fitted.converged_
     assert set(fitted.history_["metric"]) == {"ridge"}
     exact = solved_by("interior", problem, sparse.csr_array)

@@ -79,10 +79,24 @@ class Objective:
             metric = diagonal + policy.curvature_floor(curvature) * problem.spread
         if problem.n_outputs > 1:  # the diagonal is then a trace, over a rank of K − 1
             metric = metric / (problem.n_outputs - 1)
+            metric += self._levelling(metric, curvature) * self.penalty.l2[:, 0]
         metric = metric + self.penalty.l2[:, 0]
         if not problem.fit_intercept:
             metric[-1] = math.inf
         return Profile(diagonal, metric, sweep)
+
+    def _levelling(self, diagonal: Floats, curvature: float) -> float:
+        """The multiple of the ridge that holds back the columns beyond the loss's rank.
+
+        With few rows for its unknowns, only the ridge curves most directions. What the
+        diagonal lets weak columns gain there, the ridge would be slow to take back.
+        """
+        rank = policy.class_rank(self.problem.summary.n_counted, curvature)
+        n_weak = len(diagonal) - 2 - int(rank / (self.problem.n_outputs - 1))
+        if n_weak < 0 or self.penalty.n_free or not self.penalty.is_smooth:
+            return 0.0
+        ratios = diagonal[:-1] / self.penalty.l2[:-1, 0]
+        return min(float(np.partition(ratios, n_weak)[n_weak]), 1e100)
 
     def _norm_metric(self, theta: Floats, metric: Floats) -> Floats:
         """Few zeros will move, so their part of a row's norm is scaled down to that."""

@@ -433,6 +433,11 @@ def curvature_floor(mean_curvature: float) -> float:
     return max(0.05 * mean_curvature, 1e-100)
 
 
+def class_rank(n_rows: int, curvature: float) -> float:
+    """[speed] Of softmax's Hessian: for each row, the classes in doubt less 1."""
+    return n_rows * max(curvature / max(1 - curvature, 1e-6), 0.5)
+
+
 # SVRG.
 PLAIN_FLOOR = 60  # [speed] times that floor: plain steps are noisy in flat rows too
 FIRST_CURVATURE = 2.0  # [speed] the least, over the diagonal, until a round shows it
