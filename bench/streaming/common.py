@@ -59,6 +59,7 @@ def wabbit_lines(problem: Problem) -> list[str]:
     """Rows as Vowpal Wabbit's text. It takes a numeric feature name as its index."""
     X = sparse.csr_array(problem.X)
     labels = 2 * problem.y - 1 if problem.loss.classifies else problem.y
+    labels = problem.y + 1 if problem.loss.name == "softmax" else labels
     entries = list(map("{}:{:.7g}".format, X.indices.tolist(), X.data.tolist()))
     return [
         f"{label:.7g} | {' '.join(entries[start:stop])}"
@@ -69,9 +70,13 @@ def wabbit_lines(problem: Problem) -> list[str]:
 def wabbit(problem: Problem, arguments: str = "") -> Any:
     """A learner at its defaults, with a weight for every column."""
     loss = "logistic" if problem.loss.classifies else "squared"
-    bits = max(18, (problem.X.shape[1] - 1).bit_length())
+    bits = (problem.X.shape[1] - 1).bit_length()
+    if problem.loss.name == "softmax":  # one against all, with a weight for each class
+        n_classes = int(problem.y.max()) + 1
+        bits += (n_classes - 1).bit_length()
+        arguments += f" --oaa {n_classes}"
     return vowpalwabbit.Workspace(
-        f"--quiet --loss_function {loss} -b {bits} {arguments}"
+        f"--quiet --loss_function {loss} -b {max(bits, 18)} {arguments}"
     )
 
 

@@ -14,6 +14,7 @@ from sklearn.preprocessing import StandardScaler
 import isgd
 from bench.data import dense_rows, generated, sparse_rows
 from bench.harness import Options, Row, race, traced
+from bench.ours import loss_argument
 from bench.problem import Model, Problem
 from bench.streaming.common import (
     CHUNK,
@@ -27,6 +28,7 @@ from bench.streaming.common import (
 
 SHAPES = {
     "dense 10": (400_000, partial(dense_rows, columns=10)),
+    "dense 40": (400_000, partial(dense_rows, columns=40)),
     "dense 100": (100_000, partial(dense_rows, columns=100)),
     "dense 1000": (20_000, partial(dense_rows, columns=1000)),
     "CSR 50 of 2^16": (100_000, partial(sparse_rows, columns=2**16, zipf=True)),
@@ -37,14 +39,14 @@ SHAPES = {
 def _scikit_learn(parts: list[Problem]) -> Model:
     loss, centres = parts[0].loss, not sparse.issparse(parts[0].X)
     scaler = StandardScaler(with_mean=centres)
-    model = (SGDClassifier if loss.classifies else SGDRegressor)(loss.name)
-    first = {"classes": [0.0, 1.0]} if loss.classifies else {}
+    model = (SGDClassifier if loss.classifies else SGDRegressor)(loss_argument(loss))
+    first = {"classes": np.unique(parts[0].y)} if loss.classifies else {}
     for part in parts:
         model.partial_fit(scaler.partial_fit(part.X).transform(part.X), part.y, **first)
         first = {}
     coef, intercept = Model.of(model)
-    coef = coef / scaler.scale_
-    return Model(coef, intercept - coef @ scaler.mean_ if centres else intercept)
+    coef = (coef.T / scaler.scale_).T
+    return Model(coef, intercept - scaler.mean_ @ coef if centres else intercept)
 
 
 def _race(problem: Problem, folder: Path, seconds: float) -> Row:
@@ -56,7 +58,8 @@ def _race(problem: Problem, folder: Path, seconds: float) -> Row:
     # The first run writes the cache, and the timed ones read nothing else.
     from_cache = partial(wabbit, train, f"-d {folder}/rows --cache_file {folder}/cache")
     learner = from_cache()
-    theirs = wabbit_model(learner, train.X.shape[1])
+    is_softmax = problem.loss.name == "softmax"  # of which it has no single model
+    theirs = None if is_softmax else wabbit_model(learner, train.X.shape[1])
     learner.finish()
     ours, scaled, cached = race(
         partial(one_pass, parts),
@@ -70,16 +73,17 @@ def _race(problem: Problem, folder: Path, seconds: float) -> Row:
         "x VW": cached.seconds / ours.seconds,
         "held-out loss": test.objective(ours.result),
         "sklearn's": test.objective(scaled.result),
-        "VW's": test.objective(theirs),
+        "VW's": theirs and test.objective(theirs),
     }
 
 
 def speeds(options: Options) -> Iterator[Row]:
     """Against scikit-learn behind a scaler, and Vowpal Wabbit on its own cache."""
     for shape, (rows, make) in SHAPES.items():
-        for loss in ("squared_error", "log_loss"):
+        for loss in ("squared_error", "log_loss", "softmax"):
             if options.wants(case := f"speed, {shape}, {loss}"):
-                X = make(2000 + (rows // 20 if options.quick else rows))
+                share = 20 if options.quick else 5 if loss == "softmax" else 1
+                X = make(2000 + rows // share)
                 with TemporaryDirectory() as folder:
                     seconds = 0 if options.quick else 3
                     yield {"case": case} | _race(

@@ -10,6 +10,7 @@ from isgd.inference import notes
 from isgd.inference.covariance import Covariance, Status, with_ridge
 from isgd.inference.information import OUT_OF_RANGE, Layout, Whitening
 from isgd.inference.obstacles import require_curvature, require_rows
+from isgd.inference.sums import SandwichSums
 from isgd.model.losses import Loss
 
 if TYPE_CHECKING:
@@ -76,10 +77,15 @@ def covariance_of(
     )
     free = _whitening(layout, sums.bread) if statistics.fading else whitening
     covariance = covariance.marked(free.aliased, Status.COLLINEAR)
-    if loss.label_range[0] == 0 and not statistics.streamed:
-        diverges = _diverges(statistics, covariance, score, step)
+    meat = meat + np.outer(step, step)
+    if loss.label_range[0] == 0:
+        if statistics.streamed:
+            diverges = _runs_off(sums, layout)
+            meat += _travel(sums.cross - total_of_squares * l2 * theta, sums, basis)
+        else:
+            diverges = _diverges(statistics, covariance, score, step)
         covariance = covariance.marked(diverges, Status.SEPARATING)
-    return covariance._replace(meat=meat + np.outer(step, step)).checked()
+    return covariance._replace(meat=meat).checked()
 
 
 def _whitening(layout: Layout, matrix: Floats) -> Whitening:
@@ -93,6 +99,36 @@ def _fixed_at_zero(statistics: "SandwichStatistics") -> Array:
     if statistics.fit_intercept:
         return constant
     return constant & (statistics.sums.bread.diagonal()[:-1] == 0)
+
+
+def _travel(scores: Floats, sums: SandwichSums, basis: Floats) -> Floats:
+    """What to add to the meat for a stream that its early parabolas still hold back.
+
+    Its scores then sum to more than chance allows, and to a few times its bias.
+    """
+    variances, directions = np.linalg.eigh(basis.T @ sums.meat @ basis)
+    squares = (scores @ basis @ directions) ** 2 * (sums.shares[0] / sums.shares[1])
+    excess = np.maximum(squares - 9 * variances, 0) / 4
+    return np.asarray(directions * excess @ directions.T)
+
+
+def _runs_off(sums: SandwichSums, layout: Layout) -> Array:
+    """The terms that rest on a direction in which a stream's labels are separated.
+
+    In such a direction the scores keep one sign, and their squares are far below the
+    curvature, which they would otherwise estimate.
+    """
+    root = _whitening(layout, sums.bread).root
+    basis = np.zeros((len(sums.bread), root.shape[1]))
+    basis[layout.own] = root
+    share = sums.shares[1] / sums.shares[0]
+    dispersions, directions = np.linalg.eigh(basis.T @ sums.meat @ basis / share)
+    basis = basis @ directions
+    pulls = (sums.cross @ basis / share) ** 2 / share
+    runs = dispersions < 0.35 * min(1.0, 3 * dispersions.max(initial=0))
+    runs &= pulls > 4 * dispersions
+    variances = layout.to_terms(basis) ** 2
+    return np.asarray(variances[:, runs].sum(axis=1) > 0.3 * variances.sum(axis=1))
 
 
 def _diverges(

@@ -29,10 +29,11 @@ _HESSIAN = np.dtype(
         *((name, "f8") for name in ("size", "rows", "skipped", "bandwidth")),
         *((name, "f8") for name in ("started", "shares", "squared_shares", "growth")),
         ("origin", "f8"),
-        ("spare", "f8", 7),
+        ("waiting", "f8"),
+        ("spare", "f8", 6),
         ("scales", "f8", (_SLOTS // 4, 4, 4)),
         *((name, "f8", _SLOTS) for name in ("theta", "target", "ridge", "cross")),
-        *((name, "f8", _SLOTS) for name in ("present", "known")),
+        *((name, "f8", _SLOTS) for name in ("present", "variances", "scores")),
         *((name, "f8", (_SLOTS, _SLOTS + 8)) for name in ("bread", "meat", "inverse")),
     ]
 )

@@ -3,16 +3,16 @@
 # With z = (1, x - centre), each row leaves the parabola of its loss at its new margin.
 # Their sum is theta' H theta / 2 - target' theta, and theta stays at the minimum of
 # that plus the ridge. A review solves for it afresh. Between reviews, the inverse
-# follows by Sherman and Morrison's formula.
+# follows by Sherman and Morrison's formula. Late rows hardly change it, so they leave
+# it alone, and take their steps eight at a time.
 
 from libc.math cimport INFINITY, copysign, fabs, pow, sqrt
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memset
 
-from ..common.lanes cimport Lanes, lanes_at, load, splat, store, total
-from ..common.losses cimport Local, Loss, expand, has_log_link
-from ..common.rows cimport Row, column
-from ..common.transpose cimport transpose
+from ..common.lanes cimport Lanes, lanes_at, lanes_from, load, splat, store, total
+from ..common.losses cimport Local, Loss, expand, has_log_link, information
+from ..common.rows cimport DenseRow, Row, column
 from .moves cimport (
     follow_spread,
     has_bounded_score,
@@ -35,19 +35,26 @@ from .scales cimport (
     unit_precision,
 )
 from .state cimport Example, Model, Reading, Totals, factor_of
+from .symmetric cimport (
+    QUADS,
+    SLOTS,
+    Line,
+    Squares,
+    Vector,
+    add_multiple,
+    add_square,
+    add_squares,
+    multiply,
+)
 from .vectors cimport LANES, absolute, if_above, if_nonzero, least, smaller
 
 
-cdef enum:
-    SLOTS = 64  # the intercept's, and then one for each column in order of appearance
-    QUADS = 16
-
-ctypedef double[SLOTS] Vector
-# A row of a matrix. The spare values keep the rows from sharing sets of the cache.
-ctypedef double[SLOTS + 8] Line
+cdef extern from *:
+    const double UNKNOWN "1e300"
 
 cdef struct Hessian:
-    double size  # slots in use; 0 once the model is wide
+    # The slots in use: the intercept's, and then the columns' in order of appearance.
+    double size  # 0 once the model is wide
     double rows  # that it holds
     double skipped  # the leverage of the rows that `inverse` lacks
     double bandwidth  # over the spread
@@ -56,15 +63,16 @@ cdef struct Hessian:
     double squared_shares
     double growth  # this and `origin` as they were at its last row
     double origin
-    double spare[7]  # so that the matrices start on a cache line
+    double waiting  # rows whose step is still to be taken
+    double spare[6]  # so that the matrices start on a cache line
     Scales scales[QUADS]
     Vector theta
     Vector target
     Vector ridge  # the user's, for each unit of exposure
     Vector cross  # this and `meat` are for inference; see inference/sums.py
     Vector present  # the curvature of the rows where x is not 0
-    Vector known  # 1 for the slots that `inverse` covers
-    # Symmetric, and kept only in the tiles of 4 by 4 on and below the diagonal.
+    Vector variances  # the inverse's diagonal at the last review, or UNKNOWN
+    Vector scores  # the sum of move * z over the waiting rows
     Line bread[SLOTS]  # H
     Line meat[SLOTS]
     Line inverse[SLOTS]
@@ -73,98 +81,78 @@ cdef struct Narrow:
     Hessian* sums
     int64_t* members  # the column in each slot
     uint8_t* slots  # the slot of each column, or 0
+    int64_t n_in_order  # the first columns, where column j has slot j + 1
     Vector x
     Vector z
     Vector gain  # inverse @ z
+    Squares late  # terms that `bread` still lacks; none between calls
 
 
 cdef inline size_t count_quads(const Hessian* sums) noexcept nogil:
     return (<size_t><int>sums.size + LANES - 1) // LANES
 
 
-cdef inline bint load_narrow(Narrow* narrow, const Row* row) noexcept nogil:
-    """Returns whether the row's columns fit."""
+cdef inline void catch_up(Narrow* narrow) noexcept nogil:
+    add_squares(narrow.sums.bread, &narrow.late, count_quads(narrow.sums))
+
+
+cdef inline void note_slot(Narrow* narrow, size_t slot) noexcept nogil:
+    narrow.slots[narrow.members[slot]] = slot
+    narrow.n_in_order += narrow.n_in_order == narrow.members[slot] == <int64_t>slot - 1
+
+
+cdef inline double value_at(const Row* row, Py_ssize_t j) noexcept nogil:
+    return row.values[j] if j < row.size else 0.0
+
+
+cdef inline bint load_narrow(Narrow* narrow, const Row* row, double one) noexcept nogil:
+    """Returns whether the row's columns fit. `one` is for the intercept's slot."""
     cdef Py_ssize_t i, j
     cdef size_t slot
     cdef uint8_t* slots = narrow.slots
+    cdef Lanes last
+    if Row in DenseRow and narrow.n_in_order == row.size:
+        store(
+            narrow.x, lanes_from(one, row.values[0], value_at(row, 1), value_at(row, 2))
+        )
+        for i in range(3, row.size - 3, 4):
+            store(narrow.x + 1 + i, load(row.values + i))
+        i = row.size - (row.size + 1) % LANES
+        if 0 < i < row.size:
+            last = lanes_from(
+                row.values[i], value_at(row, i + 1), value_at(row, i + 2), 0
+            )
+            store(narrow.x + 1 + i, last)
+        return True
     for slot in range(count_quads(narrow.sums)):
         store(narrow.x + slot * LANES, splat(0))
     for i in range(row.size):
         j = column(row, i)
         slot = slots[j]
         if slot == 0 and row.values[i] != 0:
+            catch_up(narrow)
             if narrow.sums.size == SLOTS:
                 return False
-            slot = slots[j] = <uint8_t>narrow.sums.size
-            narrow.members[slot] = j
+            slot = <size_t>narrow.sums.size
+            narrow.members[slot], narrow.sums.variances[slot] = j, UNKNOWN
             narrow.sums.size += 1
+            note_slot(narrow, slot)
         narrow.x[slot] = row.values[i]
+    narrow.x[0] = one
     return True
 
 
-cdef inline double centre_row(Narrow* narrow, bint* is_known) noexcept nogil:
-    """Fill in z, and whether `inverse` covers its non-zeros. Returns z' theta."""
+cdef inline double centre_row(Narrow* narrow, double* kappa) noexcept nogil:
+    """Fill in z, and z' inverse z as if that were diagonal. Returns z' theta."""
     cdef size_t q
-    cdef Lanes z, margin = splat(0), unknown = margin
+    cdef Lanes z, margin = splat(0), form = margin
     for q in range(count_quads(narrow.sums)):
         z = load(narrow.x + q * LANES) - narrow.sums.scales[q].centre
         store(narrow.z + q * LANES, z)
         margin += z * load(narrow.sums.theta + q * LANES)
-        unknown += absolute(z) * (1 - load(narrow.sums.known + q * LANES))
-    is_known[0] = total(unknown) == 0
+        form += z * z * load(narrow.sums.variances + q * LANES)
+    kappa[0] = total(form)
     return total(margin)
-
-
-cdef inline double multiply(
-    const Line* matrix, const double* vector, double* product, size_t n_quads
-) noexcept nogil:
-    """product = matrix @ vector. Returns vector' product."""
-    cdef size_t i, j, lane
-    cdef Lanes[LANES] own, rows
-    cdef double* at[LANES]
-    cdef Lanes form = splat(0), part, line
-    for i in range(0, n_quads * LANES, 4):
-        for lane in range(LANES):
-            own[lane], at[lane] = splat(vector[i + lane]), <double*>(rows + lane)
-            rows[lane] = load(matrix[i + lane] + i) * load(vector + i)
-        for j in range(0, i, 4):
-            part = load(product + j)
-            for lane in range(LANES):
-                line = load(matrix[i + lane] + j)
-                rows[lane] += line * load(vector + j)
-                part += line * own[lane]
-            store(product + j, part)
-        transpose(at, at)
-        store(product + i, (rows[0] + rows[1]) + (rows[2] + rows[3]))
-    for i in range(0, n_quads * LANES, 4):
-        form += load(product + i) * load(vector + i)
-    return max(total(form), 0.0)
-
-
-cdef inline void add_multiple(
-    double* target, double factor, const double* vector, size_t n_quads
-) noexcept nogil:
-    cdef size_t i
-    for i in range(0, n_quads * LANES, 4):
-        store(target + i, load(target + i) + factor * load(vector + i))
-
-
-cdef inline void add_square(
-    Line* matrix, double factor, const double* vector, size_t n_quads
-) noexcept nogil:
-    """matrix += factor vector vector'."""
-    cdef size_t i, j, lane
-    cdef Lanes[LANES] own
-    cdef Lanes part
-    cdef double* at
-    for i in range(0, n_quads * LANES, 4):
-        for lane in range(LANES):
-            own[lane] = splat(factor * vector[i + lane])
-        for j in range(0, i + 4, 4):
-            part = load(vector + j)
-            for lane in range(LANES):
-                at = matrix[i + lane] + j
-                store(at, load(at) + own[lane] * part)
 
 
 cdef inline void shift_matrix(
@@ -248,7 +236,6 @@ cdef inline void invert(Hessian* sums, const double* diagonal) noexcept nogil:
         lower[i][i] = 1
     cdef size_t first
     for j in range(size):
-        sums.known[j] = diagonal[j] > 0
         if diagonal[j] == 0:
             continue
         pivot, first = 1 / max(upper[j][j], diagonal[j]), j // LANES
@@ -260,6 +247,8 @@ cdef inline void invert(Hessian* sums, const double* diagonal) noexcept nogil:
             )
             add_multiple(lower[i], factor, lower[j], first + 1)
         add_square(sums.inverse, pivot, lower[j], first + 1)
+    for j in range(size):
+        sums.variances[j] = sums.inverse[j][j] if diagonal[j] else UNKNOWN
 
 
 cdef inline void fill_diagonal(
@@ -290,12 +279,17 @@ cdef inline void fill_diagonal(
                 forget(sums, j)
             curved = max(curved, reaches[j] / (rows * rows))  # few rows prove little
         diagonal[j] = damping * unit * min(reaches[j], curved)
+        if j > 0 and is_exponential(model.rule.loss):  # Cauchy's prior, not Gauss's
+            diagonal[j] /= 1 + sums.theta[j] * sums.theta[j] * reaches[j]
         if j > 0:
             factor = factor_of(model, narrow.members[j])
             sums.ridge[j] = factor * model.rule.l2
             sums.ridge[j] *= scales[j] if model.rule.scaled else 1.0
             diagonal[j] += sums.ridge[j] * totals.exposure
-            diagonal[j] += factor * auto_ridge(model) * min(scales[j], 10 * curved)
+            # As in `fit`, the default penalty yields where outliers rule the scale.
+            if scales[j] > 10 * curved:
+                scales[j] = curved * max(1.0, 100 * curved / scales[j])
+            diagonal[j] += factor * auto_ridge(model) * scales[j]
         # Collinear columns share their effect, as under a vanishing ridge.
         diagonal[j] += 1e-10 * max(sums.bread[j][j], unit * min(reaches[j], curved))
 
@@ -307,6 +301,7 @@ cdef inline void review_narrow(const Model* model, Narrow* narrow) noexcept nogi
     cdef size_t j, size = <size_t>sums.size, n_quads = count_quads(sums)
     cdef double rows = rows_remembered(model)
     cdef Vector diagonal
+    catch_up(narrow)
     if model.rule.has_intercept:
         move_centres(model, narrow)
     fill_diagonal(model, narrow, diagonal)
@@ -318,51 +313,49 @@ cdef inline void review_narrow(const Model* model, Narrow* narrow) noexcept nogi
         residual[j] = sums.target[j] - residual[j] - diagonal[j] * sums.theta[j]
     multiply(sums.inverse, residual, change, n_quads)
     add_multiple(sums.theta, 1, change, n_quads)
-    sums.skipped = 0
+    memset(sums.scores, 0, sizeof(Vector))
+    sums.skipped = sums.waiting = 0
     sums.bandwidth = min(1.5, pow(size / rows, 1 / 3.0))
     totals.next_review = totals.rows + 1 + rows / (32 if model.rule.l2 else 8)
 
 
-cdef inline void add_row(
+cdef inline void add_parabola(
     const Model* model, Narrow* narrow, const Reading* reading, double weight
 ) noexcept nogil:
+    """`reading.margin` is where the step has led, less the origin and the offset."""
     cdef Hessian* sums = narrow.sums
-    cdef size_t n_quads = count_quads(sums)
+    cdef size_t i, n_quads = count_quads(sums)
     cdef double move = reading.move, curvature = reading.curvature
-    cdef size_t i
     cdef Lanes present
-    cdef double leverage = curvature * reading.kappa
-    add_multiple(sums.theta, move, narrow.gain, n_quads)
     add_multiple(sums.target, move + curvature * reading.margin, narrow.z, n_quads)
-    add_square(sums.bread, curvature, narrow.z, n_quads)
     for i in range(0, n_quads * LANES, 4):
+        store(narrow.late.vectors[narrow.late.count] + i, load(narrow.z + i))
         present = if_nonzero(load(narrow.x + i), splat(curvature))
         store(sums.present + i, load(sums.present + i) + present)
+    narrow.late.factors[narrow.late.count] = curvature
+    narrow.late.count += 1
+    if narrow.late.count == 4:
+        catch_up(narrow)
     if model.rule.infers:
         # The product of the scores before and after the step is unbiased.
-        add_square(sums.meat, move * move * (1 + leverage), narrow.z, n_quads)
+        add_square(
+            sums.meat, move * move * (1 + curvature * reading.kappa), narrow.z, n_quads
+        )
         add_multiple(sums.cross, weight * move, narrow.z, n_quads)
         sums.squared_shares += weight * weight
-    # A row that would hardly change the inverse is left for the next review. Least
-    # squares has no other error, so it is held to a stricter bound.
-    cdef bint strict = is_quadratic(model.rule.loss)
-    if leverage > (1 / 2048.0 if strict else 1 / 256.0):
-        add_square(sums.inverse, -curvature / (1 + leverage), narrow.gain, n_quads)
-    else:
-        sums.skipped += leverage
-    # A huge leverage has cost the formula its digits.
-    if sums.skipped > (0.1 if strict else 2) or leverage > 1e4:
-        model.totals.next_review = 0
+    model.totals.exposure += weight
+    sums.shares += weight
+    sums.growth, sums.origin = model.totals.growth, model.totals.origin
 
 
-cdef inline void apply_ridge(Narrow* narrow, double exposure) noexcept nogil:
-    """One row's worth, to first order."""
+cdef inline void take_waiting_steps(Narrow* narrow) noexcept nogil:
     cdef Hessian* sums = narrow.sums
-    cdef size_t j
-    for j in range(<size_t>sums.size):
-        narrow.z[j] = sums.ridge[j] * sums.theta[j]
-    multiply(sums.inverse, narrow.z, narrow.gain, count_quads(sums))
-    add_multiple(sums.theta, -exposure, narrow.gain, count_quads(sums))
+    cdef size_t q
+    multiply(sums.inverse, sums.scores, narrow.gain, count_quads(sums))
+    add_multiple(sums.theta, 1, narrow.gain, count_quads(sums))
+    for q in range(count_quads(sums)):
+        store(sums.scores + q * LANES, splat(0))
+    sums.waiting = 0
 
 
 cdef inline double count_narrow(
@@ -376,9 +369,9 @@ cdef inline double count_narrow(
     cdef Lanes square, counted, kept = splat(1)
     if not quadratic and totals.rows > 0:
         # Early parabolas are taken at a poor model, so they fade: row t has about the
-        # weight (t / (t + 10 slots))^2.
-        totals.growth *= 1 + 2 * row.weight / (
-            (totals.mass + row.weight) * (1 + totals.rows / (10 * sums.size))
+        # weight (t / (t + 40 + 5 slots))^3.
+        totals.growth *= 1 + 3 * row.weight / (
+            (totals.mass + row.weight) * (1 + totals.rows / (40 + 5 * sums.size))
         )
     cdef Count count = count_row(model, row)
     sums.rows = totals.rows
@@ -393,6 +386,7 @@ cdef inline double count_narrow(
     # a row hardly counts. Nor do the first two, of which nothing could tell, unless
     # they are heavy.
     if totals.rows == 3 and totals.mass < 100 * row.weight:
+        narrow.late.count = 0
         for q in range(<size_t>sums.size):
             memset(sums.bread[q], 0, sizeof(Line))
             memset(sums.meat[q], 0, sizeof(Line))
@@ -438,6 +432,80 @@ cdef inline void find_parabola(
             reading.curvature = weight * at.curvature
             reading.move = weight * at.score + reading.curvature * reach
             reading.move /= 1 + reading.curvature * reading.kappa
+    elif has_log_link(loss) and change > 2 and model.totals.rows < 50 * sums.size:
+        # An early wild label would hold its margin far from where later rows take it.
+        # So it gets just the weight that moves the margin by 2.
+        reading.move = 2 / reading.kappa
+        weight = reading.move / expand(loss, row.y, reading.margin + 2).score
+        reading.curvature = information(
+            loss, row.y, weight, reading.move, reading.margin + 2
+        )
+
+
+cdef inline bint can_wait(
+    const Model* model, const Reading* reading, double slight
+) noexcept nogil:
+    """Whether the row's leverage is slight, and its margin moves little."""
+    cdef Loss loss = model.rule.loss
+    cdef double unit = model.totals.spread if has_bounded_score(loss) else 1.0
+    return reading.curvature * reading.kappa < slight and (
+        is_quadratic(loss) or fabs(reading.move) * reading.kappa < 0.1 * unit
+    )
+
+
+cdef inline void step_narrow(
+    const Model* model, Narrow* narrow, const Example* row, double weight,
+    double margin, double rough_kappa,
+) noexcept nogil:
+    """With an infinite `rough_kappa`, the row does not wait."""
+    cdef Hessian* sums = narrow.sums
+    cdef size_t q, n_quads = count_quads(sums)
+    cdef double level = model.totals.origin + row.offsets[0]
+    # Least squares has no other error than that of a stale inverse, so less is allowed.
+    cdef bint strict = is_quadratic(model.rule.loss)
+    cdef double slight = 1 / 2048.0 if strict else 1 / 256.0
+    cdef Reading reading
+    cdef bint waits = sums.size < slight * model.totals.rows and rough_kappa < INFINITY
+    if waits:
+        reading.margin, reading.kappa = margin + level, rough_kappa
+        if has_bounded_score(model.rule.loss):
+            find_parabola(model, sums, row, weight, &reading)
+        else:  # for so short a step, one round of Newton's method will do
+            reading.move = weight * row.scores[0]
+            reading.curvature = information(
+                model.rule.loss, row.y, weight, reading.move, reading.margin
+            )
+            reading.move /= 1 + reading.curvature * reading.kappa
+        waits = can_wait(model, &reading, slight)
+    if waits:
+        add_multiple(sums.scores, reading.move, narrow.z, n_quads)
+        sums.waiting += 1
+    else:
+        if sums.waiting:
+            take_waiting_steps(narrow)
+            margin = centre_row(narrow, &rough_kappa)
+        reading.margin = margin + level
+        reading.kappa = multiply(sums.inverse, narrow.z, narrow.gain, n_quads)
+        find_parabola(model, sums, row, weight, &reading)
+        add_multiple(sums.theta, reading.move, narrow.gain, n_quads)
+    reading.margin = margin + reading.move * reading.kappa
+    add_parabola(model, narrow, &reading, weight)
+
+    cdef double leverage = reading.curvature * reading.kappa
+    if leverage > slight:
+        add_square(
+            sums.inverse, -reading.curvature / (1 + leverage), narrow.gain, n_quads
+        )
+    else:
+        sums.skipped += leverage
+    # A huge leverage has cost the formula its digits.
+    if sums.skipped > (0.1 if strict else 2) or leverage > 1e4:
+        model.totals.next_review = 0
+    if model.rule.l2:  # this row's share of the ridge, to first order
+        for q in range(n_quads * LANES):
+            sums.scores[q] -= weight * sums.ridge[q] * sums.theta[q]
+    if sums.waiting >= 8 or (model.rule.l2 and not waits):
+        take_waiting_steps(narrow)
 
 
 cdef inline double learn_narrow(
@@ -448,14 +516,13 @@ cdef inline double learn_narrow(
     cdef Hessian* sums = narrow.sums
     cdef Loss loss = model.rule.loss
     cdef size_t q, n_quads = count_quads(sums)
-    cdef bint is_known, is_first
-    cdef double offset = row.offsets[0]
-    narrow.x[0] = 0
+    cdef bint is_first
+    cdef double offset = row.offsets[0], kappa
     if totals.rows == 0 and model.rule.has_intercept:  # as in `learn_wide`
         for q in range(n_quads):
             sums.scales[q].centre = load(narrow.x + q * LANES)
-    narrow.x[0] = model.rule.has_intercept
-    cdef double margin = centre_row(narrow, &is_known)
+        (<double*>&sums.scales.centre)[0] = 0
+    cdef double margin = centre_row(narrow, &kappa)
     row.margins[0] = margin + (totals.origin + offset)
     cdef double value = loss_and_scores(loss, row.y, row.margins, row.scores, 1)
 
@@ -476,19 +543,9 @@ cdef inline double learn_narrow(
                 sums.bread[0][0] /= half_width(model, sums, 1 / totals.mass)
     if not sums.started or (has_bounded_score(loss) and totals.spread == 0):
         return value
-    if totals.rows >= totals.next_review or not is_known:
+    if totals.rows >= totals.next_review or kappa > 1e90:  # a slot is UNKNOWN
         review_narrow(model, narrow)
-        margin = centre_row(narrow, &is_known)
-
-    cdef Reading reading
-    reading.margin = margin + (totals.origin + offset)
-    reading.kappa = multiply(sums.inverse, narrow.z, narrow.gain, n_quads)
-    find_parabola(model, sums, row, weight, &reading)
-    reading.margin = margin + reading.move * reading.kappa
-    add_row(model, narrow, &reading, weight)
-    totals.exposure += weight
-    sums.shares += weight
-    sums.growth, sums.origin = totals.growth, totals.origin
-    if model.rule.l2:
-        apply_ridge(narrow, weight)
+        margin = centre_row(narrow, &kappa)
+        kappa = INFINITY  # as the row's score is out of date
+    step_narrow(model, narrow, row, weight, margin, kappa)
     return value

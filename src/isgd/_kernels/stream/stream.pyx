@@ -31,10 +31,19 @@ from .calls cimport DRIFT_BEGAN, LEARNED, OUT_OF_MEMORY, Outcome, RowCalls
 from .coefficients cimport Moment, Scalar, moment_of, sums_in
 from .drift cimport Watch, order_matters
 from .moves cimport is_quadratic, rate_of
-from .narrow cimport SLOTS, Hessian, Narrow, curved_scale, learn_narrow, load_narrow
+from .narrow cimport (
+    Hessian,
+    Narrow,
+    catch_up,
+    curved_scale,
+    learn_narrow,
+    load_narrow,
+    note_slot,
+)
 from .panel cimport Cell, Panel, Quad, close_panel, give_back, load_row, open_panel
 from .scales cimport auto_ridge, is_robust
 from .state cimport Example, Model, Reading, Rule, Totals, line_of
+from .symmetric cimport SLOTS
 from .tracker cimport (
     LEARNERS,
     Blend,
@@ -194,7 +203,7 @@ cdef Py_ssize_t run(const Row* kind, Job* job) noexcept nogil:
         job.needed += 0 if dense else <size_t>job.model.totals.n_centred
         if job.needed > job.panel.capacity:
             break
-        if narrow and not load_narrow(&job.narrow, &row):
+        if narrow and not load_narrow(&job.narrow, &row, job.model.rule.has_intercept):
             make_wide(job)
             break
         prefetch_row(kind, &job.batch, min(i + 3, n_rows - 1))
@@ -215,6 +224,8 @@ cdef Py_ssize_t run(const Row* kind, Job* job) noexcept nogil:
             break
     if is_open:
         close_panel(&job.panel, &job.model)
+    if is_narrow(job):
+        catch_up(&job.narrow)
     return i
 
 
@@ -265,7 +276,7 @@ cdef class Learner:
             self.slots = np.zeros(n_columns // 8 + 1)
             job.narrow.slots = <uint8_t*>doubles(self.slots, 0)
             for slot in range(1, <Py_ssize_t>job.narrow.sums.size):
-                job.narrow.slots[job.narrow.members[slot]] = slot
+                note_slot(&job.narrow, slot)
         self.calls = RowCalls(<void*>self, False, margins_of_row, learn_one_row)
         self.make_room(SLOTS)
 
