@@ -2,7 +2,7 @@
 
 Columns have *positions*: the numbers, the intercept, and then the coded terms, the
 narrowest first. Of two terms, the later one holds their pairs. Each of its levels has
-a *line* of sums with the first positions, as many as stay in the cache. Its pairs with
+a *line* of sums with the first positions, as many as the rows can fill. Its pairs with
 other terms are listed by level, and added up at the end.
 """
 
@@ -19,8 +19,8 @@ from isgd.data.symmetric import Symmetric
 if TYPE_CHECKING:
     from isgd.data.table import Table, Term
 
-# A term's lines may have a cell for each row, within these limits.
-_FEW_CELLS, _MOST_CELLS = 2**12, 2**18
+# A term's lines may have a cell for each row, or this many.
+_FEW_CELLS = 2**12
 
 
 class Counter(NamedTuple):
@@ -36,7 +36,7 @@ class Counter(NamedTuple):
 def _counter(term: "Term", a: int, offsets: list[int]) -> Counter:
     assert term.codes is not None
     n_rows, n_lines = len(term.codes), term.width + 1
-    most = max(_FEW_CELLS, min(n_rows, _MOST_CELLS)) / n_lines
+    most = max(_FEW_CELLS, n_rows) / n_lines
     n_summed = max(bisect_right(offsets, most, hi=a + 1) - 1, 0)
     lines = np.zeros((n_lines, offsets[n_summed] + 2))
     if n_listed := a - n_summed:
