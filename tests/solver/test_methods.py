@@ -94,6 +94,16 @@ def test_dual_ascent_takes_sparse_classes(alpha):
     assert gap <= fitted.history_["gap"][-1] <= 1e-5
 
 
+def test_interior_points_end_slow_smoothing(monkeypatch):
+    for name, value in (("INTERIOR_ROWS", 0), ("SMOOTHING_PATIENCE", 3)):
+        monkeypatch.setattr(policy, name, value)
+    problem = mild_problem("hinge", alpha=1e-3)
+    fitted = fit_estimator(problem)
+    assert fitted.converged_
+    assert 3 < fitted.n_iter_ <= 6
+    assert optimum(problem).gap(problem, Model.of(fitted)) <= 1e-3
+
+
 def test_smoothing_goes_on_where_interior_points_give_up(monkeypatch):
     monkeypatch.setattr(policy, "INTERIOR_PATIENCE", 2)
     problem = mild_problem("quantile", alpha=0.01, l1_ratio=0.5)

@@ -62,7 +62,7 @@ class Policy:
         self._is_tiny = hessian < TINY * prices.call
         # A pass has to put columns in row order, which may cost more than a Hessian.
         self._skips_passes = problem.loss.n_outputs == 1 and hessian < 2 * prices.rows
-        self._spent = 0.0  # on first-order rounds
+        self._spent, self._n_rounds = 0.0, 0  # on first-order rounds; of all kinds
         self._duals: list[Method] = []  # each goes on until it gives up
         self._may_tie = problem.loss.is_quadratic and bool(penalty.n_free)
         self._in_cg = not self._is_tiny and self._cg_opens()
@@ -82,7 +82,7 @@ class Policy:
             return methods.newton_cg
         if methods.dual.supports(None) and self._dual_pays():
             self._duals.append(methods.dual)
-        if methods.interior.supports(None) and self._interior_pays():
+        if self._interior_pays():
             self._duals.append(methods.interior)
         if self._duals:
             return self._duals[0]
@@ -154,6 +154,9 @@ class Policy:
 
     def observe(self, method: "Method", point: "Point") -> None:
         """`method` takes a round from this point."""
+        self._n_rounds += 1
+        if self._n_rounds == SMOOTHING_PATIENCE and self._interior_pays():
+            self._duals.append(self._methods.interior)
         if method in (self._methods.quasi_newton, self._methods.svrg):
             self._spent += method.cost(point) + self._prices.sweep
             self._quasi_newton_rounds = max(self._quasi_newton_rounds - 1, 0)
@@ -174,13 +177,15 @@ class Policy:
         )
 
     def _interior_pays(self) -> bool:
-        """With many rows to a column, a few rounds of smoothing are quicker."""
-        summary, width = self._problem.summary, self._problem.n_coefficients
+        """With many rows to a column, a few rounds of smoothing are often quicker."""
+        interior, summary = self._methods.interior, self._problem.summary
+        few = max(INTERIOR_ROWS, INTERIOR_HEIGHT * self._problem.n_coefficients)
         most = INTERIOR_L1_STEP if self._penalty.selects else INTERIOR_STEP
         return (
-            summary.n_counted <= max(INTERIOR_ROWS, INTERIOR_HEIGHT * width)
+            interior.supports(None)
+            and (summary.n_counted <= few or self._n_rounds >= SMOOTHING_PATIENCE)
             and summary.n_stored <= INTERIOR_VALUES
-            and self._methods.interior.cost(None) <= most
+            and interior.cost(None) <= most
         )
 
     def _quasi_newton_pays(self, smooth: "Loss") -> bool:
@@ -197,31 +202,19 @@ class Policy:
             and self._prices.is_uncorrelated
         )
 
-    def _hessian_replaces_passes(
-        self,
-        point: "Point",
-        progress: "Progress",
-        bound: float,
-        target: float,
-        first_order: "Method",
-    ) -> bool:
-        """Once the curvature has settled, one Hessian outdoes slow passes."""
-        newton, likely = self._methods.newton, progress.forecast(point)[0]
-        if (
-            not likely < SETTLED * sum(progress.decreases)
-            or self._problem.loss.is_piecewise
-            or not self._penalty.is_smooth
-            or self._second_order(point) is not newton
-        ):
-            return False
+    def _rest_by(
+        self, first_order: "Method", point: "Point", distance: float, looseness: float
+    ) -> float:
+        """The cost, sweeps aside, of rounds that divide the gap by `distance`.
+
+        They end with a Hessian, or with more rounds for the bound's `looseness`.
+        """
         a_pass, per_round = first_order.cost(point), -math.log(FAST)
-        # Passes would end with a Hessian too, or with more rounds to reach the bound.
-        ending = newton.cost(point, to_judge=True)
+        ending = self._methods.newton.cost(point, to_judge=True)
         if not self._penalty.n_free:
-            n_more = math.log(max(bound / likely, 1)) / per_round
+            n_more = math.log(max(looseness, 1)) / per_round
             ending = min(ending, n_more * (a_pass + self._prices.sweep))
-        n_rounds = math.log(likely / max(target, 1e-300)) / per_round
-        return newton.cost(point) < n_rounds * a_pass + ending
+        return math.log(distance) / per_round * a_pass + ending
 
     def _newton_pays(
         self,
@@ -239,10 +232,16 @@ class Policy:
         n_early = 2 if penalty.is_smooth else 5 if self._quasi_newton_rounds else 1
         if not seems_done and (rate < FAST or len(progress.decreases) < n_early):
             return False
-        if not seems_done and self._hessian_replaces_passes(
-            point, progress, bound, target, first_order
+        # Once the curvature has settled, one Hessian serves all further rounds.
+        if (
+            target < likely < SETTLED * sum(progress.decreases)
+            and newton is self._methods.newton
+            and penalty.is_smooth
+            and not self._problem.loss.is_piecewise
         ):
-            return True
+            ratios = likely / max(target, 1e-300), bound / likely
+            if newton.cost(point) < self._rest_by(first_order, point, *ratios):
+                return True
         excess = bound if seems_done and not penalty.n_free else likely
         n_rounds = math.log(max(excess / target, 1)) / -math.log(max(rate, 1e-6))
         a_round = first_order.cost(point) + self._prices.sweep
@@ -630,6 +629,7 @@ def dense_cost(size: int) -> float:
 INTERIOR_ROWS, INTERIOR_HEIGHT = 4000, 30  # [speed] at most: in all, or for each column
 INTERIOR_VALUES = 2**22  # [theory] it centres a copy of them: 34 MB
 INTERIOR_STEP, INTERIOR_L1_STEP = 5e8, 3e7  # [speed] the most; L1 has working sets
+SMOOTHING_PATIENCE = 40  # [speed] rounds, which cost about what its steps would
 INTERIOR_PATIENCE = 60  # [speed] steps
 TO_THE_BOUNDARY = 0.995  # [custom] of the way
 SHORTEST_STEP = 1e-6  # [speed] of Newton's: rounding has taken over

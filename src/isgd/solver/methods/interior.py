@@ -66,21 +66,26 @@ class InteriorPoint(Method):
         return products + factoring + 3 * self.prices.sweep + 60 * (n_rows + width)
 
     def opening(self) -> Floats:
+        self._approach()
+        return self._path.theta()
+
+    def _approach(self) -> bool:
+        """Step until the gap is worth measuring; whether it got there."""
         null, path = self.setting.null, self._path
         share = policy.interior_share(self.penalty) * self.setting.tol
         while self._step():
             gap, value = path.complementarity, path.value()
             wanted = share * min(null.loss - value, max(value, null.floor))
             if gap <= (wanted if wanted > 0 else policy.NOTHING * null.typical_loss):
-                break
-        return path.theta()
+                return True
+        return False
 
     def _step(self) -> bool:
         self._n_steps += 1
         return self._n_steps <= policy.INTERIOR_PATIENCE and self._path.step()
 
     def propose(self, point: Point, progress: Progress) -> Direction:
-        if self._step():
+        if self._step() if self._n_steps else self._approach():
             return Direction(self._path.theta() - point.theta, 0.0)
         self._gave_up, null = True, self.setting.null
         better = point.theta if point.value < null.loss else null.theta
