@@ -89,6 +89,8 @@ class Policy:
         is_exact = problem.loss.is_quadratic and methods.newton.takes_all_rows()
         # Plain steps keep no signs, and sorted rows lead each partition astray.
         suits = self._penalty.is_smooth and problem.summary.is_shuffled
+        if self._skips_passes and not problem.summary.storage.stores_zeros:
+            return None  # [speed] its noise in thin levels costs Newton's method rounds
         if not suits or (self._is_tiny and is_exact) or self._quasi_newton_rounds:
             return None
         return methods.svrg
