@@ -44,7 +44,7 @@ def run_case(seed):
         except isgd.DivergenceError:  # a stream finds overflow when it is read
             assert wild
             outcome = "overflowed"
-        if seed % 100 == 0:
+        if seed % 50 == 0:
             check_table(rng)
     assert not unraisable, unraisable[0].exc_value
     return f"{case.__name__[1:]}, {'wild' if wild else 'tame'}: {outcome}"

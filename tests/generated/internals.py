@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import ExitStack, contextmanager
+from enum import EnumType
 from importlib import import_module
 from pathlib import Path
 from unittest.mock import patch
@@ -56,7 +57,7 @@ def counted_kernels():
             source = f"{folder.__name__}.{kernel}"  # the name that its variants share
             for name, member in list(vars(module).items()):
                 is_own = getattr(member, "__module__", None) == source
-                if is_own and callable(member):
+                if is_own and callable(member) and not isinstance(member, EnumType):
                     stack.enter_context(
                         patch.object(module, name, counted(kernel, member))
                     )
