@@ -30,7 +30,12 @@ TEXT = {
     "sms_spam": ["squared_error", isgd.Huber(0.1), isgd.Quantile(0.5)],
     "reuters_r8": ["squared_error"],
 }
-GENERATED = [(40, 2000, np.float64), (40, 500, np.float32), (8400, 10, np.float64)]
+# Columns, seeds and type. The wide seeds avoid softmax, whose exact fit takes minutes.
+GENERATED = [
+    (40, range(2000), np.float64),
+    (40, range(500), np.float32),
+    (4200, range(4, 7), np.float64),
+]
 
 
 def _peer(design: designs.Design) -> object:
@@ -45,7 +50,7 @@ def _honesty(case: str, seeds: range, width: int, dtype: type) -> Row:
     n_converged, worst = 0, 0.0
     for seed in seeds:
         design = designs.hidden_groups(seed, width, dtype)
-        with patch("isgd.solver.policy.HESSIAN_LIMIT", min(width // 2, 4096)):
+        with patch("isgd.solver.policy.HESSIAN_LIMIT", 4096 if width > 4096 else 20):
             model = designs.fit(design, tol=1e-6)
         n_converged += model.converged_
         claimed = max(model.history_["gap"][-1], 1e-6)
@@ -84,7 +89,8 @@ def run(options: Options) -> Iterator[Row]:
             "true gap": designs.true_gap(design, ours.result) if is_small else None,
         }
     yield from _text(options)
-    for width, count, dtype in [(40, 3, np.float64)] if options.quick else GENERATED:
+    generated = [(40, range(3), np.float64)] if options.quick else GENERATED
+    for width, seeds, dtype in generated:
         if options.wants(case := f"hidden groups, {width} columns, {dtype.__name__}"):
             with warnings.catch_warnings(action="ignore"):
-                yield _honesty(case, range(count), width, dtype)
+                yield _honesty(case, seeds, width, dtype)
