@@ -152,13 +152,16 @@ def test_intervals_cover(cases):
     assert 0.92 <= np.mean(covered) <= 0.97
 
 
+@either_width
 @pytest.mark.parametrize(("loss", "slope"), [("poisson", -1), ("log_loss", 1)])
 @pytest.mark.parametrize("seed", range(3))
-def test_a_skewed_column(loss, slope, seed):
+def test_a_skewed_column(loss, slope, seed, wide):
     rng = np.random.default_rng(seed)
     x = rng.lognormal(0, 2, (20_000, 1))
-    model = learn(estimator(loss), x, labels(loss, slope * (x[:, 0] - 1), rng))
-    assert model.coef_.item() == pytest.approx(slope, abs=0.06)
+    model = learn(
+        estimator(loss), padded(x, wide), labels(loss, slope * (x[:, 0] - 1), rng)
+    )
+    assert slopes(model)[0] == pytest.approx(slope, abs=0.1 if wide else 0.06)
 
 
 @either_width

@@ -24,6 +24,7 @@ cdef struct Quad:
     Scales scales
     Lanes factor
     Lanes x
+    Lanes counted  # the rise of `scales.squares`
     Lanes reach
     Lanes threshold
 

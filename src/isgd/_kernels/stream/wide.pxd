@@ -19,6 +19,7 @@ from .coefficients cimport (
 from .moves cimport (
     follow_spread,
     has_bounded_score,
+    is_exponential,
     is_quadratic,
     loss_and_scores,
     rate_of,
@@ -32,6 +33,7 @@ from .scales cimport (
     begin,
     count_row,
     count_values,
+    is_robust,
     recentre,
     rows_remembered,
     scatter_of,
@@ -41,6 +43,9 @@ from .scales cimport (
 from .state cimport Example, Model, Reading, Totals
 from .vectors cimport LANES, absolute, if_above, if_nonzero, larger, shrunk, smaller
 
+
+cdef enum:
+    SATURATION = 4  # a term in the margin that leaves a row next to no curvature
 
 # How much of the formula a model uses. As a constant, it compiles the rest away.
 cdef enum Form:
@@ -117,7 +122,7 @@ cdef inline void observe(
     cdef Prior old, new
     cdef bint plain = form == PLAIN, lasso = form == LASSO
     cdef Lanes x, factor, part, inverse, nonzero, free, one = splat(1), zero = splat(0)
-    cdef Lanes entries = zero, new_columns = zero
+    cdef Lanes counted, entries = zero, new_columns = zero
     cdef double memory = totals.memory
     if plain:
         before.centres = now.centres = True
@@ -130,7 +135,8 @@ cdef inline void observe(
         scales, factor = &quads[q].scales, one if plain else quads[q].factor
         old = prior_of(scales, factor, &before, lasso)
         part = scatter_of(scales, before.per_weight)
-        part += count_values(scales, quads[q].x, count)
+        quads[q].counted = counted = count_values(scales, quads[q].x, count)
+        part += counted
         new = prior_with(scales.present, part, scales.squares, factor, &now, lasso)
         quads[q].reach = new.reach * memory
         if lasso:
@@ -225,6 +231,32 @@ cdef inline void advance(
             own.dual_lag += move * averaged
 
 
+cdef inline void discount(
+    const Model* model, const Panel* panel, double weight
+) noexcept nogil:
+    """Recount as typical the centred values that saturate the margin by themselves.
+
+    They have no curvature, and a skewed column's variance would shorten its steps.
+    """
+    cdef size_t q
+    cdef Quad* quad
+    cdef Lanes x, w, variance, excess, summand
+    cdef Lanes zero = splat(0), most = splat(SATURATION)
+    for q in range(panel.n_held // LANES):
+        quad = panel.quads + q
+        x = quad.x - quad.scales.centre
+        w = panel.cells[q].sums.dual * (panel.cells[q].step * quad.scales.present)
+        variance = (quad.scales.squares - quad.counted) / splat(model.totals.weight)
+        excess = if_nonzero(quad.scales.centre, quad.counted - weight * variance)
+        excess = if_above(absolute(w * x), most, larger(excess, zero), zero)
+        # In a nearly constant column, a large term may be mere noise.
+        excess = if_above(w * w * variance, splat(0.05), excess, zero)
+        excess = if_nonzero(quad.x, excess)
+        summand = if_above(weight * x * x, quad.counted, zero, weight * x)
+        quad.scales.squares -= excess
+        quad.scales.total -= if_nonzero(excess, summand)
+
+
 cdef inline double take_step(
     const Model* model, const Panel* panel, const Example* row, size_t n_outputs,
     bint lasso,
@@ -291,6 +323,9 @@ cdef inline double learn_wide(
     cdef double exposure = row.weight * totals.growth
     if intercepts.precision > 0:
         exposure = take_step(model, panel, row, n_outputs, form == LASSO)
+        if n_outputs == 1 and fabs(total(partials.margin)) > SATURATION:
+            if is_exponential(model.rule.loss) and is_robust(&model.rule):
+                discount(model, panel, count.weight)
     totals.exposure += exposure
     totals.exposure_lag += exposure * totals.averaged
     step = max((1 + totals.averaging_power) / totals.rows, model.rule.growth - 1)
