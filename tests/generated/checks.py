@@ -37,6 +37,7 @@ def attempt(call, *arguments, **keywords):
         with warnings.catch_warnings():
             warnings.simplefilter("error")
             warnings.simplefilter("ignore", ConvergenceWarning)
+            warnings.simplefilter("ignore", isgd.DriftWarning)  # drawn rows may drift
             warnings.filterwarnings("ignore", "There are no standard errors")
             return call(*arguments, **keywords)
     except (ValueError, isgd.DivergenceError) as error:
