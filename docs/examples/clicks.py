@@ -1,9 +1,12 @@
 """Predict each click, then learn it. Halfway through, the favourite advert changes."""
 
+import warnings
+
 import numpy as np
 
 import isgd
 
+warnings.simplefilter("ignore", isgd.DriftWarning)  # tastes do change
 rng, model = np.random.default_rng(0), isgd.ISGDClassifier()
 for t in range(40_000):
     ad, user = rng.choice(["shoes", "books", "games"]), rng.integers(10 + t // 50)
@@ -15,5 +18,5 @@ for t in range(40_000):
 shoes = model.predict_proba_one(event | {"ad": "shoes"})
 books = model.predict_proba_one(event | {"ad": "books"})
 print(f"shoes {shoes[True]:.2f}, books {books[True]:.2f}")
-print(f"{model.coef_.size} coefficients, log loss {model.progressive_loss_:.3f}")
+print(f"{model.coef_.size} coefficients, recent log loss {model.recent_loss_:.3f}")
 assert books[True] > shoes[True]

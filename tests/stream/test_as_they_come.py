@@ -333,3 +333,13 @@ def test_a_sorted_file_is_close_to_the_fit_or_warns(loss, key):
     assert [warning.category for warning in caught] == [isgd.DriftWarning] or (
         gap(model, X, y) < 0.02
     )
+
+
+def test_a_few_rows_that_are_separated_by_chance_do_not_blow_up():
+    rng, losses = np.random.default_rng(0), []
+    for _ in range(100):
+        X = rng.normal(5, 2, (220, 3))
+        y = (X - 5) @ [1, -1, 0.5] + rng.logistic(size=220) > 0
+        model = isgd.ISGDClassifier().partial_fit(X[:20], y[:20], classes=[False, True])
+        losses.append(-model.predict_log_proba(X[20:])[range(200), y[20:] * 1].mean())
+    assert np.mean(losses) < 0.6 and max(losses) < 2

@@ -32,12 +32,14 @@ def narrow_steps(X, y, alpha):
     weight, exposure, curvature = 1.0, 0.0, 0.0
     for t, (x, label) in enumerate(zip(X, y, strict=True), 1):
         weight *= 1 + 3 / t / (1 + (t - 1) / (45 + 5 * size)) if t > 1 else 1
-        if t == 3:
-            H, target, exposure, curvature = 0 * H, 0 * target, 0.0, 0.0
-        scales = np.minimum(1, H.diagonal() / curvature) if curvature else np.ones(size)
-        damping = weight * scales / (1 + t / (20 * (size + 1))) / (1 + theta**2)
+        age = t / (size + 1)
+        scales = H.diagonal() / curvature if curvature else np.ones(size)
+        scales = np.clip(scales, 1 / (1 + (age / 10) ** 3), 1)
+        damping = weight * scales / (1 + age / 20) / (1 + theta**2)
         inverse = np.linalg.inv(H + np.diag(damping + alpha * exposure))
         theta = inverse @ target
+        if t == 3:
+            H, target, exposure, curvature = 0 * H, 0 * target, 0.0, 0.0
         move, h = implicit_step("log_loss", label, x @ theta, x @ inverse @ x, weight)
         theta += move * inverse @ x
         H += h * np.outer(x, x)

@@ -265,10 +265,14 @@ cdef inline void fill_diagonal(
     cdef double unit = unit_precision(model) / (rate if rate > 0 else 1.0)
     # Damping guards the first rows against overfitting, and then makes way.
     cdef double damping = max(1 - age / 2, 0.0) if quadratic else 1 / (1 + age / 20)
+    # The default penalty is worth an average row, and early rows have faded.
+    cdef double mean_share = 1.0 if quadratic else (rows + 10) / (rows + 100)
     for q in range(count_quads(sums)):
         store(scales + q * LANES, squared_scales(sums.scales + q, totals, True))
         store(reaches + q * LANES, squared_scales(sums.scales + q, totals, False))
     reaches[0] = 0.1 * model.rule.has_intercept
+    if is_exponential(model.rule.loss) and not has_log_link(model.rule.loss):
+        reaches[0] *= 1 + 30 / rows  # a few labels that agree prove little
     for j in range(size):
         curved = INFINITY
         if j > 0 and is_exponential(model.rule.loss):
@@ -277,7 +281,8 @@ cdef inline void fill_diagonal(
             # scale may. Only an uncentred column can be taken out of the earlier rows.
             if INFINITY > curved > 100 * reaches[j] and centre_of(sums, j) == 0:
                 forget(sums, j)
-            curved = max(curved, reaches[j] / (rows * rows))  # few rows prove little
+            # A few rows that are separated by chance prove little.
+            curved = max(curved, reaches[j] / (1 + age * age * age / 1000))
         diagonal[j] = damping * unit * min(reaches[j], curved)
         if j > 0 and is_exponential(model.rule.loss):  # Cauchy's prior, not Gauss's
             diagonal[j] /= 1 + sums.theta[j] * sums.theta[j] * reaches[j]
@@ -289,7 +294,7 @@ cdef inline void fill_diagonal(
             # As in `fit`, the default penalty yields where outliers rule the scale.
             if scales[j] > 10 * curved:
                 scales[j] = curved * max(1.0, 100 * curved / scales[j])
-            diagonal[j] += factor * auto_ridge(model) * scales[j]
+            diagonal[j] += factor * auto_ridge(model) * scales[j] * mean_share
         # Collinear columns share their effect, as under a vanishing ridge.
         diagonal[j] += 1e-10 * max(sums.bread[j][j], unit * min(reaches[j], curved))
 
@@ -383,16 +388,21 @@ cdef inline double count_narrow(
     if quadratic:
         return row.weight * totals.growth
     # A parabola is true only near its margin, and that of a wild row moves far. So such
-    # a row hardly counts. Nor do the first two, of which nothing could tell, unless
-    # they are heavy.
-    if totals.rows == 3 and totals.mass < 100 * row.weight:
-        narrow.late.count = 0
-        for q in range(<size_t>sums.size):
-            memset(sums.bread[q], 0, sizeof(Line))
-            memset(sums.meat[q], 0, sizeof(Line))
-            sums.target[q] = sums.cross[q] = sums.present[q] = 0
-        sums.shares = sums.squared_shares = totals.exposure = totals.next_review = 0
+    # a row hardly counts.
     return row.weight * totals.growth * least(kept * kept)
+
+
+cdef inline void forget_rows(const Model* model, Narrow* narrow) noexcept nogil:
+    """Empty the sums. Theta keeps their rows until the next review."""
+    cdef Hessian* sums = narrow.sums
+    cdef size_t q
+    narrow.late.count = 0
+    for q in range(<size_t>sums.size):
+        memset(sums.bread[q], 0, sizeof(Line))
+        memset(sums.meat[q], 0, sizeof(Line))
+        sums.target[q] = sums.cross[q] = sums.present[q] = 0
+    sums.shares = sums.squared_shares = 0
+    model.totals.exposure = model.totals.next_review = 0
 
 
 cdef inline double half_width(
@@ -543,8 +553,15 @@ cdef inline double learn_narrow(
                 sums.bread[0][0] /= half_width(model, sums, 1 / totals.mass)
     if not sums.started or (has_bounded_score(loss) and totals.spread == 0):
         return value
-    if totals.rows >= totals.next_review or kappa > 1e90:  # a slot is UNKNOWN
+    # Nothing could tell whether the first two rows were wild. Unless heavy, they go.
+    cdef bint forgets = totals.rows == 3 and totals.mass < 100 * row.weight
+    if forgets and has_bounded_score(loss):
+        forget_rows(model, narrow)
+    # A kappa beyond 1e90 means that a slot is UNKNOWN.
+    if totals.rows >= totals.next_review or kappa > 1e90 or forgets:
         review_narrow(model, narrow)
+        if forgets and is_exponential(loss):  # one row alone has no optimum
+            forget_rows(model, narrow)
         margin = centre_row(narrow, &kappa)
         kappa = INFINITY  # as the row's score is out of date
     step_narrow(model, narrow, row, weight, margin, kappa)
