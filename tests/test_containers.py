@@ -50,8 +50,9 @@ def test_explicit_byte_orders(make, method, order, dtype, layout):
         plain, given = sparse.csr_array(X.astype(dtype)), sparse.csr_array(X)
         index = np.int32 if layout == "csr" else np.int64
         given.data = in_order(plain.data, order)
-        given.indices = in_order(plain.indices.astype(index), order)
-        given.indptr = in_order(plain.indptr.astype(index), order)
+        for name in ("indices", "indptr"):
+            setattr(plain, name, getattr(plain, name).astype(index))
+            setattr(given, name, in_order(getattr(plain, name), order))
     y, weight, offset = (in_order(v, order) for v in (Y, WEIGHT, WEIGHT / 4))
     model = getattr(make(), method)(given, y, sample_weight=weight, offset=offset)
     clean = getattr(make(), method)(plain, Y, sample_weight=WEIGHT, offset=WEIGHT / 4)

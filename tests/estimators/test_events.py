@@ -370,7 +370,7 @@ def test_integer_keys():
 
 
 def test_numbers_alone_go_on_with_arrays_and_sparse_rows():
-    rows = sparse.random_array((200, 70), density=0.3, rng=0).toarray()
+    rows = sparse.random_array((200, 70), density=0.3, random_state=0).toarray()
     events = [dict(enumerate(row.tolist()[: 60 + k])) for k, row in enumerate(rows)]
     rows[:10] = np.tril(rows[:10], 59)
     model = learned(isgd.ISGDRegressor(alpha=0.1), events[:50])

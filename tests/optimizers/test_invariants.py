@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pytest
 import reference
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from samples import LAYOUTS, assert_same_model, parameters, sample, weights_and_offsets
 from scipy import sparse
@@ -197,6 +197,7 @@ def test_zero_weight_is_a_dropped_row(problem, store, seed):
 )
 def test_a_refused_call_changes_nothing(problem, store, argument, row, value, method):
     make, X, y = problem
+    assume(not (argument == "offset" and value < 0 and y[row] == 0))  # no exposure
     model = make().partial_fit(store(X), y)
     untouched = copy.deepcopy(model)
     bad = {"X": X.copy(), "y": y.copy(), **weights_and_offsets(ROWS)}

@@ -9,6 +9,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from narwhals.dependencies import is_pyarrow_chunked_array, is_pyarrow_table
 from sklearn.metrics import get_scorer
 from sklearn.utils import _safe_indexing, indexable
 
@@ -63,7 +64,7 @@ class Scoring:
 
     def scores(self, rows: Integers, models: Iterable[Any]) -> Floats:
         """Each model is for this use alone, and may be changed."""
-        X, y = _safe_indexing(self._X, rows), _safe_indexing(self._y, rows)
+        X, y = _taken(self._X, rows), _taken(self._y, rows)
         passed = {name: values[rows] for name, values in self._passed.items()}
         scores = []
         for model in models:
@@ -73,6 +74,13 @@ class Scoring:
         if not all(isinstance(score, Real) for score in scores):
             raise ValueError(f"scoring must return one number, got {scores[0]!r}.")
         return np.array(scores, np.float64)
+
+
+def _taken(data: Data, rows: Integers) -> Data:
+    """Before version 1.7, scikit-learn cannot index Arrow's containers."""
+    if is_pyarrow_table(data) or is_pyarrow_chunked_array(data):
+        return data.take(rows)
+    return _safe_indexing(data, rows)
 
 
 def _responses(scorer: object) -> list[str]:

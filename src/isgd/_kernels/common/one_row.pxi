@@ -83,7 +83,7 @@ cdef bint read_sparse(OneRow* row, object x, Py_ssize_t width) except -1:
         if integer_at(starts, 0) != 0 or integer_at(starts, 1) != size:
             return False
     else:
-        columns = describe(x.coords[len(shape) - 1])
+        columns = describe(x.col)
     if columns.code not in b"iq" or columns.size != size or size > ONE_ROW_ROOM:
         return False
     for k in range(size):
