@@ -1,4 +1,4 @@
-"""What 7c9e9db stored loads, answers as it did, and trains on."""
+"""What 7c9e9db and format version 2 stored loads, answers as it did, and trains on."""
 
 import importlib
 import json
@@ -14,6 +14,7 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pytest
+import version2_models
 from released_models import HALF, RELEASED, ROWS, answers
 from sklearn.exceptions import InconsistentVersionWarning
 
@@ -88,6 +89,17 @@ def test_the_dropped_plane_is_found_in_front_of_the_stamps():
     restored = isgd.ImplicitSGD._restore(snapshot).partial_fit(X, y)
     assert np.array_equal(restored.coef_, model.partial_fit(X, y).coef_)
     restored._check_loaded()
+
+
+@pytest.mark.parametrize("suffix", [".npz", ".pkl"])
+@pytest.mark.parametrize("name", version2_models.ROWS)
+def test_version_2_answers_as_it_did_and_trains_on(name, suffix):
+    folder, (X, _) = version2_models.FOLDER, version2_models.ROWS[name]
+    expected = json.loads((folder / "answers.json").read_text())[name]
+    assert_answers(model := loaded(folder / f"{name}{suffix}"), X, expected["stored"])
+    if "trained on" in expected:
+        model = version2_models.trained_on(model, name)
+        assert_answers(model, X, expected["trained on"])
 
 
 def test_no_live_name_shadows_an_old_one():
