@@ -534,7 +534,7 @@ def is_tall(n_rows: int, n_columns: int) -> bool:
 
 def descends_alone(n_rows: int, n_columns: int) -> bool:
     """[speed] Whether a single fit does better on a working set than by SVRG."""
-    return n_rows < max(2 * n_columns, 2000) or n_rows * n_columns <= 2**17
+    return n_rows < max(n_columns, 2000) or n_rows * n_columns <= 2**17
 
 
 def lasso_costs(
