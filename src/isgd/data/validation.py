@@ -34,6 +34,7 @@ MOST_TRANSPOSED = 2**25
 # is about three times as slow as one copy. So only a larger copy than this is avoided.
 MOST_COPIED = 2**30
 
+_SHORT = (np.dtype("<i4"), np.dtype(">i4"))
 
 def as_rows(
     X: Data,
@@ -160,7 +161,8 @@ def _checked_indices(X: Data, line: str) -> tuple[Array, Array, bool]:
         or starts[0] != 0
     ):
         raise ValueError("X is a broken sparse matrix: its three arrays do not match.")
-    index_type = np.int32 if indices.dtype == starts.dtype == np.int32 else np.int64
+    is_short = indices.dtype in _SHORT and starts.dtype in _SHORT
+    index_type = np.int32 if is_short else np.int64
     indices, starts = _plain(indices, index_type), _plain(starts, index_type)
     bad_line, ascending = scan.inspect_csr(indices, starts, line_length, line == "row")
     if bad_line >= 0:
