@@ -104,7 +104,7 @@ def _share_in_inference(call: Callable[[], Any]) -> float:
 def _row(problem: Problem) -> Row:
     def train(method: str, inference: bool, cov_type: str = "auto") -> Any:
         model = isgd.ISGDRegressor(
-            problem.loss.name, inference=inference, cov_type=cov_type
+            problem.loss.name, inference=inference, cov_type=cov_type, half_life=np.inf
         )
         getattr(model, method)(problem.X, problem.y, problem.weight, problem.offset)
         return model, inference and model.standard_errors_
