@@ -36,6 +36,7 @@ MOST_COPIED = 2**30
 
 _SHORT = (np.dtype("<i4"), np.dtype(">i4"))
 
+
 def as_rows(
     X: Data,
     *,
