@@ -51,7 +51,6 @@ def as_rows(
     large to copy, which is less unless it reads `often`. One that only wants
     `to_predict` also gets Fortran order and CSC unconverted.
     """
-    most = MOST_COPIED if often else MOST_TRANSPOSED
     is_sparse, epsilon = False, None
     if not isinstance(X, np.ndarray):
         if is_lazy(X):
@@ -61,7 +60,7 @@ def as_rows(
                 "one by one."
             )
         if is_table(X):
-            by_blocks = in_blocks and not to_predict
+            most, by_blocks = _most_copied(X, often), in_blocks and not to_predict
             if by_blocks and (found := columns_in_place("X", X, most, MOST_COLUMNS)):
                 return ByColumns(*found)
             X, epsilon = table_values("X", X, by_rows=not to_predict)
@@ -95,7 +94,7 @@ def as_rows(
         and not (to_predict or is_sparse)
         and values.strides[0] == values.itemsize
         and 1 < n_columns <= MOST_COLUMNS
-        and (8 * values.size > most or lies_in_map(values))
+        and (8 * values.size > _most_copied(values, often) or lies_in_map(values))
     ):
         return ByColumns([*values.T], epsilon)
     is_mapped = in_blocks and (lies_in_map(values) or _is_too_large_to_copy(values))
@@ -104,6 +103,12 @@ def as_rows(
     if is_sparse:
         return Csr(values, indices[0], indices[1], n_columns, epsilon, is_mapped)
     return Dense(values, X.shape, epsilon, is_mapped)
+
+
+def _most_copied(X: Data, often: bool) -> int:
+    """In place, each column costs a fixed time that some 50,000 rows repay."""
+    n_columns = getattr(X, "shape", (0,))[-1]  # a lazy frame has none, and is refused
+    return MOST_COPIED if often else MOST_TRANSPOSED * max(n_columns, 80) // 80
 
 
 def _is_too_large_to_copy(values: Array) -> bool:
