@@ -60,9 +60,10 @@ def as_rows(
                 "one by one."
             )
         if is_table(X):
-            most, by_blocks = _most_copied(X, often), in_blocks and not to_predict
-            if by_blocks and (found := columns_in_place("X", X, most, MOST_COLUMNS)):
-                return ByColumns(*found)
+            if in_blocks and not to_predict:
+                most = _most_copied(X, often)
+                if found := columns_in_place("X", X, most, MOST_COLUMNS):
+                    return ByColumns(*found)
             X, epsilon = table_values("X", X, by_rows=not to_predict)
         is_sparse = sparse.issparse(X)
     if not is_sparse:
