@@ -78,7 +78,7 @@ _OLD_MODULES = {*OLD_NAMES, *(module.rpartition(".")[0] for module in OLD_NAMES)
 
 
 def upgraded(snapshot: dict[str, Any], version: int) -> dict[str, Any]:
-    """Format version 2 changed only the streams."""
+    """A stream of version 1. An optimizer's arrays go through `learner_arrays`."""
     if version == 1 and snapshot.get("stream") is not None:
         return snapshot | {"stream": _stream(snapshot["stream"])}
     return snapshot
