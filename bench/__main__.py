@@ -56,7 +56,7 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "--alone",
         action="store_true",
-        help="answer, tables: take the peer's time from the cache",
+        help="run no peer; answer and tables take its time from the cache",
     )
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):

@@ -66,6 +66,13 @@ def generated(X: Any, loss: str = "log_loss", *, active: float = 1.0) -> Problem
     return Problem(X, draw_targets(X, loss, active=active), Loss(loss))
 
 
+def independent(
+    rows: int, columns: int, loss: str = "log_loss", active: float = 1.0
+) -> Problem:
+    """A problem on independent standard normal columns."""
+    return generated(dense_rows(rows, columns), loss, active=active)
+
+
 def correlated(rows: int, columns: int, loss: str = "log_loss") -> Problem:
     """Neighbouring columns correlate 0.8; all are off centre, at scales 0.01 to 100."""
     rng = np.random.default_rng(2)

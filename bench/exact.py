@@ -37,6 +37,13 @@ class Optimum:
         return (problem.objective(model) - self.best) / unit
 
 
+def promised_gap(problem: Problem) -> float:
+    """The estimators' default `tol`."""
+    if problem.loss.kinked:
+        return 1e-3
+    return 1e-5 if problem.l1 or problem.class_shape else 1e-6
+
+
 def _gap_unit(problem: Problem, model: Model, best: float, null: float) -> float:
     # Rounding alone must stay well below a gap of 1e-6.
     least = max(1e7 * problem.rounding(model), np.finfo(float).tiny ** 0.5)
@@ -76,6 +83,15 @@ def null_model(problem: Problem) -> Model:
     return empty.model(_minimise(empty, start, null=0.0))
 
 
+def gradients_at_null(problem: Problem) -> Array:
+    """The size of each column's gradient at w = 0, largest first.
+
+    A lasso's alpha must fall below about that for the column to enter.
+    """
+    gradient = problem.gradient(null_model(problem)).coef
+    return np.sort(_largest_per_column(gradient))[::-1]
+
+
 def _joined(models: list[Model]) -> Model:
     coefs, intercepts = zip(*models, strict=True)
     return Model(np.column_stack(coefs), np.array(intercepts))
@@ -100,7 +116,9 @@ def _solve(problem: Problem, model: Model) -> Model:
         return min(model, solved(useful), key=problem.objective)
     working = np.arange(0)
     while True:
-        excess = largest_per_column(problem.gradient(model).coef) - problem.l1_by_column
+        excess = (
+            _largest_per_column(problem.gradient(model).coef) - problem.l1_by_column
+        )
         waiting = np.setdiff1d(useful[excess[useful] > 0], working)
         if not len(waiting):
             return model
@@ -176,7 +194,7 @@ def _quasi_newton(scaled: Standardised, point: Array, n_steps: int) -> Array:
     return np.asarray(np.clip(plus - minus, lower, upper))
 
 
-def largest_per_column(coef: Array) -> Array:
+def _largest_per_column(coef: Array) -> Array:
     """Each column's largest magnitude over the classes."""
     return np.asarray(np.abs(coef).reshape(len(coef), -1).max(axis=1))
 
@@ -187,12 +205,12 @@ def newton_gap(problem: Problem, model: Model, null: float) -> float:
     It is far quicker than `optimum`. The L1 term is replaced by a tangent below it, on
     the columns that are not 0 or want to move. Bounds are ignored. `null` is F₀.
     """
-    pull = -problem.gradient(model).coef
-    moving = (model.coef != 0) | (np.abs(pull) > problem.l1_by_column)
+    score = -problem.gradient(model).coef
+    moving = (model.coef != 0) | (np.abs(score) > problem.l1_by_column)
     columns = np.intersect1d(np.flatnonzero(moving), _useful_columns(problem))
     scaled = Standardised(problem, columns)
     slope, curvature = scaled.derivatives(scaled.point(model))
-    signs = np.sign(np.where(model.coef != 0, model.coef, pull))[columns]
+    signs = np.sign(np.where(model.coef != 0, model.coef, score))[columns]
     slope[:-1] += scaled.l1[:-1] * signs
     free = np.ones(len(slope), bool)
     left = -slope @ newton_direction(scaled.hessian(curvature), slope, free) / 2
@@ -206,8 +224,8 @@ def is_unique(problem: Problem, model: Model) -> bool:
         return True
     if problem.class_shape:
         return False
-    pull = np.abs(problem.gradient(model).coef)
-    tied = (model.coef != 0) | (pull > problem.l1_by_column * (1 - 1e-4))
+    score = np.abs(problem.gradient(model).coef)
+    tied = (model.coef != 0) | (score > problem.l1_by_column * (1 - 1e-4))
     Z = Standardised(problem, np.flatnonzero(tied)).Z
     eigenvalues = linalg.eigvalsh(Z.T @ Z + np.zeros((Z.shape[1],) * 2))
     return bool(eigenvalues[0] > 1e-12 * eigenvalues[-1])

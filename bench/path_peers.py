@@ -5,12 +5,9 @@ the clock starts.
 """
 
 import importlib.util
-import os
-import shutil
 import subprocess
 import time
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,13 +18,7 @@ from sklearn.model_selection import PredefinedSplit
 import isgd
 from bench.losses import Array
 from bench.problem import Model, Problem
-
-FAMILIES = {
-    "squared_error": "gaussian",
-    "log_loss": "binomial",
-    "poisson": "poisson",
-    "softmax": "multinomial",
-}
+from bench.rscript import FAMILIES, ONE_THREAD, has_package
 
 
 class Run(NamedTuple):
@@ -90,7 +81,7 @@ def _glmnet(problem: Problem, alphas: Array, folds: Array) -> Run:
         ["Rscript", script, family, str(problem.l1_ratio)],
         input=b"".join(np.r_[float(len(one)), one].tobytes() for one in vectors),
         stdout=subprocess.PIPE,
-        env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+        env=ONE_THREAD,
         check=True,
     )
     numbers = np.frombuffer(answer.stdout)
@@ -99,17 +90,9 @@ def _glmnet(problem: Problem, alphas: Array, folds: Array) -> Run:
     return Run(numbers[0], models)
 
 
-@cache
-def _has_glmnet() -> bool:
-    check = ["Rscript", "-e", "library(glmnet)"]
-    return bool(shutil.which("Rscript")) and (
-        subprocess.run(check, capture_output=True).returncode == 0
-    )
-
-
 def peers(problem: Problem) -> dict[str, Callable[[Problem, Array, Array], Run]]:
     """Those that are installed. adelie's multinomial lasso is another objective."""
     has_adelie = importlib.util.find_spec("adelie") and not problem.class_shape
     return ({"adelie": _adelie} if has_adelie else {}) | (
-        {"glmnet": _glmnet} if _has_glmnet() else {}
+        {"glmnet": _glmnet} if has_package("glmnet") else {}
     )

@@ -6,7 +6,6 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -23,6 +22,7 @@ from sklearn import linear_model, svm
 from bench.cache import remembered
 from bench.exact import Optimum
 from bench.problem import Model, Problem
+from bench.rscript import FAMILIES
 from bench.standardised import WIDEST_HESSIAN
 
 TARGET_GAP, KINKED_TARGET_GAP = 1e-5, 1e-3
@@ -68,9 +68,8 @@ def _least_squares(problem: Problem, tol: float, **options: Any) -> Any:
 
 
 def _glum(problem: Problem, tol: float) -> Any:
-    families = {"squared_error": "normal", "log_loss": "binomial", "poisson": "poisson"}
     model = glum.GeneralizedLinearRegressor(
-        family=families[problem.loss.name],
+        family=FAMILIES[problem.loss.name],
         alpha=problem.alpha,
         l1_ratio=problem.l1_ratio,
         gradient_tol=tol,
@@ -214,7 +213,7 @@ def _tighten(
     # A small fit first, so that compiling a peer's code is not counted against it.
     few = np.random.default_rng(0).permutation(len(problem.y))[:300]
     signal.setitimer(signal.ITIMER_PROF, 120)
-    solve(replace(problem, X=problem.X[few], y=problem.y[few], offset=None), 0.1)
+    solve(problem.take(few), 0.1)
     for tol in [1.0, 0.3] * is_kinked + TOLERANCES:
         signal.setitimer(signal.ITIMER_PROF, limit)
         start = time.process_time()

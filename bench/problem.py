@@ -48,6 +48,14 @@ class Problem:
     bounds: tuple[Any, Any] | None = None
     scales: Array | None = None
 
+    def take(self, rows: Any) -> "Problem":
+        """The problem on these rows, in this order."""
+        parts = {name: getattr(self, name) for name in ("X", "y", "weight", "offset")}
+        return replace(
+            self,
+            **{name: part[rows] for name, part in parts.items() if part is not None},
+        )
+
     @cached_property
     def row_weight(self) -> Array:
         """Each row's own weight times its class's."""

@@ -10,13 +10,13 @@ from scipy import sparse
 
 from bench.data import (
     correlated,
-    dense_rows,
     generated,
+    independent,
     real_sets,
     shipped,
     sparse_rows,
 )
-from bench.exact import largest_per_column, null_model
+from bench.exact import gradients_at_null
 from bench.harness import Options
 from bench.losses import Loss
 from bench.problem import Problem
@@ -35,7 +35,7 @@ def _ridge(load: Loader, alpha: float | None = 1e-4) -> Problem:
 def _lasso(load: Loader, share: float) -> Problem:
     """L1 at a share of the smallest alpha that zeroes every coefficient."""
     problem = load()
-    alpha = share * largest_per_column(problem.gradient(null_model(problem)).coef).max()
+    alpha = share * gradients_at_null(problem)[0]
     return replace(
         problem, X=narrow_indices(problem.X), alpha=float(f"{alpha:.2g}"), l1_ratio=1.0
     )
@@ -50,12 +50,6 @@ def narrow_indices(X: Any) -> Any:
     if sparse.issparse(X):
         X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
     return X
-
-
-def _independent(
-    rows: int, columns: int, loss: str = "log_loss", active: float = 1.0
-) -> Problem:
-    return generated(dense_rows(rows, columns), loss, active=active)
 
 
 def _words(rows: int, columns: int) -> Problem:
@@ -80,7 +74,7 @@ def workloads(options: Options) -> dict[str, dict[str, Loader]]:
         }
 
     ridge = among(["adult", "fremtpl2"], _ridge) | {
-        "1e6 x 100 independent": lambda: _ridge(lambda: _independent(10**6, 100)),
+        "1e6 x 100 independent": lambda: _ridge(lambda: independent(10**6, 100)),
         "1e6 x 100 correlated": lambda: _ridge(lambda: correlated(10**6, 100)),
         "1e5 x 1000 correlated": lambda: _ridge(lambda: correlated(10**5, 1000)),
         "5e5 x 2^18 sparse": lambda: _ridge(lambda: _words(500_000, 2**18), None),
@@ -88,16 +82,16 @@ def workloads(options: Options) -> dict[str, dict[str, Loader]]:
     lasso = among(["a9a", "imdb5k", "rcv1_small"], _lasso, 0.02)
     lasso |= among(["adult", "diamonds", "fremtpl2"], _lasso, 1e-6) | {
         "1e5 x 200 independent": lambda: _lasso(
-            lambda: _independent(10**5, 200, active=0.1), 0.02
+            lambda: independent(10**5, 200, active=0.1), 0.02
         ),
         "2e4 x 1000 least squares": lambda: _lasso(
-            lambda: _independent(20_000, 1000, "squared_error", 0.05), 0.02
+            lambda: independent(20_000, 1000, "squared_error", 0.05), 0.02
         ),
         "1e5 x 2^16 sparse": lambda: _lasso(lambda: _words(10**5, 2**16), 0.005),
     }
     softmax = among(["digits", "mnist5k", "reuters_r8"], _ridge, 1e-2) | {
         "1e5 x 100 independent": lambda: _ridge(
-            lambda: _independent(10**5, 100, "softmax")
+            lambda: independent(10**5, 100, "softmax")
         ),
         "1e5 x 50 correlated": lambda: _ridge(lambda: correlated(10**5, 50, "softmax")),
     }
@@ -111,7 +105,7 @@ def workloads(options: Options) -> dict[str, dict[str, Loader]]:
         ("hinge, 10 classes", hinge, "softmax"),
         ("median", median, "squared_error"),
     ]:
-        load = partial(_ridge, partial(_independent, 20_000, 50, drawn), None)
+        load = partial(_ridge, partial(independent, 20_000, 50, drawn), None)
         kinks[f"2e4 x 50 independent, {name}"] = partial(_with_loss, load, loss)
     return {"ridge": ridge, "L1": lasso, "softmax": softmax, "kinks": kinks}
 
@@ -124,6 +118,6 @@ def small_workloads() -> dict[str, Loader]:
     for loss in ("squared_error", "log_loss", "poisson"):
         for rows, columns in ((100, 5), (900, 50)):
             loaders[f"{rows} x {columns} {loss}"] = partial(
-                _independent, rows, columns, loss
+                independent, rows, columns, loss
             )
     return {name: partial(_ridge, load, None) for name, load in loaders.items()}

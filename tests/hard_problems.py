@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
-from bench.exact import null_model, optimum
+from bench.exact import optimum
 from bench.losses import Loss
 from bench.ours import fit_estimator
 from bench.problem import Model, Problem
@@ -69,18 +69,6 @@ def word_counts(rows, columns, rng, per_row=12):
     X = sparse.csr_array((np.ones(words.size), words.ravel(), starts), (rows, columns))
     X.sum_duplicates()
     return X
-
-
-def pulls_at_null(problem):
-    """Each column's gradient at w = 0, largest first: the alphas that wake it."""
-    gradient = problem.gradient(null_model(problem)).coef
-    return np.sort(np.abs(gradient).reshape(len(gradient), -1).max(axis=1))[::-1]
-
-
-def promised_gap(problem):
-    if problem.loss.kinked:
-        return 1e-3
-    return 1e-5 if problem.l1 or problem.class_shape else 1e-6
 
 
 def fit_and_gap(problem, best=None, **options):

@@ -8,12 +8,12 @@ import mpmath
 import numpy as np
 import pytest
 import statsmodels.api as sm
-from hard_problems import fit_and_gap, promised_gap
+from hard_problems import fit_and_gap
 from samples import targets, weights_and_offsets
 from scipy import sparse
 
 import isgd
-from bench.exact import optimum
+from bench.exact import optimum, promised_gap
 from bench.losses import Loss
 from bench.problem import Model, Problem
 

@@ -11,28 +11,19 @@ import dask
 import numpy as np
 
 from bench.data import real_sets
-from bench.exact import optimum
+from bench.exact import optimum, promised_gap
 from bench.harness import Options, Row
 from bench.ours import fit_estimator
 from bench.problem import Model, Problem
 from bench.scales import with_scales
 from bench.scaling.cluster import from_files
 from bench.scaling.local import mapped
-from bench.suites.accuracy import target_gap, variants
+from bench.suites.accuracy import variants
 from isgd.data import design
 from isgd.parallel import threads
 
 SETS = ("fremtpl2", "diamonds", "adult", "imdb5k", "digits")
 COUNTS = (2, 9, 64)
-
-
-def _sorted(problem: Problem) -> Problem:
-    order = np.argsort(problem.y, kind="stable")
-    fields = {name: getattr(problem, name) for name in ("X", "y", "weight", "offset")}
-    return replace(
-        problem,
-        **{name: rows[order] for name, rows in fields.items() if rows is not None},
-    )
 
 
 def _cuts(n_rows: int, count: int) -> list[int]:
@@ -81,15 +72,18 @@ def sorted_partitions(options: Options, folder: Path) -> Iterator[Row]:
                 if not options.wants(case := f"sorted: {name}, {variant}, {mode}"):
                     continue
                 problem = with_scales(problem)
-                best, rows = optimum(problem, options.cache), _sorted(problem)
+                best = optimum(problem, options.cache)
+                rows = problem.take(np.argsort(problem.y, kind="stable"))
                 counts = COUNTS[:1] if options.quick else COUNTS
                 models = [fit(rows, count, folder) for count in counts]
                 gap = max(best.gap(problem, Model.of(model)) for model in models)
-                right = gap <= target_gap(problem) and all(m.converged_ for m in models)
+                right = gap <= promised_gap(problem) and all(
+                    m.converged_ for m in models
+                )
                 yield {
                     "case": case,
                     "gap": gap,
-                    "target": target_gap(problem),
+                    "target": promised_gap(problem),
                     "rounds with 2/9/64": "/".join(str(m.n_iter_) for m in models),
                     "verdict": "ok" if right else "MISS",
                 }

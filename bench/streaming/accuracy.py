@@ -13,7 +13,6 @@ from bench.streaming.common import (
     chunks,
     one_pass,
     splits,
-    subset,
     wabbit_lines,
     wabbit_pass,
 )
@@ -31,7 +30,7 @@ def gaps(options: Options) -> Iterator[Row]:
         best, dense, compressed = optimum(problem, options.cache), [], []
         for seed in range(1 if options.quick else 5):
             order = np.random.default_rng(seed).permutation(len(problem.y))
-            parts = chunks(subset(problem, order))
+            parts = chunks(problem.take(order))
             dense.append(best.gap(problem, one_pass(parts)))
             parts = [replace(part, X=sparse.csr_array(part.X)) for part in parts]
             compressed.append(best.gap(problem, one_pass(parts)))

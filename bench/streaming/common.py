@@ -1,7 +1,6 @@
 """One pass of isgd and of Vowpal Wabbit over the same rows."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,27 +15,18 @@ CHUNK = 10_000
 WABBIT_INTERCEPT = 11650396  # the hash of its constant feature
 
 
-def subset(problem: Problem, rows: Any) -> Problem:
-    """The problem on these rows, in this order."""
-    parts = {name: getattr(problem, name) for name in ("X", "y", "weight", "offset")}
-    return replace(
-        problem,
-        **{name: part[rows] for name, part in parts.items() if part is not None},
-    )
-
-
 def splits(problem: Problem, count: int) -> Iterator[tuple[Problem, Problem]]:
     """Shuffled rows to learn from, and the fifth that is held out."""
     for seed in range(count):
         order = np.random.default_rng(seed).permutation(len(problem.y))
         cut = len(order) // 5
-        yield subset(problem, order[cut:]), subset(problem, order[:cut])
+        yield problem.take(order[cut:]), problem.take(order[:cut])
 
 
 def chunks(problem: Problem) -> list[Problem]:
     """The rows, CHUNK at a time."""
     starts = range(0, len(problem.y), CHUNK)
-    return [subset(problem, slice(start, start + CHUNK)) for start in starts]
+    return [problem.take(slice(start, start + CHUNK)) for start in starts]
 
 
 def one_pass(parts: list[Problem], **options: Any) -> Model:

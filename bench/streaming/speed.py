@@ -20,7 +20,6 @@ from bench.streaming.common import (
     CHUNK,
     chunks,
     one_pass,
-    subset,
     wabbit,
     wabbit_lines,
     wabbit_model,
@@ -50,7 +49,7 @@ def _scikit_learn(parts: list[Problem]) -> Model:
 
 
 def _race(problem: Problem, folder: Path, seconds: float) -> Row:
-    train, test = subset(problem, slice(2000, None)), subset(problem, slice(2000))
+    train, test = problem.take(slice(2000, None)), problem.take(slice(2000))
     parts = chunks(train)
     with open(folder / "rows", "w") as file:
         for part in parts:

@@ -12,7 +12,7 @@ from scipy import sparse
 
 import isgd
 from bench.data import real_sets
-from bench.exact import Optimum, is_unique, largest_per_column, null_model, optimum
+from bench.exact import Optimum, gradients_at_null, is_unique, optimum, promised_gap
 from bench.harness import Options, Row, timed
 from bench.losses import Loss
 from bench.nist import read_certified
@@ -37,14 +37,14 @@ def _other_losses(problem: Problem) -> list[Loss]:
 
 
 def _l1_strengths(problem: Problem) -> dict[str, float]:
-    """Three strengths, set by how many columns pull harder than that at w = 0."""
-    pull = np.sort(largest_per_column(problem.gradient(null_model(problem)).coef))[::-1]
+    """Three strengths, set by how many columns' gradients exceed them at w = 0."""
+    gradients = gradients_at_null(problem)
     rows, columns = problem.X.shape
     most = min(np.count_nonzero(problem.moments[1]), rows // 2)
     levels = {"sparse": (0.02, 0.9), "medium": (0.3, 0.5)}
     levels["dense"] = (0.95, 0.1 if rows > 10 * columns else 0.5)
     return {
-        name: float(f"{share * pull[int(rank * most)]:.2g}")
+        name: float(f"{share * gradients[int(rank * most)]:.2g}")
         for name, (rank, share) in levels.items()
     }
 
@@ -69,12 +69,6 @@ def _storages(X: Any) -> dict[str, Any]:
     )
 
 
-def target_gap(problem: Problem) -> float:
-    if problem.loss.kinked:
-        return 1e-3
-    return 1e-5 if problem.l1 or problem.class_shape else 1e-6
-
-
 def _judge(problem: Problem, best: Optimum, seeds: int) -> Row:
     with warnings.catch_warnings(record=True, action="always") as caught:
         fits = [
@@ -90,14 +84,14 @@ def _judge(problem: Problem, best: Optimum, seeds: int) -> Row:
     right_support = (mismatch or 0) <= max(1, 0.02 * support.sum())
     return {
         "gap": gap,
-        "target": target_gap(problem),
+        "target": promised_gap(problem),
         "seconds": float(np.median([seconds for seconds, _ in fits])),
         "rounds": max(int(np.max(estimator.n_iter_)) for _, estimator in fits),
         "warnings": len(caught or []),
         "non-zeros": int(support.sum()),
         "mismatch": mismatch,
         "verdict": "ok"
-        if gap <= target_gap(problem) and right_support and not caught
+        if gap <= promised_gap(problem) and right_support and not caught
         else "MISS",
     }
 

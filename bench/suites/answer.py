@@ -63,7 +63,7 @@ def _compare(problem: Problem, options: Options, *, to_default: bool = False) ->
 
 def _growth(rows: int, columns: int) -> Row:
     large = replace(correlated(10 * rows, columns), alpha=1e-4)
-    small = replace(large, X=large.X[:rows], y=large.y[:rows])
+    small = large.take(slice(rows))
     before, after = race(partial(fit_estimator, small), partial(fit_estimator, large))
     return {
         "isgd s": before.seconds,

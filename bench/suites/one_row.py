@@ -63,9 +63,7 @@ def _river(problem: Problem) -> Pass:
     kind: Any = (
         linear_model.LogisticRegression if classifies else linear_model.LinearRegression
     )
-    rate = (
-        RATE if classifies else RATE / 2
-    )  # river's squared loss has no factor of one half
+    rate = RATE if classifies else RATE / 2  # its squared loss lacks the factor ½
 
     def learn() -> Model:
         model = kind(optimizer=optim.SGD(rate), intercept_lr=rate)

@@ -18,7 +18,7 @@ from scipy import sparse
 
 from bench import data
 from bench.cache import remembered
-from bench.exact import null_model
+from bench.exact import gradients_at_null, null_model
 from bench.harness import Options, Row
 from bench.losses import Array
 from bench.path_peers import ours, peers
@@ -40,15 +40,13 @@ REAL = ["adult", "imdb5k", "rcv1_small", "datacar", "digits", "diabetes"]
 ELASTIC_NET = ["500 x 20000, log_loss", "20000 x 500, squared_error", "rcv1_small"]
 
 
-def _generated(rows: int, columns: int, active: float, loss: str) -> Problem:
-    return data.generated(data.dense_rows(rows, columns), loss, active=active)
-
-
 def cases(options: Options) -> Iterator[tuple[str, Problem]]:
     """Those that the options ask for."""
     loaders: dict[str, Callable[[], Problem]] = {
-        f"{shape[0]} x {shape[1]}, {loss}": partial(_generated, *shape, loss)
-        for shape, loss in GENERATED
+        f"{rows} x {columns}, {loss}": partial(
+            data.independent, rows, columns, loss, active
+        )
+        for (rows, columns, active), loss in GENERATED
     }
     real = data.real_sets(None) | data.real_sets(options.data)
     loaders |= {name: real[name] for name in REAL if name in real}
@@ -75,7 +73,7 @@ def standardised(problem: Problem) -> Problem:
 def alphas_and_folds(problem: Problem) -> tuple[Array, Array]:
     """Each row's fold is the one that holds it out."""
     rows, columns = problem.X.shape
-    top = np.abs(problem.gradient(null_model(problem)).coef).max() / problem.l1_ratio
+    top = gradients_at_null(problem)[0] / problem.l1_ratio
     alphas = top * np.geomspace(1, 1e-2 if rows < columns else 1e-3, 50)
     return alphas, np.random.default_rng(0).permutation(rows) % 5
 
@@ -118,7 +116,7 @@ def rows_of(case: str, problem: Problem, options: Options) -> Iterator[Row]:
 
 def run(options: Options) -> Iterator[Row]:
     """Yield the rows of each set and penalty."""
-    tiny = replace(_generated(100, 3, 1.0, "log_loss"), l1_ratio=1.0)
+    tiny = replace(data.independent(100, 3), l1_ratio=1.0)
     for search in [ours, *([] if options.alone else peers(tiny).values())]:
         search(tiny, *alphas_and_folds(tiny))  # so that no import is timed
     for case, problem in cases(options):

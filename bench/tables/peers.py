@@ -7,7 +7,6 @@ levels' own coefficients are recovered, and no standard errors are asked for.
 import importlib
 import importlib.util
 import os
-import shutil
 import subprocess
 import sys
 from collections.abc import Callable
@@ -20,12 +19,12 @@ import numpy as np
 
 from bench.harness import timed
 from bench.losses import Array
+from bench.rscript import FAMILIES, ONE_THREAD, has_package
 from bench.tables.table import Fit, Table
 
 Peer = Callable[[Table], Callable[[float], Fit]]
 """Warms up, and returns a function that fits the table to a tolerance."""
 
-FAMILIES = {"squared_error": "gaussian", "log_loss": "binomial", "poisson": "poisson"}
 WIDEST_HESSIAN = 5000
 
 
@@ -33,10 +32,7 @@ WIDEST_HESSIAN = 5000
 def available(library: str) -> bool:
     """Load a Python peer with one thread, or look for "fixest" in R."""
     if library == "fixest":
-        check = ["Rscript", "-e", "library(fixest)"]
-        found = bool(shutil.which("Rscript")) and (
-            subprocess.run(check, capture_output=True).returncode == 0
-        )
+        found = has_package(library)
     elif found := bool(importlib.util.find_spec(library)):
         os.environ["RAYON_NUM_THREADS"] = "1"
         importlib.import_module(library)
@@ -142,7 +138,7 @@ def _fixest(table: Table) -> Callable[[float], Fit]:
         ["Rscript", script, *model, *columns],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+        env=ONE_THREAD,
     )
 
     def exchange(values: Any, count: int) -> Array:

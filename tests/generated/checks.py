@@ -9,11 +9,10 @@ from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
-from hard_problems import promised_gap
 from sklearn.exceptions import ConvergenceWarning
 
 import isgd
-from bench.exact import optimum
+from bench.exact import optimum, promised_gap
 from bench.losses import Loss
 from bench.ours import OPTIONS
 from bench.problem import Model, Problem

@@ -5,18 +5,13 @@ from dataclasses import replace
 import dask.array as da
 import numpy as np
 import pytest
-from hard_problems import (
-    fit_and_gap,
-    promised_gap,
-    pulls_at_null,
-    raw_problem,
-    word_counts,
-)
+from hard_problems import fit_and_gap, raw_problem, word_counts
 from scipy import optimize, sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Lasso, LinearRegression
 
 import isgd
+from bench.exact import gradients_at_null, promised_gap
 
 NAMES = [
     "squared_error",
@@ -48,7 +43,7 @@ def test_raw_problems_reach_the_bounded_optimum(name, kind, l1_ratio):
         "away from 0": (np.where(np.arange(12) % 3, -np.inf, unit), 3 * unit),
     }[kind]
     smooth = replace(problem, loss=replace(problem.loss, smoothing=0.1))
-    alpha = pulls_at_null(smooth)[9] if l1_ratio else 1e-7
+    alpha = gradients_at_null(smooth)[9] if l1_ratio else 1e-7
     problem = replace(problem, alpha=alpha, l1_ratio=l1_ratio, bounds=(low, high))
     for X in (problem.X, sparse.csr_array(problem.X)):
         model, gap = fit_and_gap(replace(problem, X=X))

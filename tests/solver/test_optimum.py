@@ -4,20 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hard_problems import (
-    LOSSES,
-    fit_and_gap,
-    labels,
-    promised_gap,
-    pulls_at_null,
-    raw_problem,
-    word_counts,
-)
+from hard_problems import LOSSES, fit_and_gap, labels, raw_problem, word_counts
 from scipy import sparse
 from sklearn.linear_model import ElasticNet, LogisticRegression, QuantileRegressor
 
 import isgd
-from bench.exact import optimum
+from bench.exact import gradients_at_null, optimum, promised_gap
 from bench.ours import fit_estimator
 from bench.problem import Model, Problem
 
@@ -73,10 +65,10 @@ def proven_optimum(problem):
     gradient = problem.gradient(model)
     # Centred, or the rounding of the intercept's gradient counts 2000 times.
     centred = gradient.coef - np.outer(problem.moments[0], gradient.intercept)
-    pull, zero = -centred / problem.l1, model.coef == 0
+    score, zero = -centred / problem.l1, model.coef == 0
     assert np.abs(gradient.intercept).max() < 1e-9
-    assert np.abs(pull[zero]).max() < 1 + 1e-3
-    np.testing.assert_allclose(pull[~zero], np.sign(model.coef[~zero]), atol=1e-3)
+    assert np.abs(score[zero]).max() < 1 + 1e-3
+    np.testing.assert_allclose(score[~zero], np.sign(model.coef[~zero]), atol=1e-3)
     return model
 
 
@@ -85,7 +77,7 @@ def proven_optimum(problem):
 @pytest.mark.parametrize("name", ["squared_error", "log_loss", "poisson", "softmax"])
 def test_l1_finds_the_exact_support(name, rank, l1_ratio):
     problem = raw_problem(name, 800, seed=2)
-    alpha = 0.7 * pulls_at_null(problem)[rank] / l1_ratio
+    alpha = 0.7 * gradients_at_null(problem)[rank] / l1_ratio
     problem = replace(problem, alpha=alpha, l1_ratio=l1_ratio)
     best = optimum(problem)
     # The oracle stops short along the shift of all classes, which only L1 resists.

@@ -5,19 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hard_problems import (
-    LOSSES,
-    fit_and_gap,
-    labels,
-    pulls_at_null,
-    raw_problem,
-    word_counts,
-)
+from hard_problems import LOSSES, fit_and_gap, labels, raw_problem, word_counts
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 import isgd
-from bench.exact import optimum
+from bench.exact import gradients_at_null, optimum
 from bench.ours import fit_estimator
 from bench.problem import Problem
 from isgd._kernels.solver import dual
@@ -127,7 +120,7 @@ def test_rare_events_leave_the_hinge_at_the_constant():
 
 def test_a_strong_l1_is_not_taken_for_proof_of_zero():
     problem = raw_problem("log_loss", 20_000)
-    problem = replace(problem, alpha=0.9 * pulls_at_null(problem)[0], l1_ratio=1)
+    problem = replace(problem, alpha=0.9 * gradients_at_null(problem)[0], l1_ratio=1)
     fitted, gap = fit_and_gap(problem)
     assert np.count_nonzero(fitted.coef_) == 1
     assert gap <= 1e-5
@@ -164,7 +157,7 @@ def test_small_odd_problems_with_tied_columns(seed):
 @pytest.mark.parametrize("name", ["squared_error", "log_loss", "poisson", "softmax"])
 def test_l1_at_the_alpha_that_zeroes_everything(name, nudge):
     problem = raw_problem(name, 3000)
-    alpha = pulls_at_null(problem)[0] * (1 + nudge)
+    alpha = gradients_at_null(problem)[0] * (1 + nudge)
     fitted = fit_estimator(replace(problem, alpha=alpha, l1_ratio=1))
     assert fitted.n_iter_ < 10
     assert np.abs(fitted.coef_ * problem.X.std(axis=0)).max() < 1e-7

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from hard_problems import fit_and_gap, labels, pulls_at_null, word_counts
+from hard_problems import fit_and_gap, labels, word_counts
 from scipy import sparse
 from sklearn.metrics import mean_poisson_deviance
 from sklearn.model_selection import KFold
 
-from bench.exact import optimum
+from bench.exact import gradients_at_null, optimum
 from bench.losses import Loss
 from bench.problem import Model, Problem
 from isgd import ISGDClassifierCV, ISGDRegressor, ISGDRegressorCV
@@ -55,7 +55,7 @@ def searched(problem, X, alphas, **options):
 )
 def test_paths_are_optimal_in_every_layout(loss, l1_ratio, shape):
     problem = replace(correlated(loss, *shape), l1_ratio=l1_ratio)
-    alphas = pulls_at_null(problem)[0] * np.geomspace(0.9, 0.03, 8)
+    alphas = gradients_at_null(problem)[0] * np.geomspace(0.9, 0.03, 8)
     points = {k: replace(problem, alpha=alphas[k]) for k in (3, 7)}
     best = {k: optimum(point) for k, point in points.items()}
     exact = searched(problem, problem.X, alphas, tol=1e-12).fold_scores_
@@ -93,7 +93,7 @@ def test_a_set_too_large_to_factor_is_solved_by_sweeps(loss, l1_ratio, monkeypat
     rng = np.random.default_rng(0)
     X = word_counts(300, 200, rng)
     problem = Problem(X, labels(loss, X, rng), Loss(loss), l1_ratio=l1_ratio)
-    problem = replace(problem, alpha=pulls_at_null(problem)[60])
+    problem = replace(problem, alpha=gradients_at_null(problem)[60])
     fitted, gap = fit_and_gap(problem)
     assert gap <= 1e-5
     assert set(fitted.history_["metric"]) == {"diagonal"}
@@ -106,7 +106,8 @@ def test_near_copies_of_columns_do_not_end_a_fit_early(loss, distance):
     X = np.hstack([problem.X[:, 30:], problem.X[:, 30:] + distance * problem.X[:, :30]])
     problem = replace(problem, X=X, l1_ratio=1)
     assert (
-        fit_and_gap(replace(problem, alpha=pulls_at_null(problem)[0] / 100))[1] <= 1e-5
+        fit_and_gap(replace(problem, alpha=gradients_at_null(problem)[0] / 100))[1]
+        <= 1e-5
     )
 
 
