@@ -22,8 +22,8 @@ from isgd.data.unseen import Unseen
 from isgd.data.vocabulary import Vocabulary
 from isgd.estimators.chunks import Chunk, keeps_sums
 from isgd.estimators.columns import Columns, no_columns
-from isgd.estimators.single import SingleModel
 from isgd.estimators.state import Streaming
+from isgd.estimators.streaming import StreamingModel
 from isgd.estimators.target import Target
 from isgd.model.losses import Loss
 from isgd.stream.stream import LARGEST_VALUE
@@ -32,7 +32,7 @@ from isgd.stream.stream import LARGEST_VALUE
 _WEIGHT_RATIO = 1e10
 
 
-class EventModel(SingleModel):
+class EventModel(StreamingModel):
     """What the kernel needs Python for."""
 
     def _untrained(self) -> tuple[Loss, list[Any] | None]:
