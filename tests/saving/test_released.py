@@ -19,7 +19,7 @@ from released_models import HALF, RELEASED, ROWS, answers
 from sklearn.exceptions import InconsistentVersionWarning
 
 import isgd
-from isgd.saving.migration import OLD_NAMES
+from isgd.saving.migration import OLD_NAMES, upgraded
 
 FOLDER = RELEASED / "7c9e9db"
 ANSWERS = json.loads((FOLDER / "answers.json").read_text())
@@ -86,7 +86,7 @@ def test_the_dropped_plane_is_found_in_front_of_the_stamps():
     arrays = snapshot["learner"]["arrays"]  # with the planes weight, sum and stamp
     arrays["columns"] = np.insert(arrays["columns"], 2, 0.5, axis=0)
     arrays["scalars"] = np.insert(arrays["scalars"], 6, 0.5)
-    restored = isgd.ImplicitSGD._restore(snapshot).partial_fit(X, y)
+    restored = isgd.ImplicitSGD._restore(upgraded(snapshot, 1)).partial_fit(X, y)
     assert np.array_equal(restored.coef_, model.partial_fit(X, y).coef_)
     restored._check_loaded()
 

@@ -21,12 +21,7 @@ from isgd.data import validation
 from isgd.data.containers import real_array
 from isgd.data.used_columns import UsedColumns
 from isgd.estimators.base import LinearModel
-from isgd.estimators.cv_saving import (
-    check_path,
-    completed,
-    restored_splitter,
-    saved_splitter,
-)
+from isgd.estimators.cv_saving import check_path, restored_splitter, saved_splitter
 from isgd.estimators.cv_scoring import Scoring
 from isgd.estimators.solving import Options
 from isgd.estimators.state import Fitted
@@ -259,15 +254,11 @@ class CrossValidatedModel(LinearModel):
 
     @classmethod
     def _restore(cls, snapshot: dict[str, Any]) -> Self:
-        model = super()._restore(snapshot := completed(snapshot))
+        model = super()._restore(snapshot)
         model.cv = restored_splitter(model.cv)
         if snapshot["fitted"]:
             check_path(snapshot["fitted"])
         return model
-
-    @classmethod
-    def _unpickled(cls, snapshot: dict[str, Any]) -> dict[str, Any]:
-        return super()._unpickled(completed(snapshot))
 
 
 def _checked_l1_ratios(given: object) -> list[float]:

@@ -8,7 +8,6 @@ from sklearn import model_selection
 
 from isgd.common import checks
 from isgd.saving.checks import saved_array
-from isgd.selection.choice import Scores
 
 _SPLITTERS = {
     name: kind
@@ -32,18 +31,6 @@ def restored_splitter(saved: Any) -> Any:
         return saved
     ((name, arguments),) = saved.items()
     return _SPLITTERS[name](**arguments)
-
-
-def completed(snapshot: dict[str, Any]) -> dict[str, Any]:
-    """A model of commit 7c9e9db had one `l1_ratio`, and kept no weights of folds."""
-    fitted = snapshot["fitted"]
-    if "fold_scores_" not in fitted or "l1_ratio_" in fitted:
-        return snapshot
-    added = {
-        "l1_ratio_": snapshot["options"].get("l1_ratio", 1.0),
-        "score_errors_": Scores.of(fitted["fold_scores_"], None).error,
-    }
-    return snapshot | {"fitted": fitted | added}
 
 
 def check_path(fitted: dict[str, Any]) -> None:

@@ -9,7 +9,6 @@ from isgd.common import checks
 from isgd.common.types import Floats
 from isgd.optimizers.learner import Learner
 from isgd.saving.checks import require_finite, require_indices, saved_array
-from isgd.saving.migration import learner_arrays
 
 
 def learner_snapshot(learner: Learner) -> dict[str, Any]:
@@ -31,7 +30,6 @@ def restored_learner(
     if coef_init is not None:
         require_finite("coef_init", saved_array("coef_init", coef_init, (n_columns,)))
     learner = new_learner(n_columns, coef_init)
-    saved = learner_arrays(saved, learner.arrays())
     for name, array in learner.arrays().items():
         values = saved_array(name, saved[name], array.shape, array.dtype)
         # Pages that stay untouched cost no memory.

@@ -78,10 +78,42 @@ _OLD_MODULES = {*OLD_NAMES, *(module.rpartition(".")[0] for module in OLD_NAMES)
 
 
 def upgraded(snapshot: dict[str, Any], version: int) -> dict[str, Any]:
-    """A stream of version 1. An optimizer's arrays go through `learner_arrays`."""
-    if version == 1 and snapshot.get("stream") is not None:
-        return snapshot | {"stream": _stream(snapshot["stream"])}
+    """Plain state of that format version, in today's."""
+    if version == 1:
+        snapshot, options = dict(snapshot), snapshot["options"]
+        if snapshot.get("stream") is not None:
+            snapshot["stream"] = _stream(snapshot["stream"])
+        if snapshot.get("learner") is not None:
+            snapshot["learner"] = _learner(snapshot["learner"], options)
+        if "fold_scores_" in snapshot.get("fitted", ()):
+            snapshot["fitted"] = _cross_validated(snapshot["fitted"], options)
     return snapshot
+
+
+def _learner(old: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+    """Without the model of one step before, which was a first guess at the root.
+
+    All but FTRL kept its intercept. `ImplicitSGD` kept its weights too, for up to 16
+    columns and a loss whose root has no closed form.
+    """
+    if "ledger" not in (arrays := dict(old["arrays"])):
+        return old
+    arrays["scalars"] = np.delete(arrays["scalars"], 6, axis=0)
+    loss = getattr(options["loss"], "name", options["loss"])
+    is_searched = loss in ("log_loss", "poisson", "gamma", "tweedie")
+    if "root_finder" in options and is_searched and old["n_columns"] <= 16:
+        # Only the stamps, which come with a ledger, lay behind that plane.
+        plane = -2 if len(arrays["ledger"]) else -1
+        arrays["columns"] = np.delete(arrays["columns"], plane, axis=0)
+    return old | {"arrays": arrays}
+
+
+@np.errstate(all="ignore")  # a score may be infinite, and one fold gives NaN
+def _cross_validated(old: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+    """It had one `l1_ratio`, and kept no weights of folds."""
+    scores = old["fold_scores_"]
+    errors = np.sqrt(scores.var(axis=1) / (scores.shape[1] - 1))
+    return {"l1_ratio_": options.get("l1_ratio", 1.0), "score_errors_": errors} | old
 
 
 def _stream(old: dict[str, Any]) -> dict[str, Any]:
@@ -133,11 +165,8 @@ def _optimizer(rest: dict[str, Any]) -> dict[str, Any]:
     options, learner = rest.pop("_options"), rest.pop("_learner")
     if isinstance(learner, _Arguments):
         n_columns, coef_init = learner[2:]
-        learner = {
-            "n_columns": n_columns,
-            "coef_init": coef_init,
-            "arrays": vars(learner),
-        }
+        arrays = vars(learner)
+        learner = {"n_columns": n_columns, "coef_init": coef_init, "arrays": arrays}
     elif learner is not None:
         kept, names = vars(learner), ("scalars", "columns", "ledger", "touched")
         learner = {
@@ -152,21 +181,6 @@ def _optimizer(rest: dict[str, Any]) -> dict[str, Any]:
         "history": np.array(rest.pop("_epochs"), record),
         "learner": learner,
     }
-
-
-def learner_arrays(saved: dict[str, Any], blank: dict[str, Any]) -> dict[str, Any]:
-    """An optimizer's arrays, in the layout of a new learner's `blank` ones.
-
-    Commit 7c9e9db kept the model of one step before, as a first guess at the root: its
-    intercept always, and its weights where rows were narrow and the root was searched.
-    """
-    if "ledger" not in saved or saved["scalars"].shape != (22,):
-        return saved
-    columns = saved["columns"]
-    if len(columns) == len(blank["columns"]) + 1:
-        # Only the stamps, which come with a ledger, lay behind that plane.
-        columns = np.delete(columns, -2 if len(saved["ledger"]) else -1, axis=0)
-    return saved | {"scalars": np.delete(saved["scalars"], 6), "columns": columns}
 
 
 def _estimator(rest: dict[str, Any], parameters: Sequence[str]) -> dict[str, Any]:
