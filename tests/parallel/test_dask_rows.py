@@ -2,6 +2,7 @@
 
 import gc
 import time
+from functools import partial
 
 import dask
 import dask.array as da
@@ -121,6 +122,54 @@ def test_arrays_from_separate_shuffles_are_refused(move):
     kept, both = frame.persist(), frame[[*COLUMNS, "y"]].values
     for given in (kept[COLUMNS].values, kept.y.values), (both[:, :2], both[:, 2]):
         np.testing.assert_allclose(model.fit(*given).coef_, expected, rtol=1e-5)
+
+
+@pytest.mark.usefixtures("_scheduler")
+@pytest.mark.parametrize("move", ["set_index", "shuffle", "merge"])
+def test_columns_persisted_apart_are_right_or_refused(move):
+    rows = table()
+    frame = MOVES[move](dd.from_pandas(rows, 4))
+    exact = LinearRegression().fit(rows[COLUMNS], rows.y).coef_
+    model = ISGDRegressor(tol=1e-12)
+    try:
+        model.fit(frame[COLUMNS].persist(), frame.y.persist())
+    except ValueError as error:
+        assert "persisted or computed apart" in str(error)
+    else:
+        np.testing.assert_allclose(model.coef_, exact, rtol=1e-5)
+    kept = frame.persist()
+    for y in kept.y.persist(), kept.y.compute():
+        model.fit(kept[COLUMNS], y)
+        np.testing.assert_allclose(model.coef_, exact, rtol=1e-5)
+
+
+@pytest.mark.parametrize("index", ["id", "w"])
+def test_the_index_tells_whether_persisted_rows_match(index):
+    rows = table().set_index(index)
+    X, y = dd.from_pandas(rows[COLUMNS], 4, sort=False).persist(), rows.y
+    exact = LinearRegression().fit(rows[COLUMNS], y).coef_
+    model, signs = ISGDRegressor(tol=1e-12), ISGDClassifier().fit(X, y > 0)
+    for same in y, y.reset_index(drop=True):
+        model.fit(X, dd.from_pandas(same, 3, sort=False).persist())
+        np.testing.assert_allclose(model.coef_, exact, rtol=1e-5)
+    swapped = y.iloc[[1, 0, *range(2, len(y))]]
+    for other in swapped, dd.from_pandas(swapped, 3, sort=False).persist():
+        for name, call in [
+            ("y", partial(model.fit, X, other)),
+            ("sample_weight", partial(model.fit, X, y, other.abs())),
+            ("y", partial(model.score, X, other)),
+            ("y", partial(signs.score, X, other > 0)),
+            ("offset", partial(model.predict, X, other)),
+        ]:
+            with pytest.raises(ValueError, match=f"X and {name} cannot be matched"):
+                call()
+
+
+def test_a_unique_index_matches_columns_persisted_apart():
+    frame = dd.from_pandas(rows := table(), 4).set_index("w")
+    model = ISGDRegressor(tol=1e-12).fit(frame[COLUMNS].persist(), frame.y.persist())
+    exact = LinearRegression().fit(rows[COLUMNS], rows.y)
+    np.testing.assert_allclose(model.coef_, exact.coef_, rtol=1e-5)
 
 
 def test_arrays_in_an_order_that_the_user_gives_are_taken():

@@ -82,7 +82,9 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         predicted = self.predict(X, offset=offset)
         if is_lazy(X):
             from isgd.parallel.blocks import Blocks
+            from isgd.parallel.row_order import require_same_order
 
+            require_same_order(X, y=y, sample_weight=sample_weight)
             counts = Blocks(predicted, y=y, sample_weight=sample_weight).map(_n_right)
             right, total = np.sum(counts, axis=0)
         else:

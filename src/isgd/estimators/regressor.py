@@ -62,7 +62,9 @@ class LinearRegressor(RegressorMixin, LinearModel):
         data: Partitions
         if is_lazy(X):
             from isgd.parallel.blocks import Blocks
+            from isgd.parallel.row_order import require_same_order
 
+            require_same_order(X, y=y, sample_weight=sample_weight)
             blocks = Blocks(margins, y=y, sample_weight=sample_weight, offset=offset)
             data = blocks.partitions(read, 1)
         else:

@@ -1,1 +1,1 @@
-"""The solver's partitions on threads and on Dask. Only two modules import Dask."""
+"""The solver's partitions on threads and on Dask."""

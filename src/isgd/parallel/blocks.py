@@ -1,6 +1,5 @@
 """A Dask array or frame as blocks of rows, with their labels, weights and offsets."""
 
-import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate, pairwise
@@ -20,10 +19,8 @@ from isgd.data.containers import (
     unspelled_array,
 )
 from isgd.parallel.cluster import Cluster, Held
+from isgd.parallel.row_order import shuffled_together
 from isgd.solver.rows.partition import Partition
-
-# The steps of a Dask frame's graph that leave its rows in an order of their own.
-_SHUFFLE = re.compile(r"((disk|p2p|task|simple)shuffle|hashjoinp2p|broadcastjoin)-\w+")
 
 # The number of columns, and their names.
 Header = tuple[int, Sequence[object] | None]
@@ -55,7 +52,7 @@ class Blocks:
     def __init__(self, X: Data, **others: Data) -> None:
         self._X, self._get = X, dask.base.get_scheduler(collections=[X])
         lazy = {"X": X} | {name: data for name, data in others.items() if is_lazy(data)}
-        shuffled = _shuffled_together(X, others)
+        shuffled = shuffled_together(X, **others)
         _finish_releases(self._get)
         # In one graph, so that the steps that they share run once. The workers keep a
         # block only while its future lives, and a task on a list of blocks holds none.
@@ -116,7 +113,7 @@ def mapped(
     function: Callable[[Data, Data], Array], X: Data, offset: Data, like: Array
 ) -> Data:
     """function(X, offset) of each block, lazily. `like` is its result for no rows."""
-    optimize = not (shuffled := _shuffled_together(X, {"offset": offset}))
+    optimize = not (shuffled := shuffled_together(X, offset=offset))
     if shuffled:
         _finish_releases(dask.base.get_scheduler(collections=[X]))
     paired = is_lazy(offset) and _same_blocks(X, offset, shuffled)
@@ -167,30 +164,6 @@ def _finish_releases(get: Callable[..., Any] | None) -> None:
 
 def _task(function: Callable[..., Any]) -> Callable[..., Any]:
     return dask.delayed(function, pure=False, traverse=False)
-
-
-def _shuffles(data: Data) -> set[str]:
-    keys = data.__dask_graph__() if is_lazy(data) else ()
-    names = {key[0] for key in keys if isinstance(key, tuple)}
-    return {name for name in names if _SHUFFLE.fullmatch(str(name))}
-
-
-def _shuffled_together(X: Data, others: dict[str, Data]) -> bool:
-    """Whether X comes from a shuffle, which then must be that of all the others.
-
-    Two runs of a shuffle order the rows differently. Dask's optimizer would give each
-    selection of columns a run of its own, so such collections must not be optimized.
-    """
-    shuffles = _shuffles(X)
-    for name, data in others.items():
-        if not (data is None or np.isscalar(data) or _shuffles(data) == shuffles):
-            raise ValueError(
-                f"The rows of X and {name} cannot be matched: they do not come from "
-                "the same Dask shuffle (as in set_index, merge or sort_values), whose "
-                "order changes from run to run. Pass columns of one Dask frame, or "
-                "call frame = frame.persist() before you take arrays from it."
-            )
-    return bool(shuffles)
 
 
 def _delayed(data: Data, *, optimize: bool) -> list[Any]:
