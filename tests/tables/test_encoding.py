@@ -1,6 +1,7 @@
 """Frames of every library give the one-hot design, by value and by name."""
 
 import pickle
+from dataclasses import replace
 from datetime import date
 
 import dask.dataframe as dd
@@ -14,10 +15,10 @@ from scipy import sparse
 
 import isgd
 from isgd.data import codes
-from isgd.data.columns import Columns
+from isgd.data.columns import ColumnReader
 from isgd.data.encoding import Encoding
 from isgd.data.vocabulary import Vocabulary
-from isgd.parallel.blocks import Blocks, template
+from isgd.parallel.blocks import Blocks
 from isgd.saving import codec
 from isgd.saving.encodings import from_plain, to_plain
 
@@ -117,7 +118,9 @@ def test_names_follow_the_frame_and_then_the_interactions():
 @pytest.mark.parametrize("library", ["pandas", "objects"])
 def test_bases_remove_just_the_redundant_columns(fit_intercept, library):
     encoding = learn(X := LIBRARIES[library](claims()))
-    bases = encoding.bases(fit_intercept)
+    bases = encoding.with_bases(
+        np.ones(encoding.n_columns, bool), fit_intercept
+    ).is_base
     found = named(encoding, X, bases).to_numpy()
     assert not found[:, bases].any()
     kept = np.c_[found[:, ~bases], np.ones((len(X), int(fit_intercept)))]
@@ -173,9 +176,11 @@ def test_rows_without_weight_add_no_level():
 @pytest.mark.parametrize("library", ["pandas", "objects", "polars", "enum"])
 def test_blocks_merge_into_the_whole(library):
     X = LIBRARIES[library](claims().sort_values(["gas", "area"], ascending=False))
-    whole, blank = learn(X), learn(X[:0])
+    whole = learn(X)
     cuts = [(0, 1), (1, 1), (1, 200), (200, 600)]
-    merged = Encoding.merged([blank.relearned(X[start:stop]) for start, stop in cuts])
+    terms = [*whole.factors], whole.interactions
+    parts = [Encoding.learn(X[start:stop], *terms) for start, stop in cuts]
+    merged = replace(Encoding.merged(parts), unlisted=whole.unlisted)
     np.testing.assert_equal(to_plain(merged), to_plain(whole))
 
 
@@ -190,7 +195,9 @@ def test_a_stream_grows_and_keeps_its_coefficients():
     vocabulary = Vocabulary.of(learn(frame[:1]))
     for start in range(1, 60, 3):
         names = [*map(vocabulary.__getitem__, range(vocabulary.size))]
-        rows, _ = vocabulary.rows(Columns(frame[start : start + 3]), None, joins=True)
+        rows, _ = vocabulary.rows(
+            ColumnReader(frame[start : start + 3]), None, joins=True
+        )
         vocabulary.count(rows, None)
         encoding = vocabulary.encoding()
         in_stream = encoding.all_names[np.argsort(vocabulary.order())]
@@ -295,7 +302,7 @@ def test_bad_options_are_named(options, message):
         (lambda X: X.assign(gas=1), "'gas' has the level 1"),
         (lambda X: X.astype({"power": "category"}), "'power' is categorical"),
         (lambda X: X.assign(age="old"), "'age' has 'old'"),
-        (lambda X: X.iloc[:, ::-1], "'zone' where it had 'age'"),
+        (lambda X: X.iloc[:, ::-1], "is 'zone', but .* with 'age' there"),
         (lambda X: X.iloc[:, 1:], "4 columns"),
         (lambda X: pl.from_pandas(X).lazy(), "collect"),
         (lambda X: sparse.eye(len(X), 5), "sparse"),
@@ -380,5 +387,4 @@ def test_listed_columns_may_have_missing_values(make, levels):
 
 def test_the_blocks_of_a_dask_frame_merge():
     lazy = dd.from_pandas(frame := claims(), 4)
-    blank = learn(template(lazy))
-    assert_one_hot(Encoding.merged(Blocks(lazy).map(blank.relearned)), frame, frame)
+    assert_one_hot(Encoding.merged(Blocks(lazy).map(learn)), frame, frame)

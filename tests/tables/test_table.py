@@ -157,7 +157,7 @@ def loss_and_slope(name, y, u):
 def test_the_solver_reaches_the_one_hot_optimum(rng, name, l1, l2, n_threads):
     frame = claims(900).eval("age = age / 10 - 3")
     encoding = Encoding.learn(frame, ["zone"], INTERACTIONS)
-    bases = None if l2 else encoding.bases()
+    bases = encoding.with_bases(np.full(encoding.n_columns, not l2), True).is_base
     table, _ = encoding.apply(frame, bases)
     X = one_hot(frame)[[*encoding.feature_names]].to_numpy()
     k, p = 3 if name == "softmax" else 1, X.shape[1]

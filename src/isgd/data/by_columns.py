@@ -9,18 +9,13 @@ import numpy as np
 
 from isgd._kernels.solver import table_rows, table_sweep
 from isgd.common.types import Array, Floats, Integers
-from isgd.data.containers import c_ordered_floats
+from isgd.data.containers import c_ordered_floats, is_kernel_ready
 from isgd.data.design import Chosen, cached_rows
 from isgd.data.storages import Dense
 from isgd.data.table import Term
 
 # A kernel looks up each column of a block. Wider rows would make it too short for that.
 MOST_COLUMNS = 1024
-
-
-def _is_ready(array: Array) -> bool:
-    is_plain = array.flags.c_contiguous and array.flags.aligned
-    return is_plain and array.dtype in (np.float64, np.float32)
 
 
 class ByColumns(Dense):
@@ -39,7 +34,7 @@ class ByColumns(Dense):
         self.n_rows, self.n_columns = len(arrays[0]), len(arrays)
         self.first_row, self.epsilon, self.is_mapped = 0, epsilon, True
         self._whole = [Term(j, 1, None, array) for j, array in enumerate(arrays)]
-        self._unready = {j: one for j, one in enumerate(arrays) if not _is_ready(one)}
+        self._unready = {j: a for j, a in enumerate(arrays) if not is_kernel_ready(a)}
 
     @property
     def n_stored(self) -> int:
@@ -48,10 +43,8 @@ class ByColumns(Dense):
     @cached_property
     def terms(self) -> list[Term]:
         """Of a block. Kept, as the kernel borrows the columns that are converted."""
-        terms, rows = (
-            [*self._whole],
-            slice(self.first_row, self.first_row + self.n_rows),
-        )
+        terms = [*self._whole]
+        rows = slice(self.first_row, self.first_row + self.n_rows)
         for j, array in self._unready.items():
             terms[j] = Term(j, 1, None, c_ordered_floats(array[rows]))
         return terms

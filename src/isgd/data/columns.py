@@ -16,9 +16,10 @@ from isgd.data.containers import (
     real_array,
     unspelled_array,
 )
+from isgd.data.names import title_of
 
 
-class Columns:
+class ColumnReader:
     """Pass one to both `Encoding.learn` and `apply`, and strings are coded once."""
 
     def __init__(self, X: Data) -> None:
@@ -45,14 +46,14 @@ class Columns:
         self._numbers: dict[int, tuple[Array, float]] = {}
 
     @staticmethod
-    def of(X: Data) -> "Columns":
-        return X if isinstance(X, Columns) else Columns(X)
+    def of(X: Data) -> "ColumnReader":
+        return X if isinstance(X, ColumnReader) else ColumnReader(X)
 
     def label(self, j: int) -> object:
         return j if self.names is None else self.names[j]
 
     def title(self, j: int) -> str:
-        return f"X's column {self.label(j)!r}"
+        return title_of(self.names, (j,))
 
     def position(self, option: str, key: Any) -> int:
         """Of a column that an option names. As in scikit-learn, 2 is the third."""

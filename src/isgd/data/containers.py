@@ -27,7 +27,11 @@ def is_lazy(data: Data) -> bool:
 
 def _is_plain(data: Data) -> bool:
     """Whether NumPy or SciPy knows all that there is to know about it."""
-    return isinstance(data, _PLAIN) or isinstance(getattr(data, "dtype", 0), np.dtype)
+    if isinstance(data, _PLAIN):
+        return True
+    # A frame would look for a column of that name, which is slow.
+    dtype = None if hasattr(type(data), "columns") else getattr(data, "dtype", None)
+    return isinstance(dtype, np.dtype)
 
 
 @cache
@@ -67,14 +71,14 @@ def table_values(
     name: str, table: Data, *, by_rows: bool = False
 ) -> tuple[Data, float | Floats]:
     """A table's numbers, dense or sparse as it holds them, and `Design.epsilon`."""
-    return _reader().table_values(name, table, real_array, by_rows)
+    return _reader().table_values(name, table, by_rows)
 
 
 def columns_in_place(
     name: str, table: Data, least: int, widest: int
 ) -> tuple[list[Array], float | Floats] | None:
     """A table's own columns, if a copy of them would take over `least` bytes."""
-    return _reader().columns_in_place(name, table, real_array, least, widest)
+    return _reader().columns_in_place(name, table, least, widest)
 
 
 @contextmanager
@@ -111,10 +115,8 @@ def unspelled_array(data: Data) -> Array:
         data = _reader().series_values(data)
     array = np.asanyarray(data)
     if array.dtype.kind in "US" and isinstance(data, list | tuple):
-        objects, text = (
-            np.array(data, object),
-            str if array.dtype.kind == "U" else bytes,
-        )
+        objects = np.array(data, object)
+        text = str if array.dtype.kind == "U" else bytes
         if not all(isinstance(entry, text) for entry in objects.flat):
             return objects
     return array
@@ -143,6 +145,17 @@ def real_array(name: str, data: Data) -> Array:
     return _from_objects(name, array)
 
 
+def contiguous(array: Array, dtype: type) -> Array:
+    """Aligned, native and C-ordered."""
+    array = np.ascontiguousarray(array, dtype)
+    return array if array.flags.aligned else array.copy()
+
+
+def is_kernel_ready(array: Array) -> bool:
+    """Whether `c_ordered_floats` needs no copy."""
+    return array.flags.c_contiguous and array.flags.aligned and array.dtype in _FLOATS
+
+
 def c_ordered_floats(array: Array) -> Array:
     """Aligned, native, C-ordered float64 or float32."""
     if array.dtype not in _FLOATS or not array.flags.aligned:
@@ -159,11 +172,12 @@ def _from_objects(name: str, array: Array) -> Array:
     has_keys = array.ndim < 2 and isinstance(next(array.flat, None), Mapping)
     if has_keys or array.dtype.names:
         raise NotNumberError(f"{name} has named fields. Make a data frame of it first.")
-    if array.dtype.kind != "O" and array.dtype.kind not in "UST":
+    if array.dtype.kind not in "OUST":
         raise ValueError(f"{name} holds {array.dtype}, not numbers. {remedy}")
     values = np.empty(array.shape)
     for index, entry in np.ndenumerate(array):
-        where = f" at {place(index)}" if 0 < array.ndim < 3 and _is_odd(entry) else ""
+        is_located = 0 < array.ndim < 3 and not isinstance(entry, float | int)
+        where = f" at {place(index)}" if is_located else ""
         if is_missing(entry):
             raise ValueError(f"{name} has a missing value{where}. {MISSING_REMEDY}")
         if isinstance(entry, str | bytes) or hasattr(entry, "isoformat"):
@@ -173,10 +187,6 @@ def _from_objects(name: str, array: Array) -> Array:
         except (TypeError, OverflowError) as error:
             raise NotNumberError(f"{name} has no number{where}: {error}") from error
     return values
-
-
-def _is_odd(entry: object) -> bool:
-    return not isinstance(entry, float | int)
 
 
 class NotNumberError(ValueError, TypeError):

@@ -203,10 +203,8 @@ class Design:
         """Some of the chosen rows, and factor z for each. The memory is reused."""
         width, n_rows = self.width(chosen), len(chosen.rows)
         size = cached_rows(width * n_outputs)
-        room, index = (
-            np.empty((min(size, n_rows), width)),
-            self.index_of(chosen.columns),
-        )
+        room = np.empty((min(size, n_rows), width))
+        index = self.index_of(chosen.columns)
         blank = np.zeros(width)  # z for a row of zeros, but for its 1
         if chosen.centre is not None:
             blank[:-1] -= chosen.centre[ALL if index is None else chosen.columns]

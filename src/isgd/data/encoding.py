@@ -5,23 +5,24 @@ a coefficient for each level or pair of levels, or just one if it is of numbers 
 """
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate
-from typing import Any, TypeAlias
+from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
 from isgd._kernels.solver import levels as kernel
 from isgd.common.types import EPSILON, Array, Data, Floats
-from isgd.data.columns import Columns
+from isgd.data.ambiguous import refuse_ambiguous
+from isgd.data.columns import ColumnReader
 from isgd.data.factors import Factor, Pairs
-from isgd.data.table import Table, Term
-from isgd.data.unseen import Unseen, UnseenRows
-from isgd.data.validation import MAX_COLUMNS
-
-Pair: TypeAlias = tuple[int, int]
+from isgd.data.names import FeatureNames, title_of
+from isgd.data.table import Table, Term, product_of
+from isgd.data.term_options import Pair, crossed_pairs, listed_columns
+from isgd.data.unseen import Unseen, unseen_rows
+from isgd.data.validation import MAX_COLUMNS, require_same_columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,37 +63,29 @@ class Encoding:
         weight: Floats | None = None,
     ) -> "Encoding":
         """Rows of weight 0 add no level. Follow it with `refuse_ambiguous`."""
-        X = Columns.of(X)
+        X = ColumnReader.of(X)
         listed = listed_columns(categorical, X.position)
         kinds = {j: X.kind(j) for j in range(X.n_columns) if j not in listed}
         declared = {j for j, kind in kinds.items() if kind != "other"}
-        factors = dict.fromkeys(sorted(listed | declared), Factor([], np.empty(0)))
         text = [j for j, kind in kinds.items() if kind == "text"]
-        crossed = crossed_pairs(interactions, X.position)
-        if own := [a for a, b in crossed if a == b and a in factors]:
+        crossed, coded = crossed_pairs(interactions, X.position), listed | declared
+        if own := [a for a, b in crossed if a == b and a in coded]:
             raise ValueError(f"interactions pairs {X.title(own[0])} with itself.")
-        blank = cls(X.names, X.n_columns, crossed, factors, {}, text, 0)
-        return blank.relearned(X, weight)
-
-    def relearned(self, X: Data, weight: Floats | None = None) -> "Encoding":
-        """The same terms, with the levels of these rows alone."""
-        X = self._columns_of(X)
-        factors = {j: Factor.of(X.title(j), X.coded(j), weight) for j in self.factors}
-        crossed = [pair for pair in self.interactions if set(pair) <= factors.keys()]
+        factors = {j: Factor.of(X.title(j), X.coded(j), weight) for j in sorted(coded)}
+        both = [pair for pair in crossed if set(pair) <= coded]
         codes = {
-            j: factors[j].codes(X.title(j), X.coded(j))
-            for j in {j for pair in crossed for j in pair}
+            j: factors[j].codes(X.title(j), X.coded(j)) for j in set().union(*both)
         }
         pairs = {
-            (a, b): Pairs.of(self.title((a, b)), codes[a], codes[b], weight)
-            for a, b in crossed
+            (a, b): Pairs.of(title_of(X.names, (a, b)), codes[a], codes[b], weight)
+            for a, b in both
         }
         n_rows = X.n_rows if weight is None else int(np.count_nonzero(weight))
-        return replace(self, factors=factors, pairs=pairs, n_rows=n_rows)
+        return cls(X.names, X.n_columns, crossed, factors, pairs, text, n_rows)
 
     @staticmethod
     def merged(parts: Sequence["Encoding"]) -> "Encoding":
-        """Of all the rows, from one encoding `relearned` on each block."""
+        """Of all the rows, from an encoding of each block with the same terms."""
         first, pairs = parts[0], {}
         factors = {
             j: Factor.merged(first.title((j,)), [part.factors[j] for part in parts])
@@ -100,24 +93,21 @@ class Encoding:
         }
         for pair in first.pairs:
             found = [part._pairs_among(factors, pair) for part in parts]
-            fields = zip(
-                *((one.left, one.right, one.totals) for one in found), strict=True
-            )
-            pairs[pair] = Pairs.of(first.title(pair), *map(np.concatenate, fields))
+            fields = map(np.concatenate, zip(*found, strict=True))
+            pairs[pair] = Pairs.of(first.title(pair), *fields)
         n_rows = sum(part.n_rows for part in parts)
         return replace(first, factors=factors, pairs=pairs, n_rows=n_rows)
 
-    def _pairs_among(self, factors: dict[int, Factor], pair: Pair) -> Pairs:
+    def _pairs_among(self, factors: dict[int, Factor], pair: Pair) -> tuple[Array, ...]:
+        """The fields of its `Pairs`, with places among the levels of `factors`."""
         own = self.pairs[pair]
-        left, right = (
-            factors[j].find(self.factors[j].levels).astype(np.int64) for j in pair
-        )
-        return Pairs(left[own.left], right[own.right], own.totals)
+        left, right = (factors[j].find(self.factors[j].levels) for j in pair)
+        return left[own.left], right[own.right], own.totals
 
     def refuse_ambiguous(self) -> None:
         """Text that is all numbers, or nearly all different, unless it was listed."""
         for j in self.unlisted:
-            self.factors[j].refuse_ambiguous(self.title((j,)), self.n_rows)
+            refuse_ambiguous(self.title((j,)), self.factors[j].levels, self.n_rows)
 
     # The layout of the coefficients.
 
@@ -154,22 +144,17 @@ class Encoding:
         """Whether the design is just the frame's numbers."""
         return not (self.factors or self.interactions)
 
-    def label(self, j: int) -> object:
-        return j if self.names is None else self.names[j]
-
     def title(self, term: tuple[int, ...]) -> str:
-        labels = " and ".join(repr(self.label(j)) for j in term)
-        return (
-            f"X's column {labels}" if len(term) == 1 else f"The interaction of {labels}"
-        )
+        return title_of(self.names, term)
 
     @property
     def categories(self) -> dict[object, list[Any]]:
         """Each factor's levels in the order of the coefficients; None is missing."""
-        return {self.label(j): [*one.levels] for j, one in self.factors.items()}
+        labels = self.names or range(self.n_inputs)
+        return {labels[j]: [*one.levels] for j, one in self.factors.items()}
 
     @property
-    def feature_names(self) -> "FeatureNames":
+    def feature_names(self) -> FeatureNames:
         return FeatureNames(self)
 
     @cached_property
@@ -210,10 +195,6 @@ class Encoding:
                 own[levels.base()] = True
         return is_base
 
-    def bases(self, fit_intercept: bool = True) -> Array:
-        """`is_base` where nothing is penalised."""
-        return self.with_bases(np.ones(self.n_columns, bool), fit_intercept).is_base
-
     def rebased(self, coef: Floats, intercept: Floats) -> tuple[Floats, Floats]:
         """The same margins with each base at 0. `coef` is by output and column."""
         coef, constant = coef.copy(), np.zeros(len(coef))
@@ -244,26 +225,22 @@ class Encoding:
 
         The second result adds the mean effects of unseen levels to a prediction.
         """
-        X = self._columns_of(X)
+        X = ColumnReader.of(X)
+        require_same_columns(X.n_columns, X.names, self.n_inputs, self.names)
         codes = {
             j: one.codes(X.title(j), X.coded(j)) for j, one in self.factors.items()
         }
         terms, epsilons, unseen = [], [], []
-        for term, first, stop in zip(
-            self.terms, self.starts, self.starts[1:], strict=False
-        ):
+        for term, (first, stop) in zip(self.terms, pairwise(self.starts), strict=True):
             numbers = [X.numbers(j) for j in term if j not in codes]
-            values = numbers[0][0] if numbers else None
-            if len(numbers) == 2:
-                with np.errstate(all="ignore"):  # refused later, by name
-                    values = np.multiply(numbers[0][0], numbers[1][0], dtype=float)
+            values = product_of([array for array, _ in numbers])
             levels, sides = self.levels_of(term), [codes[j] for j in term if j in codes]
             own = sides[0] if sides else None
             if isinstance(levels, Pairs):
                 own = levels.codes(*sides)
             if own is not None and own.min(initial=0) < 0:
                 found = Term(first, stop - first, own, values)
-                unseen.append(self._unseen(X, term, found, sides))
+                unseen.append(unseen_rows(self, X, term, found, sides))
             if own is not None and empty is not None and empty[first:stop].any():
                 lookup = np.arange(-1, stop - first, dtype=np.int32)
                 lookup[1:][empty[first:stop]] = -1
@@ -271,134 +248,6 @@ class Encoding:
                 own = kernel.translated(own, lookup, None if is_shared else own)
             terms.append(Term(first, stop - first, own, values))
             epsilons.append(max((epsilon for _, epsilon in numbers), default=EPSILON))
-        is_uniform = len(set(epsilons)) == 1
-        epsilon = (
-            epsilons[0] if is_uniform else np.repeat(epsilons, np.diff(self.starts))
-        )
+        is_uniform, widths = len(set(epsilons)) == 1, np.diff(self.starts)
+        epsilon = epsilons[0] if is_uniform else np.repeat(epsilons, widths)
         return Table(terms, X.n_rows, epsilon), Unseen(unseen)
-
-    def fill_unseen(self, coefs: Floats, rows: Any, weight: Floats | None) -> None:
-        """Give levels that have no weight in the table `rows` their term's mean effect.
-
-        A model of some of the training rows then scores the others as new ones.
-        """
-        for term in rows.terms:
-            if term.codes is not None:
-                # The rows of base levels have the code −1, and an effect of 0.
-                totals = np.bincount(term.codes + 1, weight, term.width + 1)
-                own = coefs[..., term.span]
-                unseen = (totals[1:] == 0) & ~self.is_base[term.span]
-                own[..., unseen] = (own @ totals[1:] / totals.sum())[..., None]
-
-    def _unseen(
-        self, X: Columns, term: tuple[int, ...], found: Term, sides: list[Array]
-    ) -> UnseenRows:
-        levels = self.levels_of(term)
-        assert found.codes is not None and levels is not None
-        rows = np.flatnonzero(found.codes < 0)
-        factors = [j for j in term if j in self.factors]
-        for j in set(term).intersection(self.gaps):
-            if self.factors[j].find([None])[0] < 0:  # as a frame shows an absent key
-                rows = rows[X.coded(j).codes[rows] >= 0]
-        sides = [side[rows] for side in sides]
-        # An interaction speaks only of new pairs: new levels are their column's news.
-        news = rows if len(term) == 1 else rows[np.min(sides, axis=0) >= 0]
-        notice = None
-        if len(news):
-            shown = [
-                X.coded(j).levels(X.coded(j).codes[news[:1]].astype(np.int64))[0]
-                for j in factors
-            ]
-            example = " with ".join(map(repr, shown))
-            notice = f"{self.title(term)} has unseen levels, such as {example}."
-        margins = [
-            (side, self.factors[j].totals)
-            for j, side in zip(factors, sides, strict=True)
-        ]
-        return UnseenRows(rows, found.at(rows), levels, margins, notice)
-
-    def _columns_of(self, X: Data) -> Columns:
-        X = Columns.of(X)
-        if X.n_columns != self.n_inputs:
-            raise ValueError(
-                f"X has {X.n_columns} columns, but it had {self.n_inputs} in training."
-            )
-        for given, known in zip(X.names or (), self.names or (), strict=False):
-            if given != known:
-                raise ValueError(
-                    f"X has the column {given!r} where it had {known!r} in training."
-                )
-        return X
-
-
-class FeatureNames(Sequence[str]):
-    """One for each coefficient, spelled only when it is asked for."""
-
-    def __init__(self, encoding: Encoding) -> None:
-        self._encoding = encoding
-
-    def __len__(self) -> int:
-        return self._encoding.n_columns
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(found := range(len(self))[index], range):
-            return [self[column] for column in found]
-        k = bisect_right(starts := self._encoding.starts, found) - 1
-        return self._spelled(k, slice(found - starts[k], found - starts[k] + 1))[0]
-
-    def __iter__(self) -> Any:
-        for k in range(len(self._encoding.terms)):
-            yield from self._spelled(k, slice(None))
-
-    def _spelled(self, k: int, some: slice) -> list[str]:
-        encoding = self._encoding
-        levels, sides = encoding.levels_of(term := encoding.terms[k]), []
-        size = len(range(1 if levels is None else len(levels))[some])
-        for side, j in enumerate(term):
-            name = f"x{j}" if encoding.names is None else str(encoding.names[j])
-            if j not in encoding.factors:
-                sides.append([name] * size)
-                continue
-            known = encoding.factors[j].levels
-            if isinstance(levels, Pairs):
-                shown = [known[at] for at in (levels.left, levels.right)[side][some]]
-            else:
-                shown = known[some]
-            sides.append([spelled(name, one) for one in shown])
-        return [*map(":".join, zip(*sides, strict=True))]
-
-
-def spelled(name: str, level: object) -> str:
-    return f"{name}={'<missing>' if level is None else level}"
-
-
-def _is_list(value: object) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, str | bytes)
-
-
-def listed_columns(categorical: Any, find: Callable[[str, Any], Any]) -> set[Any]:
-    """`find` takes an option's name and what it lists, and gives the column."""
-    if isinstance(categorical, str) and categorical == "from_dtype":
-        return set()
-    if not _is_list(categorical):
-        raise ValueError(
-            'categorical_features must be "from_dtype" or a list of names or '
-            f"positions, got {categorical!r}."
-        )
-    return {find("categorical_features", key) for key in categorical}
-
-
-def crossed_pairs(interactions: Any, find: Callable[[str, Any], Any]) -> list[Pair]:
-    given = [] if interactions is None else interactions
-    found: list[Pair] = []
-    for pair in given if _is_list(given) else [given]:
-        if not (_is_list(pair) and len(keys := [*pair]) == 2):
-            raise ValueError(
-                'interactions must list pairs of columns, as in [("area", "age")], '
-                f"but it has {pair!r}."
-            )
-        a, b = (find("interactions", key) for key in keys)
-        if (a, b) in found or (b, a) in found:
-            raise ValueError(f"interactions lists {pair!r} twice.")
-        found.append((a, b))
-    return found

@@ -3,7 +3,6 @@
 Each has `totals`, the weight of the training rows at each level or pair.
 """
 
-import re
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,17 +15,6 @@ import numpy as np
 from isgd.common.types import Array, Floats, Integers
 from isgd.data.codes import Coded, of_integers, require_few
 
-# Text is "nearly all different" beyond this share of levels, in at least so many rows.
-_MOST_DISTINCT, _LEAST_ROWS = 0.9, 20
-# Text is numbers if this share of its levels are, not counting marks for "missing".
-_LEAST_NUMBERS, _LEVELS_READ = 0.9, 200
-_MISSING = re.compile(r"[-.?]*|#?n/?a|nan|null|none|missing|unknown", re.IGNORECASE)
-# As people write one: with thousands, a decimal comma, a currency or a per cent sign.
-_NUMBER = re.compile(
-    r"[-+−(]?[$€£¥]?\s?-?(\d{1,3}([\s,.']\d{3})+|\d+|(?=[.,]\d))([.,]\d*)?"
-    r"(e[-+]?\d+)?\s?[%$€£)]?|[-+]?inf(inity)?",
-    re.IGNORECASE,
-)
 # A pair's key is its first level times this, plus its second.
 RADIX = 2**32
 
@@ -40,17 +28,6 @@ def _sorted_order(levels: list[Any]) -> list[int]:
     except TypeError:
         keys = [(type(level).__name__, str(level)) for level in levels]
         return sorted(places, key=keys.__getitem__) + missing
-
-
-def _as_numbers(text: list[str]) -> str | None:
-    """A message's words for text that stands for numbers, judged by an even sample."""
-    sample = text[:: len(text) // _LEVELS_READ + 1]
-    numbers = [level for level in sample if _NUMBER.fullmatch(level.strip())]
-    others = [level for level in sample if level not in numbers]
-    n_words = sum(not _MISSING.fullmatch(level.strip()) for level in others)
-    if not numbers or len(numbers) < _LEAST_NUMBERS * (len(numbers) + n_words):
-        return None
-    return repr(numbers[-1]) + (f" beside {others[0]!r}" if others else "")
 
 
 def unlike_error(name: str, level: object, levels: list[Any]) -> ValueError:
@@ -170,34 +147,11 @@ class Factor:
 
     def _require_like(self, name: str, unseen: list[Any]) -> None:
         """Text where there was none, or the reverse, is a misread column."""
-        known = [level for level in self.levels[:2] if level is not None]
+        has_known = any(one is not None for one in self.levels[:2])
         for level in unseen:
-            is_text = isinstance(level, str)
-            if (
-                known
-                and level is not None
-                and not any(
-                    isinstance(one, str) == is_text
-                    for one in self.levels
-                    if one is not None
-                )
-            ):
+            known = (isinstance(one, str) for one in self.levels if one is not None)
+            if has_known and level is not None and isinstance(level, str) not in known:
                 raise unlike_error(name, level, self.levels)
-
-    def refuse_ambiguous(self, name: str, n_rows: int) -> None:
-        """For a column of text that the user did not list."""
-        remedy = "If these are levels, list it in categorical_features."
-        text = [level for level in self.levels if level is not None]
-        if examples := _as_numbers(text):
-            raise ValueError(
-                f"{name} holds numbers as text, such as {examples}. Convert it to "
-                f"numbers. {remedy}"
-            )
-        if n_rows >= _LEAST_ROWS and len(text) > _MOST_DISTINCT * n_rows:
-            raise ValueError(
-                f"{name} has {len(text):,} different values in {n_rows:,} rows, such "
-                f"as {text[0]!r}, like an identifier or free text. Drop it. {remedy}"
-            )
 
     def base(self) -> int:
         """The first level; a missing value only if there is no other."""

@@ -9,7 +9,6 @@ from narwhals.dependencies import get_pandas, get_polars, is_pandas_dataframe
 from isgd.common.types import Array, Data
 from isgd.data import codes, frames
 from isgd.data.codes import Coded
-from isgd.data.containers import real_array
 
 
 def split(table: Data) -> list[Data]:
@@ -46,7 +45,7 @@ def kind(column: Data) -> str:
 def numbers(label: object, column: Data) -> Array:
     if _holds_plain_numbers(column):
         return column.to_numpy()
-    return frames.column_numbers("X", label, column, real_array)
+    return frames.column_numbers("X", label, column)
 
 
 def coded(column: Data) -> Coded:

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from isgd._kernels.common import scan
 from isgd.common.types import Array, Data, Floats, epsilon_of, float_type
+from isgd.data.containers import real_array
 
 # A frame is put in row order in at most 16 blocks, each of at least this many values.
 _BLOCK_VALUES = 2**17
@@ -85,25 +86,20 @@ def eager(name: str, table: Data) -> Any:
     return frame
 
 
-def table_values(
-    name: str, table: Data, as_numbers: Callable[[str, Data], Array], by_rows: bool
-) -> tuple[Data, float | Floats]:
+def table_values(name: str, table: Data, by_rows: bool) -> tuple[Data, float | Floats]:
     """An array, or CSC if the table stores columns sparsely; and `Design.epsilon`.
 
     Columns of several types are copied once, in row order if `by_rows`.
-    `as_numbers(name, column)` reads a column, or says why it cannot.
     """
     # Whole frames where their library can: a call for each column costs far more.
     if is_pandas_dataframe(table):
         types = table.dtypes.tolist()
         distinct = set(types)
         if any(map(_is_sparse, distinct)):
-            return _sparse_values(name, table, as_numbers)
+            return _sparse_values(name, table)
         if all(_numpy_type(dtype).kind in "biuf" for dtype in distinct):
             return _pandas_values(table, types, by_rows)
-        arrays = [
-            column_numbers(name, key, one, as_numbers) for key, one in table.items()
-        ]
+        arrays = [column_numbers(name, key, one) for key, one in table.items()]
     else:
         frame = eager(name, table)
         if frame.implementation.is_polars():
@@ -112,7 +108,7 @@ def table_values(
                 values = frame.to_numpy()
                 return values, epsilon_of(values.dtype)
         arrays = [
-            column_numbers(name, label, table[label], as_numbers, dtype)
+            column_numbers(name, label, table[label], dtype)
             for label, dtype in frame.schema.items()
         ]
     dtype, epsilon = _common([array.dtype for array in arrays])
@@ -124,11 +120,7 @@ def table_values(
 
 
 def columns_in_place(
-    name: str,
-    table: Data,
-    as_numbers: Callable[[str, Data], Array],
-    least: int,
-    widest: int,
+    name: str, table: Data, least: int, widest: int
 ) -> tuple[list[Array], float | Floats] | None:
     """Of a dense table in column order, if a copy would take over `least` bytes.
 
@@ -142,19 +134,13 @@ def columns_in_place(
         return None
     labels = column_names(table) or []
     items = table.items() if is_pandas else ((key, table[key]) for key in labels)
-    arrays = [column_numbers(name, key, one, as_numbers) for key, one in items]
+    arrays = [column_numbers(name, key, one) for key, one in items]
     if not any(array.flags.c_contiguous for array in arrays):
         return None
     return arrays, _common([array.dtype for array in arrays])[1]
 
 
-def column_numbers(
-    name: str,
-    label: object,
-    column: Data,
-    as_numbers: Callable[[str, Data], Array],
-    dtype: Any = None,
-) -> Array:
+def column_numbers(name: str, label: object, column: Data, dtype: Any = None) -> Array:
     """One column. Its narwhals `dtype`, if known, spares wrapping it."""
     name = f"{name}'s column {label!r}"
     dtype = _wrapped(column).dtype if dtype is None else dtype
@@ -170,7 +156,7 @@ def column_numbers(
             "ISGDRegressor and ISGDClassifier can be trained on such columns as they "
             "are. Or encode it, as with OneHotEncoder, or cast it to numbers."
         )
-    return as_numbers(name, np.asarray(column))
+    return real_array(name, np.asarray(column))
 
 
 def _numpy_type(dtype: Any) -> np.dtype[Any]:
@@ -229,17 +215,15 @@ def _is_sparse(dtype: Any) -> bool:
     return isinstance(fill, int | float | np.number | np.bool_) and bool(fill == 0)
 
 
-def _sparse_values(
-    name: str, table: Data, as_numbers: Callable[[str, Data], Array]
-) -> tuple[Data, float | Floats]:
+def _sparse_values(name: str, table: Data) -> tuple[Data, float | Floats]:
     def stored() -> Iterator[tuple[Array, Array]]:
         for label, column in table.items():
             if _is_sparse(column.dtype):
                 held = column.array
-                values = as_numbers(f"{name}'s column {label!r}", held.sp_values)
+                values = real_array(f"{name}'s column {label!r}", held.sp_values)
                 yield held.sp_index.to_int_index().indices, values
             else:
-                values = column_numbers(name, label, column, as_numbers)
+                values = column_numbers(name, label, column)
                 yield np.flatnonzero(values).astype(np.int32), values[values != 0]
 
     rows, values = zip(*stored(), strict=True)

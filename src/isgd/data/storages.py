@@ -182,10 +182,8 @@ class Csr(Design):
         size = 2**15 * self.n_rows // self.n_stored + 1
         for start in range(0, self.n_rows, size):
             block = self.between(start, start + size)
-            first, own = (
-                block.starts[0],
-                np.arange(block.n_stored, dtype=self.starts.dtype),
-            )
+            first = block.starts[0]
+            own = np.arange(block.n_stored, dtype=self.starts.dtype)
             narrow = Csr(self.values[first:], own, block.starts - first, len(own))
             yield block.touched_columns(), narrow
 
@@ -219,21 +217,10 @@ class Csr(Design):
         """Thin rows add up their products, unless centring would fill them in."""
         width, index = self.width(chosen), self.index_of(chosen.columns)
         rows, centre = chosen.rows, chosen.centre
-        gram.count(
-            self,
-            index,
-            probe := rows[:: len(rows) // 256 + 1].copy(),
-            counts := np.zeros(width),
-        )
-        if (
-            basis is not None
-            or counts[:-1].sum() >= _THIN * len(probe) * width
-            or not (
-                centre is None
-                or not centre.any()
-                or self._holds(rows, np.flatnonzero(centre))
-            )
-        ):
+        probe, counts = rows[:: len(rows) // 256 + 1].copy(), np.zeros(width)
+        gram.count(self, index, probe, counts)
+        is_thin = counts[:-1].sum() < _THIN * len(probe) * width
+        if basis is not None or not is_thin or self._fills_in(rows, centre):
             return super().gram(chosen, weights, vectors, basis)
         halves = np.zeros((len(weights), width, width))
         sums = np.zeros((0 if vectors is None else len(vectors), width))
@@ -246,18 +233,19 @@ class Csr(Design):
                 gram.add(self, centre, index, rows[place], factors[place], out)
         return halves + halves.transpose(0, 2, 1), sums
 
-    def _holds(self, rows: Integers, columns: Integers) -> bool:
-        gram.count(
-            self, self.index_of(columns), rows, counts := np.zeros(len(columns) + 1)
-        )
-        return bool(counts.min() == len(rows))
+    def _fills_in(self, rows: Integers, centre: Floats | None) -> bool:
+        """Whether one of these rows lacks a column that is centred."""
+        if centre is None or not len(columns := np.flatnonzero(centre)):
+            return False
+        counts = np.zeros(len(columns) + 1)
+        gram.count(self, self.index_of(columns), rows, counts)
+        return bool(counts.min() < len(rows))
 
     @classmethod
     def gram_cost(cls, width: int, row_size: float) -> float:
-        is_thin = row_size < _THIN * width
-        return (
-            row_size * row_size / 2 if is_thin else super().gram_cost(width, row_size)
-        )
+        if row_size < _THIN * width:
+            return row_size * row_size / 2
+        return super().gram_cost(width, row_size)
 
 
 class Csc(Design):

@@ -42,6 +42,14 @@ class Term(NamedTuple):
         return Term(first, width, codes, None if values is None else values[rows])
 
 
+def product_of(numbers: Sequence[Array]) -> Array | None:
+    """The `values` of a term that has up to two columns of numbers."""
+    if len(numbers) < 2:
+        return numbers[0] if numbers else None
+    with np.errstate(all="ignore"):  # refused later, by name
+        return np.multiply(numbers[0], numbers[1], dtype=float)
+
+
 class Table(Design):
     """`terms` cover the columns in order. A row costs one entry for each term.
 

@@ -73,10 +73,8 @@ def counted_gram(
             own = counters[j - len(numbers) - 1]
             size = table_gram.write(own, places, len(numbers), gram, size)
             continue
-        gram.data[size : size + j], gram.diagonal[places[j]] = (
-            square[j, :j],
-            square[j, j],
-        )
+        gram.data[size : size + j] = square[j, :j]
+        gram.diagonal[places[j]] = square[j, j]
         gram.indices[size : size + j], gram.indptr[places[j] + 1] = places[:j], j
         size += j
     np.cumsum(gram.indptr, out=gram.indptr)

@@ -4,13 +4,17 @@ A row's margin is then the mean of the margins that it would have with each trai
 row's level. A pair of levels that never occurred has its interaction's mean effect.
 """
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from isgd.common.types import Array, Floats, Integers
+from isgd.data.columns import ColumnReader
 from isgd.data.factors import Factor, Pairs
 from isgd.data.table import Term
+
+if TYPE_CHECKING:
+    from isgd.data.encoding import Encoding
 
 
 class UnseenRows(NamedTuple):
@@ -54,10 +58,56 @@ class Unseen(list[UnseenRows]):
                 column[found.rows] += found.effects(line)
 
     @property
-    def warning(self) -> str | None:
-        """One message that names each such column."""
-        if notices := [found.notice for found in self if found.notice]:
-            return " ".join(
-                [*notices, "They get the mean effect of the training rows."]
-            )
-        return None
+    def warning(self) -> str:
+        """One message that names each such column; empty if there is none."""
+        notices = " ".join(found.notice for found in self if found.notice)
+        return notices and f"{notices} They get the mean effect of the training rows."
+
+
+def unseen_rows(
+    encoding: "Encoding",
+    X: ColumnReader,
+    term: tuple[int, ...],
+    found: Term,
+    sides: list[Array],
+) -> UnseenRows:
+    """`found` is the term in X's rows, and `sides` are the codes of its factors."""
+    levels = encoding.levels_of(term)
+    assert found.codes is not None and levels is not None
+    rows = np.flatnonzero(found.codes < 0)
+    factors = [j for j in term if j in encoding.factors]
+    for j in set(term).intersection(encoding.gaps):
+        if encoding.factors[j].find([None])[0] < 0:  # as a frame shows an absent key
+            rows = rows[X.coded(j).codes[rows] >= 0]
+    sides = [side[rows] for side in sides]
+    # An interaction reports only new pairs of known levels; a factor, its own.
+    new = rows if len(term) == 1 else rows[np.min(sides, axis=0) >= 0]
+    notice = None
+    if len(new):
+        shown = [
+            X.coded(j).levels(X.coded(j).codes[new[:1]].astype(np.int64))[0]
+            for j in factors
+        ]
+        example = " with ".join(map(repr, shown))
+        notice = f"{encoding.title(term)} has unseen levels, such as {example}."
+    margins = [
+        (side, encoding.factors[j].totals)
+        for j, side in zip(factors, sides, strict=True)
+    ]
+    return UnseenRows(rows, found.at(rows), levels, margins, notice)
+
+
+def fill_unseen(
+    coefs: Floats, is_base: Array, rows: Any, weight: Floats | None
+) -> None:
+    """Give levels that have no weight in the table `rows` their term's mean effect.
+
+    A model of some of the training rows then scores the others as new ones.
+    """
+    for term in rows.terms:
+        if term.codes is not None:
+            # The rows of base levels have the code −1, and an effect of 0.
+            totals = np.bincount(term.codes + 1, weight, term.width + 1)
+            own = coefs[..., term.span]
+            unseen = (totals[1:] == 0) & ~is_base[term.span]
+            own[..., unseen] = (own @ totals[1:] / totals.sum())[..., None]

@@ -17,6 +17,8 @@ from isgd.data.containers import (
     MISSING_REMEDY,
     c_ordered_floats,
     columns_in_place,
+    contiguous,
+    is_kernel_ready,
     is_lazy,
     is_table,
     place,
@@ -24,6 +26,7 @@ from isgd.data.containers import (
     table_values,
 )
 from isgd.data.design import Design, lies_in_map
+from isgd.data.sparse_input import checked_indices, csr_arrays
 from isgd.data.storages import Csc, Csr, Dense
 from isgd.model.losses import Loss
 
@@ -33,8 +36,6 @@ MOST_TRANSPOSED = 2**25
 # Converting other input at each read, or columns in the many passes that a kink needs,
 # is about three times as slow as one copy. So only a larger copy than this is avoided.
 MOST_COPIED = 2**30
-
-_SHORT = (np.dtype("<i4"), np.dtype(">i4"))
 
 
 def as_rows(
@@ -82,14 +83,12 @@ def as_rows(
     if n_columns > MAX_COLUMNS:
         raise ValueError(f"X has {n_columns} columns; the limit is {MAX_COLUMNS}.")
     if to_predict and _is_by_columns(X, is_sparse):
-        return (
-            Csc(X, X.shape)
-            if is_sparse
-            else Dense(X, X.shape, is_mapped=lies_in_map(X))
-        )
+        if is_sparse:
+            return Csc(X, X.shape)
+        return Dense(X, X.shape, is_mapped=lies_in_map(X))
     if epsilon is None:
         epsilon = epsilon_of(X.dtype)
-    values, *indices = _csr_arrays(X) if is_sparse else (X,)
+    values, *indices = csr_arrays(X) if is_sparse else (X,)
     if (
         in_blocks
         and not (to_predict or is_sparse)
@@ -115,11 +114,8 @@ def _most_copied(X: Data, often: bool) -> int:
 def _is_too_large_to_copy(values: Array) -> bool:
     if values.ndim != 2 or 8 * values.size <= MOST_COPIED:
         return False
-    dtype = np.dtype(float_type(values.dtype))
-    is_ready = (
-        values.flags.c_contiguous and values.flags.aligned and values.dtype == dtype
-    )
-    return not is_ready and dtype.itemsize * values.size > MOST_COPIED
+    n_bytes = np.dtype(float_type(values.dtype)).itemsize * values.size
+    return n_bytes > MOST_COPIED and not is_kernel_ready(values)
 
 
 def _is_by_columns(X: Data, is_sparse: bool) -> bool:
@@ -128,62 +124,8 @@ def _is_by_columns(X: Data, is_sparse: bool) -> bool:
     if not is_sparse:
         return X.flags.f_contiguous and not X.flags.c_contiguous
     if X.format == "csc":
-        _checked_indices(X, "column")
+        checked_indices(X, "column")
     return X.format == "csc"
-
-
-def _csr_arrays(X: Data) -> tuple[Array, Array, Array]:
-    # SciPy's conversions trust the indices, so those are checked first.
-    if X.format == "csc":
-        _checked_indices(X, "column")
-    elif X.format == "coo":
-        X = sparse.coo_array((X.data, (X.row, X.col)), shape=X.shape)
-    elif X.format == "bsr":
-        X.copy().check_format()
-    X = X.tocsr()
-    columns, starts, ascending = _checked_indices(X, "row")
-    # What lies past the last row's end is spare room, and was not checked.
-    columns, values = columns[: starts[-1]], real_array("X", X.data)[: starts[-1]]
-    n_columns = X.shape[1]
-    # A row's norm needs repeated entries summed. A few rows are quicker to sort.
-    if not ascending and (
-        len(columns) < n_columns // 8
-        or scan.repeats_column(columns, starts, np.zeros(n_columns, np.int64))
-    ):
-        values = c_ordered_floats(values)
-        X = sparse.csr_array((values, columns, starts), shape=X.shape, copy=True)
-        X.sum_duplicates()
-        values, columns, starts = X.data, X.indices, X.indptr
-    return values, columns, starts
-
-
-def _checked_indices(X: Data, line: str) -> tuple[Array, Array, bool]:
-    indices, starts = np.asarray(X.indices), np.asarray(X.indptr)
-    n_lines, line_length = X.shape if line == "row" else X.shape[::-1]
-    if (
-        starts.shape != (n_lines + 1,)
-        or indices.ndim != 1
-        or indices.shape != np.shape(X.data)
-        or not {indices.dtype.kind, starts.dtype.kind} <= {"i", "u"}
-        or starts[0] != 0
-    ):
-        raise ValueError("X is a broken sparse matrix: its three arrays do not match.")
-    is_short = indices.dtype in _SHORT and starts.dtype in _SHORT
-    index_type = np.int32 if is_short else np.int64
-    indices, starts = _plain(indices, index_type), _plain(starts, index_type)
-    bad_line, ascending = scan.inspect_csr(indices, starts, line_length, line == "row")
-    if bad_line >= 0:
-        where = place([bad_line]) if line == "row" else f"column {bad_line}"
-        raise ValueError(
-            f"X is a broken sparse matrix: {where} has indices out of range."
-        )
-    return indices, starts, ascending
-
-
-def _plain(array: Array, dtype: type) -> Array:
-    """Aligned, native and C-ordered."""
-    array = np.ascontiguousarray(array, dtype)
-    return array if array.flags.aligned else array.copy()
 
 
 def as_vector(
@@ -201,40 +143,13 @@ def as_vector(
             f"{name} must have one value for each of X's {length} {entry}s, "
             f"but its shape is {array.shape}."
         )
-    vector = _plain(array.reshape(length), np.float64)
+    vector = contiguous(array.reshape(length), np.float64)
     if (bad := scan.first_outside(vector, *bounds)) >= 0:
         where = place([bad]) if entry == "row" else f"{entry} {bad}"
         raise ValueError(
             f"{name} must be {rule}, but {where} is {_spelled(vector[bad])}."
         )
     return vector
-
-
-def as_bounds(
-    bounds: Data, n_outputs: int, n_columns: int, names: Sequence[object] | None = None
-) -> Floats | None:
-    """Of shape (2, outputs, columns), or None if nothing is bounded."""
-    if bounds is None:
-        return None
-    if not isinstance(bounds, tuple | list) or len(bounds) != 2:
-        raise ValueError(f"bounds must be a pair (lower, upper), got {bounds!r}.")
-    found = np.empty((2, n_outputs, n_columns))
-    for side, given, unbounded in zip(found, bounds, (-np.inf, np.inf), strict=True):
-        array = real_array("bounds", unbounded if given is None else given)
-        if array.shape not in ((), side.shape[1:], side.shape):
-            raise ValueError(
-                f"A bound must be a number, or have an entry for each of X's "
-                f"{n_columns} columns or each coefficient; its shape is {array.shape}."
-            )
-        side[:] = array
-    low, high = found
-    if not (
-        is_valid := ((low <= high) & (low < np.inf) & (high > -np.inf)).all(0)
-    ).all():
-        j = int(is_valid.argmin())
-        column = j if names is None else repr(names[j])
-        raise ValueError(f"bounds leave no value for column {column}.")
-    return found if np.isfinite(found).any() else None
 
 
 def as_labels(y: Data, n_rows: int, loss: Loss) -> Floats:
@@ -308,7 +223,7 @@ def _read_offsets(
         offset = np.full(n_rows, offset) if np.isscalar(offset) else offset
         offsets = as_vector("offset", offset, n_rows, (-np.inf, LARGEST))
     else:
-        offsets = _plain(real_array("offset", offset), np.float64)
+        offsets = contiguous(real_array("offset", offset), np.float64)
         if offsets.shape != (n_rows, n_outputs):
             raise ValueError(
                 f"offset must have shape (rows, classes) = {(n_rows, n_outputs)}, "

@@ -16,11 +16,13 @@ from isgd._kernels.events import events
 from isgd.common.types import Array, Floats
 from isgd.data import codes
 from isgd.data.codes import Coded, require_few
-from isgd.data.columns import Columns
-from isgd.data.encoding import Encoding, crossed_pairs, listed_columns, spelled
+from isgd.data.columns import ColumnReader
+from isgd.data.encoding import Encoding
 from isgd.data.factors import RADIX, Factor, Pairs, unlike_error
+from isgd.data.names import spelled
 from isgd.data.storages import Csr
-from isgd.data.table import Table, Term
+from isgd.data.table import Table, Term, product_of
+from isgd.data.term_options import crossed_pairs, listed_columns
 from isgd.data.validation import MAX_COLUMNS
 
 
@@ -143,10 +145,8 @@ class Vocabulary(events.Terms):
                 pairs[a, b] = Pairs(*np.divmod(term.levels, RADIX), own)
         fields = [*self.fields.values()]
         gaps = tuple(j for j in factors if fields[j].n_rows < self.n_rows)
-        size, rest = len(fields), (factors, pairs)
-        return Encoding(
-            self.names, size, interactions, *rest, [], self.n_rows, gaps=gaps
-        )
+        layout = self.names, len(fields), interactions
+        return Encoding(*layout, factors, pairs, [], self.n_rows, gaps=gaps)
 
     def _is_field(self, term: events.Term) -> bool:
         return self.fields.get(term.key) is term
@@ -198,7 +198,7 @@ class Vocabulary(events.Terms):
             require_few(f"The field {term.key!r}", term.size)
 
     def rows(
-        self, X: Columns, weight: Floats | None, *, joins: bool
+        self, X: ColumnReader, weight: Floats | None, *, joins: bool
     ) -> tuple[Csr, bool]:
         """A table's rows, and whether they lack an unseen level or pair."""
         keys = X.names if self.is_named and X.names else [*self.fields]
@@ -275,12 +275,8 @@ class Vocabulary(events.Terms):
         joins: bool,
     ) -> tuple[Array | None, Array | None]:
         places = [own for own, _ in sides if own is not None]
-        numbers = [own for _, own in sides if own is not None]
-        if len(numbers) == 2:
-            with np.errstate(all="ignore"):  # refused later, by name
-                return None, np.multiply(*numbers, dtype=float)
-        if numbers:
-            return places[0], numbers[0]
+        if numbers := [own for _, own in sides if own is not None]:
+            return places[0] if places else None, product_of(numbers)
         name, pairs = f"The interaction {term.key!r}", Pairs.coded(*places)
         return self._places(term, name, pairs, weight, joins), None
 

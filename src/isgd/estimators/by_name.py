@@ -58,21 +58,37 @@ def _spellings(term: Any, vocabulary: Vocabulary) -> Iterator[object]:
 
 
 def bounds(given: Data, n_outputs: int, columns: Columns) -> Floats | None:
-    """From (lower, upper), each of which may be a dictionary, or from one of pairs."""
+    """Of shape (2, outputs, coefficients), or None if nothing is bounded.
+
+    From (lower, upper), each of which may be a dictionary, or from one of pairs.
+    """
+    if given is None:
+        return None
     if isinstance(given, Mapping):
         for key, pair in given.items():
-            if not (isinstance(pair, tuple | list) and len(pair) == 2):
-                raise ValueError(
-                    f"bounds for {key!r} must be a pair (lower, upper), got {pair!r}."
-                )
+            _require_pair(f"bounds for {key!r}", pair)
         given = [{key: pair[side] for key, pair in given.items()} for side in (0, 1)]
-    if isinstance(given, tuple | list) and len(given) == 2:
-        given = [
-            _by_coefficient("bounds", side, unbounded, columns)
-            for side, unbounded in zip(given, (-np.inf, np.inf), strict=True)
-        ]
-    names = None if given is None else columns.design_names()
-    return validation.as_bounds(given, n_outputs, columns.n_coefficients, names)
+    _require_pair("bounds", given)
+    low, high = found = np.empty((2, n_outputs, size := columns.n_coefficients))
+    for side, own, unbounded in zip(found, given, (-np.inf, np.inf), strict=True):
+        own = _by_coefficient("bounds", own, unbounded, columns)
+        array = real_array("bounds", unbounded if own is None else own)
+        if array.shape not in ((), side.shape[1:], side.shape):
+            raise ValueError(
+                f"A bound must be a number, or have an entry for each of X's {size} "
+                f"columns or each coefficient; its shape is {array.shape}."
+            )
+        side[:] = array
+    is_valid = ((low <= high) & (low < np.inf) & (high > -np.inf)).all(axis=0)
+    if not is_valid.all():
+        column = (columns.design_names() or range(size))[int(is_valid.argmin())]
+        raise ValueError(f"bounds leave no value for column {column!r}.")
+    return found if np.isfinite(found).any() else None
+
+
+def _require_pair(name: str, given: object) -> None:
+    if not (isinstance(given, tuple | list) and len(given) == 2):
+        raise ValueError(f"{name} must be a pair (lower, upper), got {given!r}.")
 
 
 def _by_coefficient(option: str, given: Data, default: float, columns: Columns) -> Data:
@@ -110,12 +126,9 @@ def _from_names(
     for key in sorted(given, key=lambda key: spans[key].start - spans[key].stop):
         name, value = f"{option} for {key!r}", given[key]
         number = real_array(name, default if value is None else value)
-        if (
-            number.ndim
-            or np.isnan(number)
-            or (default == 1 and not 0 <= number < 1e100)
-        ):
-            rule = "a number" + ", finite and not negative" * (default == 1)
+        is_factor = option == "penalty_factor"
+        if number.ndim or np.isnan(number) or (is_factor and not 0 <= number < 1e100):
+            rule = "a number" + ", finite and not negative" * is_factor
             raise ValueError(f"{name} must be {rule}, got {value!r}.")
         values[spans[key]] = number
     return values

@@ -280,9 +280,5 @@ def _probabilities(margins: Floats) -> Floats:
 
 def _log_probabilities(margins: Floats) -> Floats:
     if margins.ndim == 1:
-        return log_expit(_both(margins))
+        return log_expit(np.stack([-margins, margins], axis=1))
     return log_softmax(margins, axis=1)
-
-
-def _both(margins: Floats) -> Floats:
-    return np.stack([-margins, margins], axis=1)

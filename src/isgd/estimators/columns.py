@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
 from isgd.common.types import Array, Data, Floats
-from isgd.data.columns import Columns as Source
+from isgd.data.columns import ColumnReader
 from isgd.data.containers import (
     column_names,
     common_container,
@@ -55,10 +55,10 @@ def no_columns(n_rows: int) -> Design:
     return Dense.of(np.empty((n_rows, 0)))
 
 
-def source_of(X: Data, how: Use) -> Source:
+def source_of(X: Data, how: Use) -> ColumnReader:
     if is_lazy(X):
         as_rows(X)  # which refuses it
-    source = Source.of(X)
+    source = ColumnReader.of(X)
     if not (source.n_rows or how.get("allow_empty")):
         raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
     return source
@@ -84,7 +84,11 @@ class Columns:
         columns = cls(type(model).__name__, n_columns)
         if (names := column_names(X)) is None:
             return columns
-        columns.feature_names_in_ = columns._validated_names(X, reset=True)
+        if _are_strings(names) and len(set(names)) == len(names) and is_table(X):
+            # scikit-learn's answer, which it takes a tenth of a small fit to give.
+            columns.feature_names_in_ = np.array(names, object)
+        else:
+            columns.feature_names_in_ = columns._validated_names(X, reset=True)
         if columns.feature_names_in_ is None:
             columns.column_labels_ = np.array([*map(str, names)], object)
         return columns
@@ -100,7 +104,7 @@ class Columns:
         """Without the encoding, and so at no cost for the levels."""
         columns = cls(type(model).__name__, len(vocabulary.fields))
         columns.is_open, names = vocabulary.is_open, vocabulary.names
-        if names and all(type(name) is str for name in names):
+        if names and _are_strings(names):
             columns.feature_names_in_ = np.array(names, object)
         elif names:
             columns.column_labels_ = np.array([*map(str, names)], object)
@@ -184,7 +188,7 @@ class Columns:
         self.require_same(X, rows.n_columns, names)
         return rows, names, None
 
-    def checked_source(self, X: Data, how: Use) -> Source:
+    def checked_source(self, X: Data, how: Use) -> ColumnReader:
         source = source_of(X := self.by_name(X), how)
         self.require_same(X, source.n_columns, source.names)
         return source
@@ -263,6 +267,10 @@ class Columns:
         # Names only, as scikit-learn miscounts the columns of some Arrow batches.
         validate_data(proxy, X, skip_check_array=True, reset=reset, ensure_2d=False)
         return getattr(proxy, "feature_names_in_", None)
+
+
+def _are_strings(names: list[object]) -> bool:
+    return set(map(type, names)) == {str}
 
 
 @cache

@@ -19,6 +19,7 @@ from isgd.common.progress import progress_bar
 from isgd.common.types import Data, Floats
 from isgd.data import validation
 from isgd.data.containers import real_array
+from isgd.data.unseen import fill_unseen
 from isgd.data.used_columns import UsedColumns
 from isgd.estimators.base import LinearModel
 from isgd.estimators.cv_saving import check_path, restored_splitter, saved_splitter
@@ -202,11 +203,10 @@ class CrossValidatedModel(LinearModel):
             coefs, intercepts = path.models(by_column=scoring is None)
             if self._encoding is not None:
                 rows, _, weight, _ = training.batch
-                self._encoding.fill_unseen(coefs, rows, weight)
+                fill_unseen(coefs, self._encoding.is_base, rows, weight)
             if scoring is None:
-                return -mean_deviances(
-                    task, fold.test, coefs, intercepts
-                ), path.failures
+                deviances = mean_deviances(task, fold.test, coefs, intercepts)
+                return -deviances, path.failures
             models = self._models_along(coefs, intercepts, used)
             with config_context(**config):  # each thread has its own
                 return scoring.scores(fold.test, models), path.failures
@@ -221,16 +221,16 @@ class CrossValidatedModel(LinearModel):
         # The groups do not depend on the threads, and so neither do the bits.
         every, size = [None, *folds], n_in_step(task)
         groups = [every[k : k + size] for k in range(0, len(every), size)]
+        n_fits = len(every) * len(alphas)
         with (
-            progress_bar(
-                self.progress, total=len(every) * len(alphas), unit="fit"
-            ) as bar,
+            progress_bar(self.progress, total=n_fits, unit="fit") as bar,
             on_threads(effective_n_jobs(self.n_jobs)) as each,
         ):
             try:
-                found = (
-                    each(on_group, groups) if groups[1:] else [on_group(every, each)]
-                )
+                if len(groups) > 1:
+                    found = each(on_group, groups)
+                else:
+                    found = [on_group(every, each)]
             finally:
                 abandoned.set()
         path, *others = chain(*found)

@@ -200,10 +200,8 @@ class InferringModel(LinearModel):
             )
         kinds = [*_FIXED_EFFECTS, *_FAULTS, Status.PENALISED]
         found += notes.of_terms(covariance.status, *terms[:2], kinds)
-        shown, listed = (
-            covariance.reported & terms.is_listed,
-            terms.is_listed[covariance.reported],
-        )
+        shown = covariance.reported & terms.is_listed
+        listed = terms.is_listed[covariance.reported]
         columns = covariance.columns(terms.estimates[covariance.reported], level)
         rows = rows_of(
             terms.names[shown],
@@ -270,11 +268,8 @@ class InferringModel(LinearModel):
         if len(names) > width:
             groups = np.concatenate([f"{label}: " + groups for label in self.classes_])
             if against_first:
-                names, groups, estimates = (
-                    names[width:],
-                    groups[width:],
-                    self._estimates(),
-                )
+                names, groups = names[width:], groups[width:]
+                estimates = self._estimates()
         is_listed = np.ones(len(names), bool)
         is_listed[::width] = bool(self.fit_intercept or estimates[::width].any())
         return _Terms(np.array(names, object), groups, estimates, is_listed)

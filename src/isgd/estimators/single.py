@@ -10,7 +10,7 @@ import numpy as np
 from isgd.common import checks
 from isgd.common.types import Data, Floats
 from isgd.data.batch import Batch
-from isgd.data.columns import Columns as Source
+from isgd.data.columns import ColumnReader
 from isgd.data.containers import is_lazy
 from isgd.data.encoding import Encoding
 from isgd.estimators.columns import (
@@ -103,6 +103,6 @@ def _read_block(columns: Columns, target: Target, X: Data, *others: Data) -> Bat
 def _block_encoding(
     target: Target, interactions: Any, listed: Any, X: Data, *others: Data
 ) -> Encoding:
-    source = Source(X)
+    source = ColumnReader(X)
     weight = target.read(no_columns(source.n_rows), *others).weight
     return Encoding.learn(source, listed, interactions, weight)

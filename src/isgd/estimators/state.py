@@ -95,11 +95,8 @@ def snapshot_of(state: State) -> dict[str, Any]:
 def state_from(snapshot: dict[str, Any]) -> State:
     if snapshot["loss"] is None:
         return None
-    loss, past, inference = (
-        as_loss(snapshot["loss"]),
-        snapshot["past"],
-        restored(snapshot),
-    )
+    loss, past = as_loss(snapshot["loss"]), snapshot["past"]
+    inference = restored(snapshot)
     if snapshot["stream"] is not None:
         stream, saved = Stream.restore(snapshot["stream"]), snapshot.get("vocabulary")
         known = saved and vocabularies.from_plain(saved)

@@ -12,7 +12,7 @@ from scipy import sparse
 from isgd.common import checks
 from isgd.common.types import Data, Floats
 from isgd.data.batch import Batch
-from isgd.data.columns import Columns as Source
+from isgd.data.columns import ColumnReader
 from isgd.data.containers import is_table
 from isgd.data.encoding import Encoding
 from isgd.data.events import require_keys
@@ -101,7 +101,7 @@ class StreamingModel(StreamView):
         read = partial(vocabulary.rows, source, batch.weight, joins=True)
         return Chunk(target, batch, None, columns, vocabulary, lambda: read()[0])
 
-    def _checked_source(self, X: Data, vocabulary: Vocabulary) -> Source:
+    def _checked_source(self, X: Data, vocabulary: Vocabulary) -> ColumnReader:
         """Once it has learned a dictionary, a frame's rows are events too."""
         how = {"allow_empty": True}
         if not (vocabulary.is_open and vocabulary.is_named and is_table(X)):

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from isgd.common.types import Array, Data, Floats, Integers
 from isgd.data.codes import of_integers
-from isgd.data.columns import Columns
+from isgd.data.columns import ColumnReader
 from isgd.data.containers import is_table, unspelled_array
 from isgd.data.factors import Factor
 from isgd.inference.information import Information, over_lines
@@ -45,7 +45,7 @@ def _labels(labels: Data) -> list[Any]:
             "clusters must have a label for each row, or two columns of them, but its "
             f"shape is {labels.shape}."
         )
-    columns = Columns(labels)
+    columns = ColumnReader(labels)
     return [columns.coded(j) for j in range(columns.n_columns)]
 
 

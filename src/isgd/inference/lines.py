@@ -84,10 +84,8 @@ class Reader(NamedTuple):
         if n_outputs > 1:
             size = cached_rows(n_outputs * self.model[0].size)
         for start in range(0, len(part.batch.y), size):
-            batch, first = (
-                part.batch.between(start, start + size),
-                part.first_row + start,
-            )
+            batch = part.batch.between(start, start + size)
+            first = part.first_row + start
             place = slice(first, first + len(batch.y))
             yield place, batch._replace(rows=batch.rows.loaded())
 
