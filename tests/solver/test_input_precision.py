@@ -60,3 +60,18 @@ def test_a_direction_whose_curvature_has_faded_is_no_tie():
     model = isgd.ISGDRegressor(isgd.Tweedie(1.5)).fit(X, [0, 1, 0, 1], [1, 0.5, 1, 1])
     assert model.converged_
     assert model.predict(X)[[0, 2]].max() < 1e-20
+
+
+@pytest.mark.parametrize(
+    "loss", ["squared_error", "poisson", isgd.Huber(0.3), isgd.Quantile(0.3)], ids=str
+)
+def test_the_rounding_of_a_wide_hessian_is_no_curvature(loss):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(40, 100)) + 30 * rng.normal(size=(40, 1))
+    X, y = np.vstack([rows, rows[:10]]), rng.poisson(3, 50) + 1.0
+    for order in (rng.permutation(50) for _ in range(4)):
+        model = isgd.ISGDRegressor(loss, random_state=0).fit(X[order], y[order])
+        margins, Z = X @ model.coef_, (X - X.mean(axis=0)) / X.std(axis=0)
+        least = np.linalg.lstsq(Z, margins - margins.mean(), 1e-10)[0] / X.std(axis=0)
+        np.testing.assert_allclose(model.coef_, least, atol=1e-4)
+        np.testing.assert_allclose(model.predict(rows[10:]), y[10:40], rtol=0.05)
