@@ -96,10 +96,14 @@ def test_a_penalty_factor_stands_for_the_scaler(l1_ratio, factor):
         )
 
 
-def test_selection_needs_a_threshold():
-    lasso = ISGDRegressor(alpha=0.1, l1_ratio=1)
-    theirs, ours, cut_at_the_mean = (
-        SelectFromModel(model, threshold=threshold).fit(X, Y).get_support().tolist()
-        for model, threshold in [(sk.Lasso(0.1), None), (lasso, 1e-5), (lasso, None)]
-    )
-    assert theirs == ours != cut_at_the_mean
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (ISGDRegressor(alpha=0.1, l1_ratio=1), sk.Lasso(0.1)),
+        (isgd.ISGDRegressorCV(alphas=[0.1], l1_ratio=[1]), sk.Lasso(0.1)),
+        (ISGDRegressor(alpha=0.1), sk.Ridge(20)),
+    ],
+)
+def test_selection_keeps_the_same_columns(ours, theirs):
+    found, expected = (SelectFromModel(one).fit(X, Y) for one in (ours, theirs))
+    assert found.get_support().tolist() == expected.get_support().tolist()

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -72,6 +73,17 @@ class LinearModel(Saveable, BaseEstimator):
         raise NotImplementedError
 
     # Parameters.
+
+    @property
+    def penalty(self) -> Any:
+        """For a lasso "l1", by which `SelectFromModel` keeps all non-zero terms."""
+        ratio = vars(self).get("l1_ratio_", self.l1_ratio)
+        found = "l1" if isinstance(ratio, Real) and ratio == 1 else None
+        return vars(self).get("penalty", found)
+
+    @penalty.setter
+    def penalty(self, value: object) -> None:
+        self.__dict__["penalty"] = value  # a subclass may have an option of this name
 
     def _set_parameters(self, arguments: dict[str, Any]) -> None:
         """From a constructor's `locals()`."""
