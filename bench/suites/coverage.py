@@ -111,6 +111,13 @@ def _clustered(loss: str, rng: np.random.Generator) -> Trial:
     return _bounds(model)[1:], 0
 
 
+def _few_treated(n_treated: int, rng: np.random.Generator) -> Trial:
+    group = np.arange(500) // 10
+    y = rng.standard_normal(50)[group] + rng.standard_normal(500)
+    model = isgd.ISGDRegressor(inference=True)
+    return _bounds(model.fit((group < n_treated)[:, None], y, clusters=group))[1:], 0
+
+
 def _panel(rng: np.random.Generator) -> Trial:
     person = np.arange(600) // 3
     X = rng.standard_normal((600, 3)) + (
@@ -143,6 +150,8 @@ def _trials() -> Iterator[tuple[str, Callable[[np.random.Generator], Trial]]]:
         yield f"fit: quantile {level}", partial(_quantile, level)
     for loss in LOSSES:
         yield f"fit: {loss}, 50 clusters", partial(_clustered, loss)
+    for n in (2, 3, 5, 10):
+        yield f"fit: {n} of 50 clusters treated", partial(_few_treated, n)
     yield "fit: 200 levels of 3 rows", _panel
     for loss, n in product(LOSSES, (1, 2, 3, 5, 10)):
         yield f"fit: {loss}, a level of {n}", partial(_thin, loss, n)

@@ -223,3 +223,64 @@ def test_a_column_within_one_cluster_is_named():
     )
     with pytest.warns(RuntimeWarning, match=r"In one cluster \(law\)"):
         assert np.isnan(model.standard_errors_).tolist() == [False, False, True]
+
+
+def few_treated(n_treated, rng, n_clusters=48):
+    """A law that does nothing, in states whose noise is shared."""
+    state = np.arange(10 * n_clusters) // 10
+    y = rng.normal(size=n_clusters)[state] + rng.normal(size=len(state))
+    return state < n_treated, y, state
+
+
+CODINGS = {
+    "ones": lambda law: law[:, None] * 2.5,
+    "zeros": lambda law: 1.0 - law[:, None],
+    "sparse zeros": lambda law: sparse.csr_array(1.0 - law[:, None]),
+    "level": lambda law: pd.DataFrame({"law": np.where(law, "b", "a")}),
+    "base level": lambda law: pd.DataFrame({"law": np.where(law, "a", "b")}),
+}
+
+
+@pytest.mark.parametrize("coding", CODINGS)
+@pytest.mark.parametrize(
+    ("n_treated", "cov_type", "df"), [(3, "auto", 2), (10, "auto", 47), (3, "HC1", 47)]
+)
+def test_few_treated_clusters_give_few_degrees_of_freedom(
+    coding, n_treated, cov_type, df
+):
+    law, y, state = few_treated(n_treated, np.random.default_rng(0))
+    model = inferring(cov_type=cov_type).fit(CODINGS[coding](law), y, clusters=state)
+    groups = {"groups": state}
+    theirs = sm.OLS(y, sm.add_constant(law * 1.0)).fit("pinv", "cluster", groups)
+    if cov_type == "HC1" and coding in ("ones", "level"):
+        df = 29  # from the law's 30 rows
+    expected = 2 * stats.t.sf(abs(theirs.tvalues[1]), df)
+    np.testing.assert_allclose(model.coef_table().p_value.iloc[-1], expected, 1e-6)
+    assert ("has fewer" in " ".join(model.summary().split())) == (df == 2)
+
+
+def test_two_treated_clusters_are_covered():
+    rng, n_covered = np.random.default_rng(0), 0
+    for _ in range(150):
+        law, y, state = few_treated(2, rng)
+        low, high = inferring().fit(law[:, None], y, clusters=state).conf_int()[1]
+        n_covered += low < 0 < high
+    assert n_covered >= 0.9 * 150
+
+
+def test_a_number_that_is_zero_in_few_clusters_keeps_its_freedom():
+    law, y, state = few_treated(2, np.random.default_rng(0))
+    dose = (state * ~law)[:, None]
+    auto, hc1 = (
+        inferring(cov_type=name).fit(dose, y, clusters=state).conf_int()
+        for name in ("auto", "HC1")
+    )
+    np.testing.assert_array_equal(auto, hc1)
+
+
+@pytest.mark.parametrize("coding", CODINGS)
+def test_one_treated_cluster_is_named_however_it_is_coded(coding):
+    law, y, state = few_treated(1, np.random.default_rng(0))
+    model = inferring().fit(CODINGS[coding](law), y, clusters=state)
+    with pytest.warns(RuntimeWarning, match="In one cluster"):
+        assert np.isnan(model.standard_errors_[-1])

@@ -5,7 +5,7 @@ that of each, less that of their intersections (Cameron, Gelbach and Miller 2011
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -16,9 +16,8 @@ from isgd.data.columns import ColumnReader
 from isgd.data.containers import is_table, unspelled_array
 from isgd.data.factors import Factor
 from isgd.inference.information import Information, over_lines
-from isgd.inference.lines import Lines, Reader
+from isgd.inference.lines import Lines
 from isgd.inference.meat import Meat
-from isgd.solver.rows.partition import Partition
 from isgd.solver.rows.partitions import Partitions
 
 
@@ -59,38 +58,10 @@ def _codes(blocks: Sequence[Any]) -> Array:
     return codes
 
 
-class Census(NamedTuple):
-    """Of the rows that count."""
-
-    nonzeros: Floats  # of each column
-    is_confined: Array  # whether they all lie in one cluster, for each way and column
-    n_clusters: list[int]
-
-
-def census(data: Partitions, reader: Reader, codes: Integers | None) -> Census:
-    codes = np.empty((0, 0), int) if codes is None else codes
-    found = [one for part in data.map(_census, reader, codes) for one in part]
-    nonzeros, lows, highs, seen = zip(*found, strict=True)
-    n_clusters = [np.count_nonzero(np.any(way, 0)) for way in zip(*seen, strict=True)]
-    is_confined = np.min(lows, axis=0) >= np.max(highs, axis=0)
-    return Census(np.sum(nonzeros, axis=0), is_confined, [*map(int, n_clusters)])
-
-
-def _census(part: Partition, reader: Reader, codes: Integers) -> list[tuple[Any, ...]]:
-    found = []
-    for place, batch in reader.blocks(part):
-        counted = (reader.weights(batch) > 0) & ~reader.escaped(batch).all(axis=1)
-        X, width = batch.rows.matrix(), batch.rows.n_columns
-        rows, columns = (X if counted.all() else X[counted]).nonzero()
-        lows, highs = np.full((2, len(codes), width), -1, codes.dtype)
-        lows[:], seen = np.iinfo(codes.dtype).max, []
-        for way, low, high in zip(codes, lows, highs, strict=True):
-            own = way[place][counted]
-            np.minimum.at(low, columns, entries := own.take(rows))
-            np.maximum.at(high, columns, entries)
-            seen.append(np.bincount(own, minlength=way.max() + 1) > 0)
-        found.append((np.bincount(columns, minlength=width), lows, highs, seen))
-    return found
+def membership(codes: Integers, n_clusters: int, values: Floats) -> Any:
+    """A sparse matrix by cluster and row, with each row's value in its cluster."""
+    starts = np.arange(len(codes) + 1, dtype=codes.dtype)
+    return sparse.csc_array((values, codes, starts), (n_clusters, len(codes)))
 
 
 def of_clusters(data: Partitions, information: Information, codes: Integers) -> Meat:
@@ -124,8 +95,7 @@ def _sums(
     found = []
     for way in ways:
         own, size = way[place].repeat(lines.n_classes), int(way.max()) + 1
-        starts = np.arange(len(own) + 1, dtype=own.dtype)
-        scores = sparse.csc_array((lines.score, own, starts), (size, len(own)))
+        scores = membership(own, size, lines.score)
         if basis is None:
             sums = scores.tocsr() @ lines.matrix
         else:

@@ -8,6 +8,7 @@ import numpy as np
 from isgd.common.types import Array, Floats, Integers
 from isgd.exceptions import InferenceError
 from isgd.inference import clusters, meat, notes
+from isgd.inference.counts import with_counts
 from isgd.inference.covariance import Covariance, Status, with_ridge
 from isgd.inference.information import Information, Layout, ridge_matrix
 from isgd.inference.lines import Model, Reader
@@ -18,8 +19,9 @@ from isgd.inference.obstacles import (
     too_wide,
 )
 from isgd.inference.separation import count_escaped, without_separated
+from isgd.inference.totals import Totals, totals_of
 from isgd.solver.problem import Problem
-from isgd.solver.rows.partition import Partition, added
+from isgd.solver.rows.partition import Partition
 
 # Absorbed levels times other columns: the size of the largest matrix.
 _MOST_PARTIALLED = 2**26
@@ -33,21 +35,6 @@ class Estimate(NamedTuple):
     null_intercept: Floats
     is_tight: bool  # whether its distance from the optimum is far below its errors
     unpenalised: Callable[[], Model]  # finds that optimum, tightly
-
-
-class _Totals(NamedTuple):
-    """Over the rows that count, in `Reader.weight_unit`."""
-
-    n_rows: int
-    weight: float
-    squared_weight: float
-    squared_score: float
-    curvature: float
-    variance: float
-    pearson: float
-    # These count separated rows too.
-    half_deviance: float
-    null_half_deviance: float
 
 
 def layout_of(problem: Problem) -> tuple[Layout, list[slice]]:
@@ -107,7 +94,7 @@ class Analysis:
             free = without_separated(data, free, optimum)
         if not self._has_ridge:
             reader = reader._replace(escapes=free.reader.escapes)
-        totals = data.total(_totals, reader, self._estimate.null_intercept)
+        totals = data.total(totals_of, reader, self._estimate.null_intercept)
         if self._cov_type == "classical":
             slope = totals.curvature / totals.variance if loss.is_piecewise else 1.0
             reader = reader._replace(expected=slope)
@@ -122,21 +109,23 @@ class Analysis:
             what = "rows" if loss.n_outputs == 1 else "pairs of a row and a class"
             covariance.notes.append(f"{n_escaped:,} {what} are separated.")
         if self._codes is not None or len(self._layout.absorbed):
-            covariance = self._with_census(covariance, information)
+            counted = self._problem, information, self._factors, self._codes
+            covariance = with_counts(covariance, *counted, self._cov_type)
         return covariance.checked()
 
     def _with_density(self, reader: Reader) -> Any:
         y, margins = np.hstack(self._data.map(_labels_and_margins, reader))
-        if np.mean(np.abs(y - margins) <= 1e-4 * np.abs(y - margins).mean()) > 0.25 + (
-            len(self._layout.own) + len(self._layout.absorbed)
-        ) / len(y):
+        distances = np.abs(y - margins)
+        n_on_it = np.count_nonzero(distances <= 1e-4 * distances.mean())
+        # Any fit passes through as many rows as it has unknowns.
+        if n_on_it > len(y) / 4 + len(self._layout.own) + len(self._layout.absorbed):
             raise InferenceError(
                 "over a quarter of the rows lie on the fitted quantile, so y has no "
                 "density there. Add noise that breaks the ties, or model the mean"
             )
         return reader.loss.with_density(y, margins)
 
-    def _sandwich(self, information: Information, totals: _Totals) -> Covariance:
+    def _sandwich(self, information: Information, totals: Totals) -> Covariance:
         data, loss, layout = self._data, self._problem.loss, self._layout
         cov_type, unit, k = self._cov_type, self._reader.weight_unit, layout.n_contrasts
         n_rows, rank = totals.n_rows, information.rank
@@ -144,9 +133,8 @@ class Analysis:
         require_rows(k * n_rows + is_known, rank)
         if loss.is_piecewise and not loss.has_kink:
             n_equal = totals.weight**2 / totals.squared_weight
-            require_curvature(
-                loss, totals.curvature / totals.weight, n_equal, n_rows, rank
-            )
+            share = totals.curvature / totals.weight
+            require_curvature(loss, share, n_equal, n_rows, rank)
         n_free = k * n_rows - rank or np.nan
         status = self._status()
         reported = status != Status.ABSORBED
@@ -165,7 +153,7 @@ class Analysis:
             middle = meat.of_rows(data, information, cov_type, scale)
         matrix, df = middle.matrix, np.full(len(loadings), middle.df)
         if cov_type == "HC3":
-            df = np.where(df < 0.01, 0, np.inf)
+            df = np.where(df < 0.01, 0, np.inf)  # normal, unless one row decides
         shrinkage = self._shrinkage() @ information.basis
         if self._has_ridge and cov_type != "classical":
             matrix = with_ridge(matrix, middle.cross, middle.squared_weight, shrinkage)
@@ -175,11 +163,8 @@ class Analysis:
             step = information.gradient @ information.basis - totals.weight * shrinkage
             matrix = matrix + np.outer(step, step)
         found += [notes.PENALISED] * self._has_ridge
-        if (
-            found
-            and cov_type != "classical"
-            and (unit != 1 or totals.squared_weight != n_rows)
-        ):
+        is_weighted = unit != 1 or totals.squared_weight != n_rows
+        if found and is_weighted and cov_type != "classical":
             found.append(notes.of_weights(loss.has_dispersion))
         deviances = {
             "deviance": 2 * unit * totals.half_deviance,
@@ -198,9 +183,8 @@ class Analysis:
     def _shrinkage(self) -> Floats:
         """The ridge's gradient for a unit of weight."""
         coef, theta = self._estimate.model[0], np.zeros(self._layout.size)
-        contrasts = np.pad(
-            coef[1:] - coef[0] if len(coef) > 1 else coef, ((0, 0), (0, 1))
-        )
+        contrasts = coef[1:] - coef[0] if len(coef) > 1 else coef
+        contrasts = np.pad(contrasts, ((0, 0), (0, 1)))
         theta[: contrasts.size] = contrasts.ravel()
         return np.asarray(ridge_matrix(self._layout, self._estimate.l2) @ theta)
 
@@ -247,52 +231,6 @@ class Analysis:
         covariance = covariance.marked(is_flat, Status.COLLINEAR)
         return covariance.marked(collinear & self._has_ridge, Status.PENALISED)
 
-    def _with_census(
-        self, covariance: Covariance, information: Information
-    ) -> Covariance:
-        """Count singletons, and give clusters fixest's small-sample factor."""
-        found = clusters.census(self._data, information.reader, self._codes)
-        counts, k = found.nonzeros, self._layout.n_contrasts
-        if n_empty := int((counts[self._layout.absorbed] == 0).sum()):
-            covariance.notes.append(f"{n_empty:,} absorbed levels are separated.")
-        singletons = [int((counts[span] == 1).sum()) for span in self._factors]
-        if sum(singletons):
-            covariance.notes.append(
-                f"{sum(singletons):,} levels are singletons, whose one row says "
-                "nothing about the other columns."
-            )
-        if self._codes is None:
-            return covariance
-        if (n_clusters := min(found.n_clusters)) < 2:
-            raise InferenceError("all rows that count lie in one cluster")
-        n_rows, rank = covariance.n_rows - sum(singletons), information.rank / k
-        is_confined = np.append(False, found.is_confined.any(axis=0))
-        is_nested = np.zeros_like(is_confined)
-        for span, n_single in zip(self._factors, singletons, strict=True):
-            if found.is_confined[:, span].all(axis=1).any():
-                # Its levels cost no freedom. The intercept is one of them.
-                n_single = int(np.count_nonzero(counts[span]))
-                is_nested[0] = is_nested[1:][span] = True
-            rank -= n_single
-        factor = (n_rows - 1) / max(n_rows - max(rank, 1), 1)
-        factor *= n_clusters / (n_clusters - 1)
-        sizes = " and ".join(f"{size:,}" for size in found.n_clusters)
-        covariance.notes.insert(
-            0,
-            f"Clustered standard errors, from {sizes} clusters, with Student's t on "
-            f"{n_clusters - 1:,} degrees of freedom.",
-        )
-        reported = covariance.reported
-        covariance = covariance._replace(
-            meat=factor * covariance.meat,
-            df=np.tile(np.append(np.inf, counts - 1.0), k)[reported],
-            most_df=n_clusters - 1.0,
-        ).marked(np.tile(is_nested, k)[reported], Status.NESTED)
-        covariance = covariance.marked(
-            np.tile(is_confined, k)[reported], Status.CONFINED
-        )
-        return covariance.marked(covariance.variances() < 0, Status.NEGATIVE)
-
 
 def _labels_and_margins(part: Partition, reader: Reader) -> Floats:
     pieces = [
@@ -300,32 +238,3 @@ def _labels_and_margins(part: Partition, reader: Reader) -> Floats:
         for _, batch in reader.blocks(part)
     ]
     return np.hstack(pieces)
-
-
-def _totals(part: Partition, reader: Reader, null_intercept: Floats) -> _Totals:
-    terms = []
-    for _, batch in reader.blocks(part):
-        lines, margins = reader.lines(batch), reader.margins(batch)
-        k, squares = lines.n_classes, lines.score**2
-        # Under softmax Σ (y − p)² / p is Σ y / p − 1.
-        weight = lines.weight[::k]
-        pearson = np.where(squares > 0, squares / lines.variance, 0).sum()
-        null = np.zeros(margins.shape) + null_intercept
-        null += 0 if batch.offset is None else batch.offset
-        terms.append(
-            _Totals(
-                int(np.count_nonzero(weight)),
-                float(weight.sum()),
-                float(weight @ weight),
-                float(squares.sum()),
-                float(lines.curvature.sum()),
-                float(lines.variance.sum()),
-                float(pearson - (k > 1) * weight.sum()),
-                *(
-                    batch.weighted_sum(reader.loss.half_deviance(batch.y, at))
-                    / reader.weight_unit
-                    for at in (margins, null)
-                ),
-            )
-        )
-    return added(terms)

@@ -34,8 +34,8 @@ _REASONS = {
     Status.THIN: "a single row all but decides it, so nothing shows its noise. Merge "
     "rare levels, the base among them, or look for an outlier",
     Status.NESTED: "fitted and allowed for, but each level lies within one cluster",
-    Status.CONFINED: "it rests on a single cluster, so nothing shows how clusters "
-    "differ in it",
+    Status.CONFINED: "it or its base rests on a single cluster, so nothing shows how "
+    "clusters differ in it",
     Status.NEGATIVE: "two-way clustering can give that when clusters are few. Cluster "
     "one way",
     Status.ABSORBED: "fitted and allowed for, but with too many levels for a "
@@ -74,6 +74,14 @@ def of_method(cov_type: str, n_rows: int, rank: int) -> str:
     if cov_type == "HC0" and n_rows < _FEW_ROWS_A_COEFFICIENT * rank:
         note += " With so few rows for each coefficient they are unreliable."
     return note
+
+
+def of_clusters(sizes: Sequence[int], has_fewer: bool) -> str:
+    """`sizes` are the numbers of clusters, for each way."""
+    return (
+        f"Clustered standard errors, from {' and '.join(f'{n:,}' for n in sizes)} "
+        f"clusters, with Student's t on {min(sizes) - 1:,} degrees of freedom."
+    ) + " A term that rests on few clusters has fewer." * has_fewer
 
 
 PENALISED = "The intervals are for the penalised coefficients."
