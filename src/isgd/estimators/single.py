@@ -21,7 +21,7 @@ from isgd.estimators.columns import (
 from isgd.estimators.inferring import InferringModel
 from isgd.estimators.solving import Request, solve, solve_in_memory
 from isgd.estimators.target import Target
-from isgd.inference.collect import Wanted
+from isgd.inference.request import Wanted
 
 if TYPE_CHECKING:
     from isgd.parallel.blocks import Blocks

@@ -11,7 +11,7 @@ from isgd.data.used_columns import UsedColumns
 from isgd.estimators.columns import Names
 from isgd.estimators.state import Fitted
 from isgd.estimators.target import Target
-from isgd.inference.collect import Wanted, fit_and_infer
+from isgd.inference.request import Wanted, fit_and_infer
 from isgd.inference.statistics import NO_ROWS, Inference
 from isgd.parallel import threads
 from isgd.solver.penalizer import Penalizer, PenaltyOptions

@@ -1,19 +1,11 @@
-"""What inference needs, gathered after a fit and along a stream."""
-
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self
+"""The sums that a stream keeps for inference: those of a fit, and of each chunk."""
 
 import numpy as np
 
-from isgd.common import checks
-from isgd.common.types import Data, Floats, Integers
+from isgd.common.types import Floats
 from isgd.data.batch import Batch
 from isgd.data.design import Chosen, Design
-from isgd.exceptions import InferenceError
-from isgd.inference.clusters import cluster_codes
-from isgd.inference.covariance import COV_TYPES
-from isgd.inference.fitted import Analysis, Estimate, layout_of
-from isgd.inference.lines import Model
+from isgd.inference.fitted import Estimate
 from isgd.inference.obstacles import MAX_COLUMNS, obstacle, too_wide
 from isgd.inference.statistics import (
     MISSED_ROWS,
@@ -26,84 +18,14 @@ from isgd.inference.statistics import (
 )
 from isgd.inference.sums import SandwichSums, sums_at_model, sums_of
 from isgd.model.losses import Loss
-from isgd.model.penalties import Penalty
 from isgd.solver.problem import Problem
 from isgd.solver.rows.partition import Partition
-from isgd.solver.solver import Solution, Solver
 from isgd.stream.stream import Stream
 
-# At the usual gap, a fit of many rows can be a whole standard error from the optimum.
-_TIGHT_TOL = 1e-10
-# At a kink, rows times the gap: about the squared distance in standard errors.
-_KINK_EXCESS = 1e-3
 # t₀ of `after_chunk`, in rows for each column.
 _WARM_UP = 50
 # An uncentred column loses twice this many digits: its level over its spread.
 _FAR_FROM_ZERO = 100.0
-
-
-class Wanted(NamedTuple):
-    cov_type: str
-    clusters: Integers | None = None  # from `cluster_codes`
-
-    @classmethod
-    def of(
-        cls, inference: bool, cov_type: object, labels: Sequence[Data], n_rows: int
-    ) -> Self:
-        """From the user's options. `labels` are the clusters of each block of rows."""
-        cov_type = checks.choice("cov_type", cov_type, COV_TYPES)
-        if labels[0] is None:
-            return cls(cov_type)
-        if not inference:
-            raise ValueError(
-                "clusters change only standard errors. Set inference=True."
-            )
-        if cov_type not in ("auto", "HC1"):
-            raise ValueError(
-                f'cov_type="{cov_type}" is for independent rows. With clusters, leave '
-                'it at "auto".'
-            )
-        return cls(cov_type, cluster_codes(labels, n_rows))
-
-
-def fit_and_infer(
-    solver: Solver,
-    penalty: Penalty,
-    solve: Callable[..., Solution],
-    wanted: Wanted,
-    tol: float | None,
-) -> tuple[Solution, Inference]:
-    """`solve(penalty, tol=...)` runs the user's fit."""
-    problem = solver.problem
-    try:
-        if reason := obstacle(problem.loss, penalty.selects, not penalty.is_smooth):
-            raise InferenceError(reason)
-        layout_of(problem)
-    except InferenceError as error:
-        return solve(penalty, tol=tol), Unavailable(error.args[0])
-    tight = _TIGHT_TOL
-    if problem.loss.has_kink:
-        tight = max(min(_KINK_EXCESS / problem.summary.n_counted, 1e-5), 1e-9)
-    solution = solve(penalty, tol=tight if tol is None else tol)
-
-    def unpenalised() -> Model:
-        none = Penalty(np.zeros_like(penalty.l2))
-        found = solver.solve(none, tol=tight, max_iter=100, start=solution[:2])
-        if found.interrupted:
-            raise KeyboardInterrupt
-        return found[:2]
-
-    if solution.interrupted or solution.failure:
-        cause = (solution.failure or "It was interrupted.").removesuffix(".")
-        return solution, Unavailable(f"the fit did not reach an optimum. {cause}")
-    l2, is_tight = problem.to_user(penalty.l2)[0][0], tol is None or tol <= tight
-    estimate = Estimate(solution[:2], l2, solver.null.theta[-1], is_tight, unpenalised)
-    try:
-        with np.errstate(all="ignore"):
-            covariance = Analysis(problem, estimate, *wanted).covariance()
-    except InferenceError as error:
-        return solution, Unavailable(error.args[0])
-    return solution, AfterFit(covariance, _sums_after_fit(problem, estimate, wanted))
 
 
 def _stream_obstacle(
@@ -121,14 +43,11 @@ def _stream_obstacle(
     return too_wide(n_columns) if n_columns > MAX_COLUMNS else None
 
 
-def _sums_after_fit(
-    problem: Problem, estimate: Estimate, wanted: Wanted
-) -> SandwichStatistics | Unavailable:
+def after_fit(problem: Problem, estimate: Estimate) -> SandwichStatistics | Unavailable:
+    """From which a stream can go on."""
     summary, loss = problem.summary, problem.loss
     if reason := _stream_obstacle(loss, problem.n_outputs, problem.n_columns, False):
         return Unavailable(reason)
-    if wanted.clusters is not None:
-        return Unavailable("a stream keeps no sums for clusters. Use fit on all rows")
     far = np.abs(summary.mean) > _FAR_FROM_ZERO * np.sqrt(summary.variance)
     # Centring a rare column would make it collinear with the intercept, or dense.
     centred = far | (summary.storage.stores_zeros & (summary.density > 0.5))
