@@ -1,7 +1,8 @@
+# By folder, those that take longest first.
 kernels = {
-  'common': ['evaluate', 'order', 'scan'],
-  'events': ['events'],
+  'stream': ['stream'],
   'optimizers': ['descent', 'ftrl'],
+  'events': ['events'],
   'solver': [
     'class_sweep',
     'coordinates',
@@ -20,8 +21,11 @@ kernels = {
     'table_sweep',
     'working_set',
   ],
-  'stream': ['stream'],
+  'common': ['arrays', 'evaluate', 'order', 'scan'],
+  '': ['cpu'],
 }
+# These have no loops, and so no variants.
+plain = ['arrays', 'cpu']
 
 checked = get_option('checked')
 
@@ -52,35 +56,36 @@ if checked
   link_args += '-fsanitize=address'
 endif
 
-cython = meson.get_compiler('cython').cmd_array() + [
-  '-3',
-  '--depfile',
-  '-Xauto_pickle=False',
-  '-Xautotestdict=False',
-  '-Xbinding=False',
-  '-Xboundscheck=' + checked.to_string('True', 'False'),
-  '-Xcdivision=True',
-  '-Xinitializedcheck=' + checked.to_string('True', 'False'),
-  '-Xwraparound=False',
-]
+translate = find_program(meson.project_source_root() / 'tools/translate.py', native: true)
 
-foreach folder, names : kernels + {'': ['cpu']}
+foreach folder, names : kernels
   package = folder == '' ? 'isgd/_kernels' : 'isgd/_kernels' / folder
   py.install_sources(folder / '__init__.py', subdir: package)
+  sources = []
+  targets = []
   foreach name : names
-    py.install_sources(folder / name + '.pyi', subdir: package)
-    # Translated once. Its variants differ in their flags and their entry point's name.
-    translated = custom_target(
-      input: folder / name + '.pyx',
-      output: name + '.c',
-      depfile: name + '.c.dep',
-      command: cython + ['@INPUT@', '-o', '@OUTPUT@'],
-    )
-    foreach variant, flags : name == 'cpu' ? {'': []} : variants
+    sources += folder / name + '.pyx'
+    targets += name + (checked ? '_checked.c' : '.c')
+  endforeach
+  translated = custom_target(
+    input: sources,
+    output: targets,
+    depfile: targets[0] + '.dep',
+    command: [translate, '--sources', '@INPUT@', '--targets', '@OUTPUT@']
+    + ['--depfile', '@DEPFILE@']
+    + (checked ? ['--checked'] : []),
+  )
+  foreach position : range(names.length())
+    name = names[position]
+    if name != 'arrays'  # which only other kernels call
+      py.install_sources(folder / name + '.pyi', subdir: package)
+    endif
+    # Its variants differ in their flags and their entry point's name.
+    foreach variant, flags : name in plain ? {'': []} : variants
       module = variant == '' ? name : name + '_' + variant
       py.extension_module(
         module,
-        translated,
+        translated[position],
         c_args: c_args + flags + ['-DPyInit_@0@=PyInit_@1@'.format(name, module)],
         dependencies: libm,
         install: true,

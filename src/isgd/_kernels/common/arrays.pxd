@@ -1,12 +1,5 @@
-# Pointers into NumPy arrays, checked for layout, type and length. The caller keeps
-# the array alive. This costs a fraction of what a typed memoryview does.
+# What arrays.pyx offers to the kernels.
 
-from cpython.buffer cimport (
-    PyBUF_C_CONTIGUOUS,
-    PyBUF_FORMAT,
-    PyBuffer_Release,
-    PyObject_GetBuffer,
-)
 from libc.stdint cimport int32_t, int64_t
 
 
@@ -18,60 +11,9 @@ cdef struct Array:
     char code  # d: float64, f: float32, i: int32, q: int64
 
 
-cdef inline char code_of(const char* format, Py_ssize_t itemsize) noexcept nogil:
-    """From a format of the struct module. 0 for any other type or byte order."""
-    cdef int one = 1
-    cdef char native = b"<" if (<char*>&one)[0] else b">"
-    if format[0] == b"@" or format[0] == b"=" or format[0] == native:
-        format += 1
-    if not format[0] or format[1]:
-        return 0
-    if format[0] in b"ilq":
-        return b"i" if itemsize == 4 else b"q"
-    return format[0] if format[0] in b"df" else 0
-
-
-cdef inline Array describe(object array) except *:
-    cdef Py_buffer view
-    PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT)
-    cdef Array found = Array(
-        view.buf, view.len // max(view.itemsize, 1), view.itemsize, view.ndim,
-        code_of(view.format, view.itemsize),
-    )
-    PyBuffer_Release(&view)
-    if not found.code or (found.size and <size_t>found.data & (found.itemsize - 1)):
-        raise ValueError("Expected aligned, native floats or integers of 4 or 8 bytes.")
-    return found
-
-
-cdef inline bint are_indices(Array columns, Array starts) noexcept nogil:
-    """Whether they can be the two index arrays of CSR."""
-    return columns.code in b"iq" and starts.code == columns.code
-
-
-cdef inline double* doubles(object array, Py_ssize_t size) except? NULL:
-    """At least `size` float64 values, or NULL for None."""
-    if array is None:
-        return NULL
-    cdef Array found = describe(array)
-    if found.code != b"d" or found.size < size:
-        raise ValueError(f"Expected a float64 array of {size} values.")
-    return <double*>found.data
-
-
-cdef inline int64_t* integers(object array, Py_ssize_t size) except? NULL:
-    """At least `size` int64 values, or NULL for None."""
-    if array is None:
-        return NULL
-    cdef Array found = describe(array)
-    if found.code != b"q" or found.size < size:
-        raise ValueError(f"Expected an int64 array of {size} values.")
-    return <int64_t*>found.data
-
-
-cdef inline int32_t* indices(object array, Py_ssize_t size) except? NULL:
-    """At least `size` int32 values."""
-    cdef Array found = describe(array)
-    if found.code != b"i" or found.size < size:
-        raise ValueError(f"Expected an int32 array of {size} values.")
-    return <int32_t*>found.data
+cdef Array describe(object array) except *
+cdef void* address_of(object array) except? NULL
+cdef double* doubles(object array, Py_ssize_t size) except? NULL
+cdef int64_t* integers(object array, Py_ssize_t size) except? NULL
+cdef int32_t* indices(object array, Py_ssize_t size) except? NULL
+cdef int require_indices(Array columns, Array starts) except -1

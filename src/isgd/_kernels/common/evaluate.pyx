@@ -4,7 +4,7 @@ from libc.math cimport fabs
 
 from .arrays cimport doubles
 from .elementary cimport exp
-from .losses cimport Loss, add_least_values, expand_many, loss_of, loss_values
+from .losses cimport Loss, add_least_values, expand_many, loss_of, omits_constant
 from .rows cimport Matrix, Row, dot, matrix_of, read_row
 from .softmax cimport softmax
 
@@ -69,11 +69,29 @@ def probabilities(margin, out):
                 shares[2 * i + 1] = large if u[i] > 0 else tail * large
 
 
-def losses(code, y, margin, out):
+cdef add_least(code, y, double factor, out):
+    cdef Loss loss = loss_of(code)
     cdef Py_ssize_t size = len(y)
-    loss_values(
-        loss_of(code), size, doubles(y, size), doubles(margin, size), doubles(out, size)
-    )
+    cdef const double* labels = doubles(y, size)
+    cdef double* values = doubles(out, size)
+    with nogil:
+        add_least_values(loss, size, labels, factor, values)
+
+
+cdef write_values(code, y, margin, bint less_least, out):
+    cdef Loss loss = loss_of(code)
+    cdef Py_ssize_t size = len(y)
+    cdef const double* labels = doubles(y, size)
+    cdef const double* margins = doubles(margin, size)
+    cdef double* values = doubles(out, size)
+    with nogil:
+        expand_many(loss, size, labels, margins, values, NULL, NULL)
+    if less_least:
+        add_least(code, y, -1, out)
+
+
+def losses(code, y, margin, out):
+    write_values(code, y, margin, omits_constant(loss_of(code)), out)
 
 
 def derivatives(code, y, margin, score, curvature):
@@ -87,21 +105,9 @@ def derivatives(code, y, margin, score, curvature):
 
 def half_deviances(code, y, margin, out):
     """Each row's loss less the least that its label allows."""
-    cdef Loss loss = loss_of(code)
-    cdef Py_ssize_t size = len(y)
-    cdef const double* labels = doubles(y, size)
-    cdef const double* margins = doubles(margin, size)
-    cdef double* values = doubles(out, size)
-    with nogil:
-        expand_many(loss, size, labels, margins, values, NULL, NULL)
-        add_least_values(loss, size, labels, -1, values)
+    write_values(code, y, margin, True, out)
 
 
 def add_least_losses(code, y, out):
     """Add the least loss that each label allows, as the solver's sweeps count it."""
-    cdef Loss loss = loss_of(code)
-    cdef Py_ssize_t size = len(y)
-    cdef const double* labels = doubles(y, size)
-    cdef double* values = doubles(out, size)
-    with nogil:
-        add_least_values(loss, size, labels, 1, values)
+    add_least(code, y, 1, out)

@@ -13,6 +13,7 @@ cdef extern from * nogil:
     """
     ctypedef double Lanes
     ctypedef double Aligned  # Lanes that align the array or struct that holds them
+    ctypedef double* Unaliased "double* __restrict__"
     Lanes lanes_from(double a, double b, double c, double d)
     Lanes lanes_every(const void* values, Py_ssize_t stride)
     double lanes_at(Lanes lanes, int i)

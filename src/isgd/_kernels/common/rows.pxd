@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int32_t, int64_t
 
-from .arrays cimport Array, are_indices, describe, doubles
+from .arrays cimport Array, describe, doubles, require_indices
 from .lanes cimport Lanes, load, prefetch, splat, store, total
 
 
@@ -94,8 +94,7 @@ cdef inline Matrix matrix_of(object rows) except *:
     )
     if rows.columns is not None:
         columns, starts = describe(rows.columns), describe(rows.starts)
-        if not are_indices(columns, starts):
-            raise ValueError("Expected indices that are all int32 or all int64.")
+        require_indices(columns, starts)
         X.columns, X.starts = columns.data, starts.data
         if columns.itemsize == 4:
             X.storage = CSR32 if single else CSR64

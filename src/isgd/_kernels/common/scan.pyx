@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int32_t, int64_t
 
-from .arrays cimport Array, are_indices, describe, doubles, integers
+from .arrays cimport Array, address_of, describe, doubles, integers, require_indices
 from .lanes cimport Real, prefetch
 from .transpose cimport transpose
 
@@ -81,8 +81,7 @@ def inspect_csr(columns, starts, Py_ssize_t n_columns, bint check_order):
     cdef Array stored = describe(columns), bounds = describe(starts)
     cdef Py_ssize_t broken, descents = 0
     cdef Py_ssize_t* count = &descents if check_order else NULL
-    if not are_indices(stored, bounds):
-        raise ValueError("Expected indices that are all int32 or all int64.")
+    require_indices(stored, bounds)
     if stored.itemsize == 4:
         broken = find_broken(
             <const int32_t*>stored.data, <const int32_t*>bounds.data,
@@ -96,16 +95,27 @@ def inspect_csr(columns, starts, Py_ssize_t n_columns, bint check_order):
     return broken, descents == 0
 
 
-def repeats_column(const Index[::1] columns, const Index[::1] starts, last_row):
-    """Whether a row names a column twice. `last_row` is a zero for each column."""
-    cdef int64_t* seen = integers(last_row, 0)
+cdef bint has_repeat(
+    const Index* columns, const Index* starts, Py_ssize_t n_rows, int64_t* last_row
+) noexcept nogil:
     cdef Py_ssize_t i, k
-    for i in range(starts.shape[0] - 1):
+    for i in range(n_rows):
         for k in range(starts[i], starts[i + 1]):
-            if seen[columns[k]] == i + 1:
+            if last_row[columns[k]] == i + 1:
                 return True
-            seen[columns[k]] = i + 1
+            last_row[columns[k]] = i + 1
     return False
+
+
+def repeats_column(columns, starts, last_row):
+    """Whether a row names a column twice. `last_row` is a zero for each column."""
+    cdef Array stored = describe(columns), bounds = describe(starts)
+    cdef int64_t* seen = integers(last_row, 0)
+    cdef Py_ssize_t n_rows = bounds.size - 1
+    require_indices(stored, bounds)
+    if stored.itemsize == 4:
+        return has_repeat(<int32_t*>stored.data, <int32_t*>bounds.data, n_rows, seen)
+    return has_repeat(<int64_t*>stored.data, <int64_t*>bounds.data, n_rows, seen)
 
 
 cdef inline Py_ssize_t copy_four_rows(
@@ -124,29 +134,48 @@ cdef inline Py_ssize_t copy_four_rows(
     return size & ~3
 
 
-def copy_by_tiles(const Real[:, :] source, Real[:, ::1] target):
-    """Copy to C order in tiles that fit the cache."""
-    cdef Py_ssize_t n_rows = target.shape[0], n_columns = target.shape[1]
+cdef void copy_tiles(
+    const Real* source, Py_ssize_t down, Py_ssize_t across, Real* target,
+    Py_ssize_t n_rows, Py_ssize_t n_columns,
+) noexcept nogil:
+    """`down` and `across` are the strides of `source`, in values."""
     cdef Py_ssize_t top, left, right, i, j, k, done, band, tile
-    cdef Py_ssize_t stride = source.strides[1] // <Py_ssize_t>sizeof(Real)
-    cdef bint by_columns = source.strides[0] == sizeof(Real)
+    for band in range((n_rows + TILE - 1) // TILE):
+        for tile in range((n_columns + TILE - 1) // TILE):
+            top, left = band * TILE, tile * TILE
+            right = min(left + TILE, n_columns)
+            for i in range(top, min(top + TILE, n_rows), 4):
+                # The hardware cannot follow this many columns at once.
+                if i % 8 == 0 and i + TILE < n_rows:
+                    for j in range(left, right):
+                        prefetch(source + (i + TILE) * down + j * across)
+                done = left
+                if Real is double:
+                    if down == 1 and i + 4 <= n_rows:
+                        done += copy_four_rows(
+                            source + i + left * across, across,
+                            target + i * n_columns + left, n_columns, right - left,
+                        )
+                for k in range(i, min(i + 4, n_rows)):
+                    for j in range(done, right):
+                        target[k * n_columns + j] = source[k * down + j * across]
+
+
+def copy_by_tiles(source, target):
+    """Copy a matrix of floats to C order, in tiles that fit the cache."""
+    cdef Array to = describe(target)
+    if source.shape != target.shape or source.dtype != target.dtype:
+        raise ValueError("Expected two arrays of the same shape and type.")
+    if to.code not in b"df":
+        raise ValueError("Expected float64 or float32 values.")
+    if not source.flags.aligned:  # its strides need not be whole values
+        source = source.copy(order="K")
+    cdef void* start = address_of(source)
+    cdef Py_ssize_t n = source.shape[0], p = source.shape[1]
+    cdef Py_ssize_t down = source.strides[0], across = source.strides[1]
+    down, across = down // to.itemsize, across // to.itemsize
     with nogil:
-        for band in range((n_rows + TILE - 1) // TILE):
-            for tile in range((n_columns + TILE - 1) // TILE):
-                top, left = band * TILE, tile * TILE
-                right = min(left + TILE, n_columns)
-                for i in range(top, min(top + TILE, n_rows), 4):
-                    # The hardware cannot follow this many columns at once.
-                    if i % 8 == 0 and i + TILE < n_rows:
-                        for j in range(left, right):
-                            prefetch(&source[i + TILE, j])
-                    done = left
-                    if Real is double:
-                        if by_columns and i + 4 <= n_rows:
-                            done += copy_four_rows(
-                                &source[i, left], stride, &target[i, left], n_columns,
-                                right - left,
-                            )
-                    for k in range(i, min(i + 4, n_rows)):
-                        for j in range(done, right):
-                            target[k, j] = source[k, j]
+        if to.code == b"d":
+            copy_tiles(<double*>start, down, across, <double*>to.data, n, p)
+        else:
+            copy_tiles(<float*>start, down, across, <float*>to.data, n, p)

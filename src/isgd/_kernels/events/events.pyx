@@ -1,4 +1,3 @@
-# cython: binding=False
 """Predicting and learning one event.
 
 A call does all or nothing. On anything unusual it returns None, and Python then checks

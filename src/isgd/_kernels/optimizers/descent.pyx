@@ -110,13 +110,17 @@ cdef Py_ssize_t learn(const Row* kind, const Job* job) noexcept nogil:
     return -1
 
 
+cdef double loss_at(const Model* model, double y, double margin) noexcept nogil:
+    return loss_value(model.loss, y, margin)
+
+
 cdef void add_to_audit(
     Audit* audit, const Job* job, Py_ssize_t i, double margin
 ) noexcept nogil:
     cdef double y = job.batch.y[i], offset = offset_at(&job.batch, i)
     cdef double row_weight = weight_at(&job.batch, i)
-    audit.loss += row_weight * loss_value(job.model.loss, y, margin + offset)
-    audit.null_loss += row_weight * loss_value(job.model.loss, y, offset)
+    audit.loss += row_weight * loss_at(job.model, y, margin + offset)
+    audit.null_loss += row_weight * loss_at(job.model, y, offset)
     audit.least += row_weight * least_loss(job.model.loss, y)
     audit.n_rows += 1
 

@@ -78,15 +78,6 @@ cdef inline void coast(
         renormalise(row, model)
 
 
-cdef inline void explicit_step(
-    const Row* row, Model* model, double rate, double score
-) noexcept nogil:
-    """An update from one row, whose weighted score is known."""
-    coast(row, model, rate, score)
-    move(row, model, score, rate)
-    finish_update(model)
-
-
 cdef inline void join_batch(const Row* row, Model* model) noexcept nogil:
     """Settle the row's columns, and list them for the batch's update."""
     cdef Py_ssize_t k, n_touched

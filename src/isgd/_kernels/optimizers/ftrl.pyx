@@ -5,7 +5,15 @@ from libc.stdint cimport int64_t
 
 from ..common.arrays cimport doubles, integers
 from ..common.elementary cimport soft_threshold
-from ..common.losses cimport Loss, expand, loss_of, loss_value, takes_label
+from ..common.losses cimport (
+    Local,
+    Loss,
+    expand,
+    least_value,
+    loss_of,
+    omits_constant,
+    takes_label,
+)
 from ..common.rows cimport (
     Batch,
     DenseRow,
@@ -70,6 +78,15 @@ cdef inline double update(
     return soft_threshold(0 - z, rule.l1) / precision if precision > 0 else 0.0
 
 
+cdef (double, double) score_and_loss(
+    const Loss* loss, double y, double margin
+) noexcept nogil:
+    cdef Local at = expand(loss[0], y, margin)
+    if omits_constant(loss[0]):
+        at.value -= least_value(loss[0], y)
+    return at.score, at.value
+
+
 cdef inline Py_ssize_t row_at(const Job* job, Py_ssize_t step) noexcept nogil:
     step = min(step, job.size - 1)
     return job.order[step] if job.order else job.start + step
@@ -83,7 +100,7 @@ cdef Py_ssize_t run(const Row* kind, Job* job) noexcept nogil:
     cdef double* coef = job.coef
     cdef Sums* sums = job.sums
     cdef Py_ssize_t step, i, j, k
-    cdef double weight, margin, slope, norm, per_rate = 1 / rule.rate
+    cdef double weight, margin, score, value, slope, norm, per_rate = 1 / rule.rate
     for step in range(job.size):
         prefetch_row(kind, &job.batch, row_at(job, step + ROWS_AHEAD))
         if Row not in DenseRow:
@@ -98,7 +115,8 @@ cdef Py_ssize_t run(const Row* kind, Job* job) noexcept nogil:
         if weight == 0:
             continue
         margin = dot(&row, coef) + (now.intercept + offset_at(&job.batch, i))
-        slope = -weight * expand(job.loss, job.batch.y[i], margin).score
+        score, value = score_and_loss(&job.loss, job.batch.y[i], margin)
+        slope = -weight * score
         # The limit leaves room for the sums of squares of any number of rows.
         if not (isfinite(margin) and slope * slope * (norm + 1) < 1e280):
             return i
@@ -110,7 +128,7 @@ cdef Py_ssize_t run(const Row* kind, Job* job) noexcept nogil:
                 &now.intercept_sums, now.intercept, slope, per_rate, unpenalised
             )
         now.n_updates += 1
-        now.loss_sum += weight * loss_value(job.loss, job.batch.y[i], margin)
+        now.loss_sum += weight * value
         now.loss_rows += 1
     return -1
 

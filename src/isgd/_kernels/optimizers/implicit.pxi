@@ -17,11 +17,11 @@ cdef double solve_implicit(
     return implicit_move(model.loss, y, margin, rate, kappa, model.rule.root_tolerance)
 
 
-cdef inline void implicit_step(
-    const Row* row, Model* model, double xi, double c
+cdef inline void shrink(
+    const Row* row, Model* model, double rate, double xi, double c
 ) noexcept nogil:
+    """All of an update but the step along x."""
+    start_update(model, rate)
     penalize(row, model, c)
-    move(row, model, xi, c)
     if model.rule.fit_intercept:
         model.now.intercept += xi
-    finish_update(model)

@@ -116,15 +116,14 @@ cdef inline Py_ssize_t learn_rows(
                 model, y, c * product + rest, rates[k] * row_weight,
                 c * norm + model.rule.fit_intercept,
             )
+            if not isfinite(xi):
+                return i
+            shrink(&row, model, rates[k], xi, c)
         else:
             xi = row_weight * score_of(model, y, margins[k])
-        if not model.rule.implicit:
-            explicit_step(&row, model, rates[k], xi)
-        elif isfinite(xi):
-            start_update(model, rates[k])
-            implicit_step(&row, model, xi, c)
-        else:
-            return i
+            coast(&row, model, rates[k], xi)
+        move(&row, model, xi, c if model.rule.implicit else rates[k])
+        finish_update(model)
     tally(model, size, labels, margins, row_weights)
     return -1
 

@@ -3,11 +3,16 @@
 from libc.math cimport fabs
 from libc.stdint cimport int64_t
 
-from ..common.rows cimport Dense64, LongCsr64, Row, column, dot
+from ..common.rows cimport Dense64, DenseRow, LongCsr64, Row, column, dot
 
 
 cdef enum:
     REPORT_BLOCK = 256
+
+# A row without values: all columns, or those listed.
+ctypedef fused Columns:
+    Dense64
+    LongCsr64
 
 
 cdef inline bint is_averaged(const Model* model) noexcept nogil:
@@ -32,47 +37,49 @@ cdef inline double* copy_of(
 
 
 cdef inline void write_settled(
-    const Row* row, Py_ssize_t start, Py_ssize_t size, const Model* model, double* coef
+    const Columns* chosen, Py_ssize_t start, Py_ssize_t size, const Model* model,
+    double* coef,
 ) noexcept nogil:
     cdef Py_ssize_t k
     cdef Triple a = model.now.scaling.of_weight, b = model.now.scaling.of_velocity
     cdef bint averaged = is_averaged(model)
     cdef double factor = a.sum if averaged else a.weight, count = model.now.n_updates
     for k in range(size):
-        coef[k] = factor * model.weight[column(row, start + k)]
+        coef[k] = factor * model.weight[column(chosen, start + k)]
     if model.velocity:
         factor = b.sum if averaged else b.weight
         for k in range(size):
-            coef[k] += factor * model.velocity[column(row, start + k)]
+            coef[k] += factor * model.velocity[column(chosen, start + k)]
     if averaged:
         for k in range(size):
-            coef[k] = (coef[k] + model.sum[column(row, start + k)]) / count
+            coef[k] = (coef[k] + model.sum[column(chosen, start + k)]) / count
 
 
 cdef void report(
-    const Row* row, Py_ssize_t start, Py_ssize_t size, const Model* model, double* coef
+    const Columns* chosen, Py_ssize_t start, Py_ssize_t size, const Model* model,
+    double* coef,
 ) noexcept nogil:
-    """The coefficients of at most REPORT_BLOCK of the row's entries."""
+    """The coefficients of at most REPORT_BLOCK of the columns."""
     cdef double[7][REPORT_BLOCK] room
     cdef int64_t[REPORT_BLOCK] columns, places
     cdef LongCsr64 held = LongCsr64(NULL, &columns[0], 0)
     cdef Py_ssize_t k, n_held = 0
     if not has_pending(model):
-        write_settled(row, start, size, model, coef)
+        write_settled(chosen, start, size, model, coef)
         return
     cdef Model view = model[0]
     # Most columns of a wide model are blank, and owe nothing.
     for k in range(size):
-        coef[k] = fabs(view.weight[column(row, start + k)])
+        coef[k] = fabs(view.weight[column(chosen, start + k)])
     for k in range(size if view.velocity else 0):
-        coef[k] += fabs(view.velocity[column(row, start + k)])
+        coef[k] += fabs(view.velocity[column(chosen, start + k)])
     for k in range(size if view.sum else 0):
-        coef[k] += fabs(view.sum[column(row, start + k)])
+        coef[k] += fabs(view.sum[column(chosen, start + k)])
     for k in range(size):
         places[n_held] = k
         n_held += not coef[k] <= 0  # true of NaN
     for k in range(n_held):
-        columns[k] = column(row, start + places[k])
+        columns[k] = column(chosen, start + places[k])
     held.size = n_held
     view.weight = copy_of(&held, model.weight, room[0])
     view.velocity = copy_of(&held, model.velocity, room[1])
@@ -90,13 +97,21 @@ cdef void report(
 
 cdef inline double reported_margin(const Row* row, const Model* model) noexcept nogil:
     cdef double[REPORT_BLOCK] coef
+    cdef int64_t[REPORT_BLOCK] columns
+    cdef Dense64 everything = Dense64(NULL, row.size)
+    cdef LongCsr64 listed = LongCsr64(NULL, &columns[0], REPORT_BLOCK)
     cdef Py_ssize_t k, size, start = 0
     cdef double margin = reported_intercept(model)
     if not (has_pending(model) or model.velocity or is_averaged(model)):
         return scale_of(model) * dot(row, model.weight) + margin
     while start < row.size:
         size = min(row.size - start, REPORT_BLOCK)
-        report(row, start, size, model, coef)
+        if Row in DenseRow:
+            report(&everything, start, size, model, coef)
+        else:
+            for k in range(size):
+                columns[k] = row.columns[start + k]
+            report(&listed, 0, size, model, coef)
         for k in range(size):
             margin += row.values[start + k] * coef[k]
         start += size

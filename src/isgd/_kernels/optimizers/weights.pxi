@@ -189,15 +189,18 @@ cdef inline void renormalise(const Row* row, Model* model) noexcept nogil:
         settle(row, model)
 
 
-cdef inline void penalize(const Row* row, Model* model, double factor) noexcept nogil:
-    """L2 by `factor`, and subgradient L1, ahead of a move in the row's columns."""
+cdef void penalize_all(Model* model, double factor) noexcept nogil:
     cdef Py_ssize_t j
     cdef double* weight = model.weight
-    cdef double step
+    cdef double step = model.now.rate * model.rule.subgradient_l1
+    for j in range(model.n_columns):
+        weight[j] = factor * weight[j] - step * sign(weight[j])
+
+
+cdef inline void penalize(const Row* row, Model* model, double factor) noexcept nogil:
+    """L2 by `factor`, and subgradient L1, ahead of a move in the row's columns."""
     if model.rule.subgradient_l1:
-        step = model.now.rate * model.rule.subgradient_l1
-        for j in range(model.n_columns):
-            weight[j] = factor * weight[j] - step * sign(weight[j])
+        penalize_all(model, factor)
     elif model.rule.l2:
         model.now.scaling.of_weight.weight *= factor
         if is_near_singular(model):

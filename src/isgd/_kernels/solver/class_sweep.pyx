@@ -58,7 +58,7 @@ cdef struct Job:
     double curvature_sum
 
 
-cdef inline double take_slopes(Job* job, Py_ssize_t i, double* line) noexcept nogil:
+cdef double take_slopes(Job* job, Py_ssize_t i, double* line) noexcept nogil:
     """Turn a row's products into its weighted dl/du. Returns its weighted curvature."""
     cdef Py_ssize_t k, n_classes = job.n_classes
     cdef double weight = weight_at(&job.batch, i) * job.per_weight

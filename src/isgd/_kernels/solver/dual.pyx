@@ -30,7 +30,6 @@ from ..common.rows cimport (
     Batch,
     DenseRow,
     Row,
-    SparseRow,
     batch_of,
     column,
     offset_at,
@@ -113,7 +112,7 @@ cdef inline (double, double) product_and_norm(
     return product + other_product, norm + other_norm
 
 
-cdef inline double solve(
+cdef double solve(
     const Job* job, Py_ssize_t i, double rate, double u, double kappa
 ) noexcept nogil:
     """Renew the row's memory and return xi."""
@@ -177,10 +176,8 @@ cdef inline void solve_classes(
             margins[k] += length * move[k]
 
 
-cdef inline double step_classes(
-    const SparseRow* row, Job* job, Py_ssize_t i, double rate
-) noexcept nogil:
-    """Returns xi'xi kappa."""
+cdef double step_classes(const Job* job, Py_ssize_t i, double rate) noexcept nogil:
+    """On the row in the job's entries. Returns xi'xi kappa."""
     cdef Py_ssize_t k, n_classes = job.n_classes, width = padded(n_classes + 1)
     cdef double* table = <double*>job.columns
     cdef double* scores = <double*>job.memory + 2 * i * n_classes
@@ -190,7 +187,6 @@ cdef inline double step_classes(
     cdef double* last = xi + width
     cdef Entries entries = job.entries
     cdef double x, kappa = 1e-100, squares = 0
-    gather(row, Selection(job.centre, NULL, job.batch.X.n_columns), &entries)
     for k in range(width):
         free[k] = 0
     add_products(entries, table, width, width, free)
@@ -214,8 +210,8 @@ cdef inline double step_classes(
     return squares * kappa
 
 
-cdef Py_ssize_t run(const Row* kind, Job* shared_job) noexcept nogil:
-    cdef Job job = shared_job[0]
+cdef Py_ssize_t run(const Row* kind, Job* job) noexcept nogil:
+    cdef Selection every = Selection(job.centre, NULL, job.batch.X.n_columns)
     cdef Row row
     cdef Py_ssize_t step, i, k
     cdef Column* intercept = job.columns + job.batch.X.n_columns
@@ -227,23 +223,24 @@ cdef Py_ssize_t run(const Row* kind, Job* shared_job) noexcept nogil:
         read_row(&row, &job.batch.X, i)
         if Row not in DenseRow:
             if job.n_classes > 1:
-                job.energy += step_classes(&row, &job, i, rate) if rate else 0.0
+                if rate:
+                    gather(&row, every, &job.entries)
+                    job.energy += step_classes(job, i, rate)
                 continue
         if rate:
             u, kappa = product_and_norm(&row, job.columns, job.centre)
             u += intercept.weight + offset_at(&job.batch, i)
             # An empty row without an intercept must still get its score.
             kappa += intercept.inverse_l2 + 1e-100
-            xi = solve(&job, i, rate, u, kappa)
+            xi = solve(job, i, rate, u, kappa)
             job.energy += xi * xi * kappa
         # Here it runs in the shadow of the scalar work above.
-        prefetch_coming(kind, &job, step)
+        prefetch_coming(kind, job, step)
         if xi != 0:
             intercept.weight += xi * intercept.inverse_l2
             for k in range(row.size):
                 cell = job.columns + column(&row, k)
                 cell.weight += xi * (centred(&row, job.centre, k) * cell.inverse_l2)
-    shared_job.energy = job.energy
     return 0
 
 
@@ -253,7 +250,7 @@ include "../common/dispatch.pxi"
 cdef Py_ssize_t keep_due(
     int64_t* sample, Py_ssize_t size, const Trend* trends, int64_t turn
 ) noexcept nogil:
-    """Shrinking: every second idle step doubles the passes between a row's visits."""
+    """Shrinking: every second idle step doubles the passes between a row's steps."""
     cdef Py_ssize_t k, n_due = 0
     cdef int64_t i, period
     for k in range(size):
@@ -295,20 +292,20 @@ def step(batch, context, sample, columns, memory, trends, momentum, int64_t turn
     return job.energy
 
 
-def add_changes(
-    double[:, :, ::1] tables, const double[::1] shares, double[::1] weights,
-    Py_ssize_t start, Py_ssize_t stop,
-):
+def add_changes(tables, shares, weights, Py_ssize_t start, Py_ssize_t stop):
     """Add a share of each table's changes to the weights, and give all the result."""
-    cdef Py_ssize_t j, k
+    cdef Py_ssize_t j, k, n_tables = len(tables), size = tables.shape[1]
+    cdef Column* columns = <Column*>doubles(tables, 2 * n_tables * size)
+    cdef const double* share = doubles(shares, size)
+    cdef double* weight = doubles(weights, size)
     cdef double change
-    if not 0 <= start <= stop <= min(tables.shape[1], len(shares), len(weights)):
+    if not 0 <= start <= stop <= size:
         raise ValueError("The columns lie outside the tables.")
     with nogil:
         for j in range(start, stop):
             change = 0
-            for k in range(tables.shape[0]):
-                change += tables[k, j, 0] - weights[j]
-            weights[j] += shares[j] * change
-            for k in range(tables.shape[0]):
-                tables[k, j, 0] = weights[j]
+            for k in range(n_tables):
+                change += columns[k * size + j].weight - weight[j]
+            weight[j] += share[j] * change
+            for k in range(n_tables):
+                columns[k * size + j].weight = weight[j]

@@ -1,16 +1,10 @@
 """Count and translate codes: signed integers of any size, from -1 to the last level."""
 
-from cpython.buffer cimport (
-    PyBUF_C_CONTIGUOUS,
-    PyBUF_FORMAT,
-    PyBuffer_Release,
-    PyObject_GetBuffer,
-)
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint64_t
 
 import numpy as np
 
-from ..common.arrays cimport doubles, indices
+from ..common.arrays cimport address_of, doubles, indices
 
 ctypedef fused Code:
     int8_t
@@ -19,7 +13,7 @@ ctypedef fused Code:
     int64_t
 
 cdef enum:
-    FEW = 512  # levels that keep four sums each, as in table_sweep.pyx
+    FEW = 512  # levels that keep four sums each, as in table_product.pxi
 
 cdef struct Job:  # arrays by level have the code -1 first
     Py_ssize_t n_rows
@@ -74,22 +68,21 @@ cdef bint run(const Code* codes, Job job) noexcept nogil:
 
 
 cdef dispatch(codes, Job job):
-    cdef Py_buffer view
     if codes.dtype.kind != "i" or not (codes.dtype.isnative and codes.flags.aligned):
         codes = codes.astype(np.int64)
     codes = np.ascontiguousarray(codes)
-    PyObject_GetBuffer(codes, &view, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT)
+    cdef void* start = address_of(codes)
+    cdef Py_ssize_t itemsize = codes.itemsize
     cdef bint is_valid
     with nogil:
-        if view.itemsize == 1:
-            is_valid = run(<const int8_t*>view.buf, job)
-        elif view.itemsize == 2:
-            is_valid = run(<const int16_t*>view.buf, job)
-        elif view.itemsize == 4:
-            is_valid = run(<const int32_t*>view.buf, job)
+        if itemsize == 1:
+            is_valid = run(<const int8_t*>start, job)
+        elif itemsize == 2:
+            is_valid = run(<const int16_t*>start, job)
+        elif itemsize == 4:
+            is_valid = run(<const int32_t*>start, job)
         else:
-            is_valid = run(<const int64_t*>view.buf, job)
-    PyBuffer_Release(&view)
+            is_valid = run(<const int64_t*>start, job)
     if not is_valid:
         raise ValueError("A categorical column has a code that stands for no level.")
 

@@ -6,6 +6,7 @@ accurate at any level, and makes it exactly 0 for a constant column.
 
 from ..common.arrays cimport doubles
 from ..common.fetching cimport Fetch, fetch_lines, fetch_of
+from ..common.lanes cimport Unaliased
 from ..common.rows cimport (
     CACHE_LINE,
     CACHED_COLUMNS,
@@ -19,9 +20,6 @@ from ..common.rows cimport (
     weight_at,
 )
 
-
-cdef extern from *:
-    ctypedef double* Unaliased "double* __restrict__"
 
 cdef enum:
     GROUP = 4  # dense rows that share one read of the table

@@ -78,7 +78,7 @@ cdef struct Job:
     double* class_room
 
 
-cdef inline double solve(
+cdef double solve(
     const Job* job, Py_ssize_t step, double change, double kappa
 ) noexcept nogil:
     cdef Py_ssize_t i = job.sample[step]
@@ -89,9 +89,8 @@ cdef inline double solve(
     )
 
 
-cdef inline void step_sparse(
-    Entries entries, const Job* job, Py_ssize_t step
-) noexcept nogil:
+cdef void step_sparse(const Job* job, Py_ssize_t step) noexcept nogil:
+    cdef Entries entries = job.entries
     cdef Py_ssize_t k
     cdef double* record
     cdef double x, moved, change = 0, kappa = 0
@@ -109,7 +108,7 @@ cdef inline void step_sparse(
         record[MOVE] = clamp(moved, record[LOW], record[HIGH]) if job.bounded else moved
 
 
-cdef inline void solve_classes(
+cdef void solve_classes(
     const Job* job, Py_ssize_t step, double* margins, double kappa, double* xi
 ) noexcept nogil:
     """One Newton step on the implicit equation.
@@ -148,6 +147,7 @@ cdef inline double drift_dense(
     """
     cdef const double* keep = job.table + KEEP * job.stride
     cdef const double* preconditioner = job.table + PRECONDITIONER * job.stride
+    cdef double* scaled = job.entries.values
     cdef Lanes z, moved, even = splat(0), odd = even, norm = even, other_norm = even
     cdef Py_ssize_t j
     for j in range(start, stop, 4):
@@ -159,7 +159,7 @@ cdef inline double drift_dense(
         even, odd = odd, even + z * moved
         if kappa:
             moved = z * load(preconditioner + j)
-            store(job.entries.values + j, moved)
+            store(scaled + j, moved)
             norm, other_norm = other_norm, norm + z * moved
     if kappa:
         kappa[0] += total(norm + other_norm)
@@ -200,9 +200,9 @@ cdef inline void step_dense(
             move[j] = clamp(move[j], move[2 * plane + j], move[3 * plane + j])
 
 
-cdef inline void step_classes(
-    Entries entries, const Job* job, Py_ssize_t step
-) noexcept nogil:
+cdef void step_classes(const Job* job, Py_ssize_t step) noexcept nogil:
+    cdef Entries entries = job.entries
+    cdef double* table = job.table
     cdef Py_ssize_t k, c, width = padded(job.n_classes), stride = job.stride
     cdef double* margins = job.class_room
     cdef double* xi = margins + width
@@ -210,22 +210,22 @@ cdef inline void step_classes(
     cdef double kappa = 0, x
     cdef Lanes keep
     for k in range(entries.size):
-        move = job.table + entries.slots[k] * stride + MOVE
+        move = table + entries.slots[k] * stride + MOVE
         keep, c = splat(move[KEEP - MOVE]), 0
         while c < width:
             store(move + c, keep * load(move + c) - load(move + width + c))
             c += 4
     for c in range(width):
         margins[c] = 0
-    add_products(entries, job.table + MOVE, stride, width, margins)
+    add_products(entries, table + MOVE, stride, width, margins)
     for k in range(entries.size):
         x = entries.values[k]
-        entries.values[k] = x * job.table[entries.slots[k] * stride + PRECONDITIONER]
+        entries.values[k] = x * table[entries.slots[k] * stride + PRECONDITIONER]
         kappa += x * entries.values[k]
     solve_classes(job, step, margins, kappa, xi)
-    add_outer(entries, xi, job.table + MOVE, stride, width)
+    add_outer(entries, xi, table + MOVE, stride, width)
     for k in range(entries.size if job.bounded else 0):
-        move = job.table + entries.slots[k] * stride + MOVE
+        move = table + entries.slots[k] * stride + MOVE
         for c in range(width):
             move[c] = clamp(move[c], move[2 * width + c], move[3 * width + c])
 
@@ -241,15 +241,13 @@ cdef inline Fetch rest_of_coming_row(
     return fetch_of(<const char*>row.values + fetched, size - fetched)
 
 
-cdef Py_ssize_t run(const Row* kind, Job* shared_job) noexcept nogil:
-    cdef Job job = shared_job[0]
+cdef Py_ssize_t run(const Row* kind, Job* job) noexcept nogil:
     cdef Row row
-    cdef Entries entries = job.entries
     cdef Py_ssize_t step, k
     cdef Fetch fetch
     if Row in DenseRow:
         for k in range(job.columns.size, job.stride):
-            entries.values[k] = 0
+            job.entries.values[k] = 0
     for step in range(job.size):
         if step + 2 * ROWS_AHEAD < job.size:
             prefetch_extent(kind, &job.batch.X, job.sample[step + 2 * ROWS_AHEAD])
@@ -257,17 +255,17 @@ cdef Py_ssize_t run(const Row* kind, Job* shared_job) noexcept nogil:
             prefetch(job.margins + job.sample[step + ROWS_AHEAD] * job.n_classes)
         read_row(&row, &job.batch.X, job.sample[step])
         if Row in DenseRow:
-            fetch = rest_of_coming_row(kind, &job, step)
+            fetch = rest_of_coming_row(kind, job, step)
             if job.n_classes == 1:
-                step_dense(&row, &job, step, 1, fetch)
+                step_dense(&row, job, step, 1, fetch)
             else:
-                step_dense(&row, &job, step, job.n_classes, fetch)
+                step_dense(&row, job, step, job.n_classes, fetch)
         else:
-            gather(&row, job.columns, &entries)
+            gather(&row, job.columns, &job.entries)
             if job.n_classes == 1:
-                step_sparse(entries, &job, step)
+                step_sparse(job, step)
             else:
-                step_classes(entries, &job, step)
+                step_classes(job, step)
     return 0
 
 

@@ -18,7 +18,8 @@ from ..common.rows cimport (
     read_row,
     weight_at,
 )
-from .weighted cimport expand_weighted, sum_of
+
+include "weighted.pxi"
 
 
 cdef enum:

@@ -3,7 +3,7 @@
 from libc.math cimport fabs
 
 from ..common.elementary cimport clamp
-from ..common.lanes cimport Lanes, load, splat, total
+from ..common.lanes cimport Lanes, Unaliased, load, splat, total
 from ..common.losses cimport Loss, Ramp, expand_many, is_piecewise, ramp_of
 
 
@@ -37,9 +37,10 @@ cdef inline void soften_curvature(
         curvature[i] = loss.steepness * fade * fade
 
 
-cdef inline void expand_weighted(
+cdef void expand_weighted(
     Loss loss, Py_ssize_t size, const double* y, const double* u, const double* weight,
-    double* value, double* score, double* curvature, double* unweighted_curvature,
+    Unaliased value, Unaliased score, Unaliased curvature,
+    Unaliased unweighted_curvature,
 ) noexcept nogil:
     """A row of weight 0 may overflow, so it is masked and not multiplied."""
     cdef Py_ssize_t i

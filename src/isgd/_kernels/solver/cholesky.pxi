@@ -55,7 +55,7 @@ cdef inline void eliminate_four(
                 line[k] -= line[c + a] * rows[a * stride + k]
 
 
-cdef inline void forward(
+cdef void forward(
     const Cholesky* factor, Py_ssize_t count, double* lines
 ) noexcept nogil:
     """Solve U'y = values in place, for lines a stride apart that share each read."""
@@ -70,7 +70,7 @@ cdef inline void forward(
             eliminate(factor, c, size, lines + t * factor.stride)
 
 
-cdef inline void backward(
+cdef void backward(
     const Cholesky* factor, Py_ssize_t first, const double* y, double* x
 ) noexcept nogil:
     """Solve U x = y, for the entries from `first` on."""
@@ -83,7 +83,7 @@ cdef inline void backward(
         x[c] = (y[c] - dot(&rest, x + c + 1)) / pivot[0]
 
 
-cdef inline void append(
+cdef void append(
     Cholesky* factor, Py_ssize_t count, double* lines, const double* floors
 ) noexcept nogil:
     """Add unknowns.
@@ -109,7 +109,7 @@ cdef inline void append(
     factor.size += count
 
 
-cdef inline void remove(Cholesky* factor, Py_ssize_t place, double* y) noexcept nogil:
+cdef void remove(Cholesky* factor, Py_ssize_t place, double* y) noexcept nogil:
     """Drop a column of U, and restore the triangle by Givens rotations.
 
     If U'y = b, that still holds for b without its entry.
