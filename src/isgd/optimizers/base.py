@@ -24,6 +24,9 @@ from isgd.optimizers.snapshot import check_values, learner_snapshot, restored_le
 from isgd.saving.checks import saved_names
 from isgd.saving.models import Saveable
 
+# The attributes that a snapshot stands for.
+_OWN = {"_loss", "_options", "_rule", "_learner", "_names", "_history", "_had_offset"}
+
 
 class Optimizer(Predictor, Saveable):
     """Base of the optimizers."""
@@ -55,11 +58,8 @@ class Optimizer(Predictor, Saveable):
             return self
         if self._learner is not None:
             coef, intercept = self._learner.read()
-            fresh._learner, fresh._names = (
-                fresh._new_learner(len(coef), coef),
-                self._names,
-            )
-            fresh._had_offset = self._had_offset
+            fresh._learner = fresh._new_learner(len(coef), coef)
+            fresh._names, fresh._had_offset = self._names, self._had_offset
             fresh._learner.start_intercept(intercept * fresh.fit_intercept)
         vars(self).update(vars(fresh))
         return self
@@ -116,8 +116,8 @@ class Optimizer(Predictor, Saveable):
             "_learner": learner,
             "_names": names,
             "_history": history,
+            "_had_offset": _has_offset(batch),
         }
-        trained["_had_offset"] = batch.offset is not None and bool(batch.offset.any())
         spans = pieces(n_rows, epochs, records_per_epoch)
         try:
             with progress_bar(progress, total=epochs * n_rows, unit="row") as bar:
@@ -166,8 +166,7 @@ class Optimizer(Predictor, Saveable):
             raise
         if self._learner is None:
             self._learner, self._names = learner, names
-        if batch.offset is not None and not self._had_offset:
-            self._had_offset = bool(batch.offset.any())
+        self._had_offset = self._had_offset or _has_offset(batch)
 
     def learn_one(self, x: Data, y: float) -> Self:
         """Continue with one row: a vector, a list or a sparse row."""
@@ -192,9 +191,7 @@ class Optimizer(Predictor, Saveable):
         }
 
     def _pickled(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        own = {"_loss", "_options", "_rule", "_learner", "_names", "_history"}
-        own.add("_had_offset")
-        added = {name: kept for name, kept in vars(self).items() if name not in own}
+        added = {name: kept for name, kept in vars(self).items() if name not in _OWN}
         return self._snapshot(), added
 
     def _check_loaded(self) -> None:
@@ -220,3 +217,7 @@ class Optimizer(Predictor, Saveable):
         records an epoch, which also have the `epoch` so far and the `objective`.
         """
         return self._history.as_array(self._trained)
+
+
+def _has_offset(batch: Batch) -> bool:
+    return batch.offset is not None and bool(batch.offset.any())

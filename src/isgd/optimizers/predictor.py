@@ -101,10 +101,8 @@ class Predictor(HasOptions, ABC):
         self, X: Data, y: Data, *, sample_weight: Data = None, offset: Data = None
     ) -> float:
         """F = Σ sᵢ ℓ(yᵢ, uᵢ) / n + penalty, over the n rows of positive weight."""
-        rows, names = (
-            validation.as_rows(X, allow_empty=True, to_predict=True),
-            column_names(X),
-        )
+        rows = validation.as_rows(X, allow_empty=True, to_predict=True)
+        names = column_names(X)
         self._require_same_columns(rows, names)
         y = validation.as_labels(y, rows.n_rows, self._loss)
         weight = validation.as_weights(sample_weight, rows.n_rows)

@@ -57,24 +57,27 @@ def make_rule(
             "average=True cannot be combined with L1 or truncation: the mean of the "
             "iterates would lose the zeros."
         )
-    inertia = checks.number("momentum", momentum, 0, 1)
-    if checks.flag("nesterov", nesterov) and not inertia:
+    momentum = checks.number("momentum", momentum, 0, 1)
+    if checks.flag("nesterov", nesterov) and not momentum:
         raise ValueError("nesterov=True needs a momentum above 0.")
     if implicit:
         checks.choice("root_finder", root_finder, ("auto", "bisection"))
     subgradient_l1 = l1 if method == "subgradient" else 0.0
     # These have no lazy form: it matters when a weight crossed 0 or the threshold.
-    entangled = period and (l1 or (l2 and math.isfinite(threshold)))
-    entangled = entangled or (inertia and (l1 or period))
+    eager = (
+        subgradient_l1
+        or (period and (l1 or (l2 and math.isfinite(threshold))))
+        or (momentum and (l1 or period))
+    )
     # Momentum adds a gradient up to 1 + m + m² + … times its step. L1 and gravity act
     # outside the velocity, and balance the loss at the optimum only if scaled alike.
-    lengthening = 1 / (1 - inertia)
+    lengthening = 1 / (1 - momentum)
     return DescentRule(
         implicit,
         0.0 if root_finder == "bisection" else 5e-11,
         *rate_terms(learning_rate),
         batch_size=batch_size,
-        momentum=inertia,
+        momentum=momentum,
         nesterov=bool(nesterov),
         l2=l2,
         cumulative_l1=(l1 - subgradient_l1) * lengthening,
@@ -85,9 +88,9 @@ def make_rule(
         period=period,
         average=bool(average),
         fit_intercept=checks.flag("fit_intercept", fit_intercept),
-        eager=bool(subgradient_l1 or entangled),
+        eager=bool(eager),
         # These two read a weight as a difference of terms 1 / determinant its size.
-        least_determinant=1e-4 if average or inertia else 1e-100,
+        least_determinant=1e-4 if average or momentum else 1e-100,
     )
 
 

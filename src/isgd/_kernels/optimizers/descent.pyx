@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t
 
 from ..common.arrays cimport doubles, integers
 from ..common.block_root cimport ROWS
-from ..common.losses cimport least_loss, loss_of, loss_value, takes_label
+from ..common.losses cimport loss_of, takes_label
 from ..common.rows cimport (
     Batch,
     Dense64,
@@ -13,10 +13,8 @@ from ..common.rows cimport (
     LongCsr64,
     Row,
     batch_of,
-    offset_at,
     read_row,
     squared_norm,
-    weight_at,
 )
 
 include "model.pxi"
@@ -36,9 +34,6 @@ include "report.pxi"
 cdef enum:
     # Rows are listed this many at a time.
     LISTED_ROWS = 2048
-    AUDIT_ROWS = 64
-    # A loss this many times the zero model's is worth a closer look.
-    SUSPICIOUS = 100
 
 cdef struct Job:
     Model* model
@@ -48,13 +43,6 @@ cdef struct Job:
     Py_ssize_t size
     bint audit
     double mean_loss  # for an audit: of the rows just learned
-
-# Sums of the loss: the model's, the zero model's, and the least possible.
-cdef struct Audit:
-    double loss
-    double null_loss
-    double least
-    Py_ssize_t n_rows
 
 
 cdef inline Py_ssize_t row_at(const Job* job, Py_ssize_t step) noexcept nogil:
@@ -110,45 +98,7 @@ cdef Py_ssize_t learn(const Row* kind, const Job* job) noexcept nogil:
     return -1
 
 
-cdef double loss_at(const Model* model, double y, double margin) noexcept nogil:
-    return loss_value(model.loss, y, margin)
-
-
-cdef void add_to_audit(
-    Audit* audit, const Job* job, Py_ssize_t i, double margin
-) noexcept nogil:
-    cdef double y = job.batch.y[i], offset = offset_at(&job.batch, i)
-    cdef double row_weight = weight_at(&job.batch, i)
-    audit.loss += row_weight * loss_at(job.model, y, margin + offset)
-    audit.null_loss += row_weight * loss_at(job.model, y, offset)
-    audit.least += row_weight * least_loss(job.model.loss, y)
-    audit.n_rows += 1
-
-
-cdef bint is_suspicious(Audit audit, const Job* job) noexcept nogil:
-    cdef Scalars* now = &job.model.now
-    cdef double excess = audit.null_loss - audit.least
-    now.null_loss_sum += excess
-    now.null_loss_rows += audit.n_rows
-    cdef double limit = audit.least / audit.n_rows + SUSPICIOUS * max(
-        excess / audit.n_rows, now.null_loss_sum / now.null_loss_rows
-    )
-    cdef double loss = audit.loss / audit.n_rows
-    return not (loss <= limit < INFINITY and job.mean_loss <= limit)
-
-
-cdef bint looks_blown_up(const Row* kind, const Job* job) noexcept nogil:
-    """Compare the model with the zero model on the job's last rows."""
-    cdef Row row
-    cdef Py_ssize_t step = job.size, i
-    cdef Audit audit = Audit(0, 0, 0, 0)
-    while step and audit.n_rows < AUDIT_ROWS:
-        step -= 1
-        i = row_at(job, step)
-        if weight_at(&job.batch, i):
-            read_row(&row, &job.batch.X, i)
-            add_to_audit(&audit, job, i, reported_margin(&row, job.model))
-    return audit.n_rows and is_suspicious(audit, job)
+include "audit.pxi"
 
 
 cdef Py_ssize_t run(const Row* kind, Job* job) noexcept nogil:

@@ -151,29 +151,31 @@ cdef inline void solve_classes(
 ) noexcept nogil:
     """Move a row's memory near the root of margins = free + reach * scores.
 
-    Newton's steps are damped to the log of their range, so none overshoots far. They
-    end once the dual's gain from another is a hundredth of the largest.
+    Newton's steps d are damped to the log of their range, so none overshoots far. They
+    end once another would increase the dual by a hundredth of the largest increase.
     """
     cdef Py_ssize_t turn, k, n_classes = job.n_classes, width = padded(n_classes + 1)
     cdef double* shares = job.class_room
-    cdef double* move = shares + width
-    cdef double gain, residual, low, high, most = 0, length = 0
+    cdef double* d = shares + width
+    cdef double increase, residual, low, high, most = 0, length = 0
+    cdef bint is_near
     for turn in range(30):
         softmax(n_classes, label, margins, shares, scores)
         for k in range(n_classes):
-            move[k] = free[k] + reach * scores[k] - margins[k]
-        solve_shifted_hessian(width, reach, shares, move)
-        gain = low = high = 0
+            d[k] = free[k] + reach * scores[k] - margins[k]
+        solve_shifted_hessian(width, reach, shares, d)
+        increase = low = high = 0
         for k in range(n_classes):
             residual = free[k] + reach * scores[k] - margins[k]
-            gain += residual * (residual - move[k])
-            low, high = min(low, move[k]), max(high, move[k])
-        most = max(most, gain)
-        if turn == 29 or (length == 1 and (gain <= 0.01 * most or high - low < 1e-8)):
+            increase += residual * (residual - d[k])
+            low, high = min(low, d[k]), max(high, d[k])
+        most = max(most, increase)
+        is_near = increase <= 0.01 * most or high - low < 1e-8
+        if turn == 29 or (length == 1 and is_near):
             return
         length = (1 + log(high - low)) / (high - low) if high - low > 1 else 1.0
         for k in range(n_classes):
-            margins[k] += length * move[k]
+            margins[k] += length * d[k]
 
 
 cdef double step_classes(const Job* job, Py_ssize_t i, double rate) noexcept nogil:

@@ -25,6 +25,10 @@ cdef inline Csr csr_in(values, columns, starts) except *:
     )
 
 
+cdef inline Csr csr_of(matrix) except *:
+    return csr_in(matrix.data, matrix.indices, matrix.indptr)
+
+
 cdef inline void add_to(Line* line, int32_t row, int32_t j, double x) noexcept nogil:
     line.sums[j] += x
     line.columns[line.size] = j

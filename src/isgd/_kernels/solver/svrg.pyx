@@ -54,8 +54,8 @@ from ..common.softmax cimport padded, softmax
 cdef enum:
     KEEP = 0
     PRECONDITIONER = 1
-    MOVE = 2
-    DRIFT = 3  # this and the bounds are counted in class vectors after MOVE
+    D = 2  # the direction
+    DRIFT = 3  # this and the bounds are counted in class vectors after D
     LOW = 4
     HIGH = 5
     ROWS_AHEAD = 6
@@ -96,16 +96,16 @@ cdef void step_sparse(const Job* job, Py_ssize_t step) noexcept nogil:
     cdef double x, moved, change = 0, kappa = 0
     for k in range(entries.size):
         record, x = job.table + entries.slots[k] * job.stride, entries.values[k]
-        moved = record[KEEP] * record[MOVE] - record[DRIFT]
-        record[MOVE] = moved
+        moved = record[KEEP] * record[D] - record[DRIFT]
+        record[D] = moved
         change += x * moved
         entries.values[k] = x * record[PRECONDITIONER]
         kappa += x * entries.values[k]
     cdef double xi = solve(job, step, change, kappa)
     for k in range(entries.size):
         record = job.table + entries.slots[k] * job.stride
-        moved = record[MOVE] + xi * entries.values[k]
-        record[MOVE] = clamp(moved, record[LOW], record[HIGH]) if job.bounded else moved
+        moved = record[D] + xi * entries.values[k]
+        record[D] = clamp(moved, record[LOW], record[HIGH]) if job.bounded else moved
 
 
 cdef void solve_classes(
@@ -139,7 +139,7 @@ cdef void solve_classes(
 
 cdef inline double drift_dense(
     const Real* x, const double* centre, Py_ssize_t start, Py_ssize_t stop,
-    const Job* job, double* move, Py_ssize_t plane, double* kappa, Fetch* fetch,
+    const Job* job, double* d, Py_ssize_t plane, double* kappa, Fetch* fetch,
 ) noexcept nogil:
     """Let one class drift in whole lanes of columns, and return their part of x.d.
 
@@ -154,8 +154,8 @@ cdef inline double drift_dense(
         if j & 15 == 0:
             fetch_lines(fetch, 1)
         z = load(x + j) - load(centre + j) if centre else load(x + j)
-        moved = load(keep + j) * load(move + j) - load(move + plane + j)
-        store(move + j, moved)
+        moved = load(keep + j) * load(d + j) - load(d + plane + j)
+        store(d + j, moved)
         even, odd = odd, even + z * moved
         if kappa:
             moved = z * load(preconditioner + j)
@@ -172,7 +172,7 @@ cdef inline void step_dense(
 ) noexcept nogil:
     cdef Py_ssize_t j, c, stride = job.stride, plane = n_classes * stride
     cdef double* x = job.entries.values  # with zeros up to the stride
-    cdef double* move = job.table + MOVE * stride
+    cdef double* d = job.table + D * stride
     cdef double* margins = job.class_room
     cdef double* xi = margins + padded(n_classes)
     cdef double change, kappa = 0
@@ -181,12 +181,12 @@ cdef inline void step_dense(
     pick_from(row, job.columns, n_read, 1, x)
     for c in range(1, n_classes):
         margins[c] = drift_dense(
-            x, NULL, 0, stride, job, move + c * stride, plane, NULL, &fetch
+            x, NULL, 0, stride, job, d + c * stride, plane, NULL, &fetch
         )
     change = drift_dense(
-        row.values, job.columns.centre, 0, n_read, job, move, plane, &kappa, &fetch
+        row.values, job.columns.centre, 0, n_read, job, d, plane, &kappa, &fetch
     )
-    change += drift_dense(x, NULL, n_read, stride, job, move, plane, &kappa, &fetch)
+    change += drift_dense(x, NULL, n_read, stride, job, d, plane, &kappa, &fetch)
     if n_classes == 1:
         xi[0] = solve(job, step, change, kappa)
     else:
@@ -194,10 +194,10 @@ cdef inline void step_dense(
         solve_classes(job, step, margins, kappa, xi)
     cdef Dense64 direction = Dense64(x, stride)
     for c in range(n_classes):
-        axpy_twice(&direction, xi[c], move + c * stride, 0, NULL, &fetch)
+        axpy_twice(&direction, xi[c], d + c * stride, 0, NULL, &fetch)
     if job.bounded:
         for j in range(plane):
-            move[j] = clamp(move[j], move[2 * plane + j], move[3 * plane + j])
+            d[j] = clamp(d[j], d[2 * plane + j], d[3 * plane + j])
 
 
 cdef void step_classes(const Job* job, Py_ssize_t step) noexcept nogil:
@@ -206,28 +206,28 @@ cdef void step_classes(const Job* job, Py_ssize_t step) noexcept nogil:
     cdef Py_ssize_t k, c, width = padded(job.n_classes), stride = job.stride
     cdef double* margins = job.class_room
     cdef double* xi = margins + width
-    cdef double* move
+    cdef double* d
     cdef double kappa = 0, x
     cdef Lanes keep
     for k in range(entries.size):
-        move = table + entries.slots[k] * stride + MOVE
-        keep, c = splat(move[KEEP - MOVE]), 0
+        d = table + entries.slots[k] * stride + D
+        keep, c = splat(d[KEEP - D]), 0
         while c < width:
-            store(move + c, keep * load(move + c) - load(move + width + c))
+            store(d + c, keep * load(d + c) - load(d + width + c))
             c += 4
     for c in range(width):
         margins[c] = 0
-    add_products(entries, table + MOVE, stride, width, margins)
+    add_products(entries, table + D, stride, width, margins)
     for k in range(entries.size):
         x = entries.values[k]
         entries.values[k] = x * table[entries.slots[k] * stride + PRECONDITIONER]
         kappa += x * entries.values[k]
     solve_classes(job, step, margins, kappa, xi)
-    add_outer(entries, xi, table + MOVE, stride, width)
+    add_outer(entries, xi, table + D, stride, width)
     for k in range(entries.size if job.bounded else 0):
-        move = table + entries.slots[k] * stride + MOVE
+        d = table + entries.slots[k] * stride + D
         for c in range(width):
-            move[c] = clamp(move[c], move[2 * width + c], move[3 * width + c])
+            d[c] = clamp(d[c], d[2 * width + c], d[3 * width + c])
 
 
 cdef inline Fetch rest_of_coming_row(
@@ -278,11 +278,11 @@ def new_table(design, Py_ssize_t size, Py_ssize_t n_classes, bint bounded):
     width = n_classes if is_dense or n_classes == 1 else padded(n_classes)
     n_vectors = 4 if bounded else 2
     if is_dense:
-        table = aligned_zeros(MOVE + n_vectors * width, padded(size + 1))
+        table = aligned_zeros(D + n_vectors * width, padded(size + 1))
         records = table.T[:size]
     else:
-        table = records = aligned_zeros(size, MOVE + n_vectors * width)
-    starts = [MOVE + k * width for k in range(n_vectors)]
+        table = records = aligned_zeros(size, D + n_vectors * width)
+    starts = [D + k * width for k in range(n_vectors)]
     vectors = [records[:, start:start + n_classes] for start in starts]
     return table, [records[:, KEEP], records[:, PRECONDITIONER], *vectors]
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..common.arrays cimport doubles, indices
 from ..common.lanes cimport Lanes, load, prefetch, splat, store
-from .line cimport Csr, Line, add_to, csr_in
+from .line cimport Csr, Line, add_to, csr_of
 from .terms cimport Term, Terms, view_terms
 
 
@@ -166,7 +166,7 @@ def write(coded, places, Py_ssize_t intercept, half, Py_ssize_t size):
     A factor's square is its sum with the `intercept`, which is a position.
     """
     cdef Counter own = counter_of(coded)
-    cdef Csr out = csr_in(half.data, half.indices, half.indptr)
+    cdef Csr out = csr_of(half)
     cdef double* diagonal = doubles(half.diagonal, out.n_rows)
     cdef Py_ssize_t i, j, k, before, first = 0, n_lines = len(coded.lines)
     cdef const int32_t* place = indices(places, own.offset + n_lines)
