@@ -56,7 +56,11 @@ if checked
   link_args += '-fsanitize=address'
 endif
 
-translate = find_program(meson.project_source_root() / 'tools/translate.py', native: true)
+# The script is not executable, so Meson runs it with its own Python, which has Cython.
+translate = find_program(
+  meson.project_source_root() / 'tools/translate.py',
+  native: true,
+)
 
 foreach folder, names : kernels
   package = folder == '' ? 'isgd/_kernels' : 'isgd/_kernels' / folder
