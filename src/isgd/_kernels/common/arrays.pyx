@@ -49,32 +49,26 @@ cdef void* address_of(object array) except? NULL:
     return address
 
 
+cdef void* data_of(object array, char code, str kind, Py_ssize_t size) except? NULL:
+    cdef Array found = describe(array)
+    if found.code != code or found.size < size:
+        raise ValueError(f"Expected {kind} array of {size} values.")
+    return found.data
+
+
 cdef double* doubles(object array, Py_ssize_t size) except? NULL:
     """At least `size` float64 values, or NULL for None."""
-    if array is None:
-        return NULL
-    cdef Array found = describe(array)
-    if found.code != b"d" or found.size < size:
-        raise ValueError(f"Expected a float64 array of {size} values.")
-    return <double*>found.data
+    return NULL if array is None else <double*>data_of(array, b"d", "a float64", size)
 
 
 cdef int64_t* integers(object array, Py_ssize_t size) except? NULL:
     """At least `size` int64 values, or NULL for None."""
-    if array is None:
-        return NULL
-    cdef Array found = describe(array)
-    if found.code != b"q" or found.size < size:
-        raise ValueError(f"Expected an int64 array of {size} values.")
-    return <int64_t*>found.data
+    return NULL if array is None else <int64_t*>data_of(array, b"q", "an int64", size)
 
 
 cdef int32_t* indices(object array, Py_ssize_t size) except? NULL:
     """At least `size` int32 values."""
-    cdef Array found = describe(array)
-    if found.code != b"i" or found.size < size:
-        raise ValueError(f"Expected an int32 array of {size} values.")
-    return <int32_t*>found.data
+    return <int32_t*>data_of(array, b"i", "an int32", size)
 
 
 cdef int require_indices(Array columns, Array starts) except -1:
