@@ -465,3 +465,31 @@ def test_new_levels_cost_nothing_for_the_others():
 
     assert allocated(go_on)[1] < 50_000
     assert len(model.coef_) == 2 * 100_022 + 3
+
+
+def test_amounts_that_come_as_text_are_refused_unless_listed():
+    prices = np.random.default_rng(0).uniform(0, 1000, 1200)
+    events, model = (
+        [{"price": f"{price:.2f}"} for price in prices],
+        isgd.ISGDRegressor(),
+    )
+
+    def learn():
+        for event, price in zip(events, prices, strict=True):
+            model.learn_one(event, price)
+
+    with pytest.raises(ValueError, match=r"'price' has had .* Convert them"):
+        learn()
+    model.set_params(categorical_features=["price"])
+    learn()
+    assert len(model.coef_) == len({event["price"] for event in events})
+
+
+@pytest.mark.parametrize(
+    "spelled", [str, "10.0.0.{}".format, lambda k: f"{k // 2}.01"], ids=range(3)
+)
+def test_identifiers_and_codes_that_look_like_numbers_stay_levels(spelled):
+    model = isgd.ISGDRegressor()
+    for k in range(1200):
+        model.learn_one({"code": spelled(k)}, 1.0)
+    assert model.categories_["code"] == [*dict.fromkeys(map(spelled, range(1200)))]

@@ -14,6 +14,8 @@ _NUMBER = re.compile(
     r"(e[-+]?\d+)?\s?[%$€£)]?|[-+]?inf(inity)?",
     re.IGNORECASE,
 )
+# Codes such as "250.01" have begun to repeat before there are so many.
+_DECIMAL, _LEAST_AMOUNTS = re.compile(r"[-+]?\d*\.\d+([eE][-+]?\d+)?"), 100
 
 
 def refuse_ambiguous(name: str, levels: list[Any], n_rows: int) -> None:
@@ -29,6 +31,20 @@ def refuse_ambiguous(name: str, levels: list[Any], n_rows: int) -> None:
         raise ValueError(
             f"{name} has {len(text):,} different values in {n_rows:,} rows, such "
             f"as {text[0]!r}, like an identifier or free text. Drop it. {remedy}"
+        )
+
+
+def refuse_amounts(key: object, levels: list[Any], n_rows: int) -> None:
+    """An event's string is a level, even "7", but not decimals that seldom repeat."""
+    if len(levels) < max(_LEAST_AMOUNTS, _MOST_DISTINCT * n_rows):
+        return
+    last = [level for level in levels[-_LEAST_AMOUNTS:] if isinstance(level, str)]
+    decimals = [level for level in last if _DECIMAL.fullmatch(level.strip())]
+    if len(decimals) >= _LEAST_NUMBERS * _LEAST_AMOUNTS:
+        raise ValueError(
+            f"x's key {key!r} has had {len(levels):,} different strings such as "
+            f"{decimals[-1]!r}, and each became a level. Convert them to numbers and "
+            "start again. If these are levels, list the key in categorical_features."
         )
 
 

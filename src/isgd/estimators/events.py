@@ -14,6 +14,7 @@ import numpy as np
 from isgd._kernels.events import events
 from isgd.common.types import Data, Floats, Integers
 from isgd.data import validation
+from isgd.data.ambiguous import refuse_amounts
 from isgd.data.containers import is_table
 from isgd.data.design import Design
 from isgd.data.events import as_dictionary, as_one_row, keyed_row, plain_event
@@ -200,7 +201,13 @@ def _plain(vocabulary: Vocabulary, event: Any, x: Data) -> dict[Any, Any]:
 
 
 def _joined(vocabulary: Vocabulary, event: Any, x: Data, joins: bool) -> Csr:
-    values, columns = vocabulary.entries(_plain(vocabulary, event, x), joins)
+    event = _plain(vocabulary, event, x)
+    # The kernel hands over an event whenever new levels have filled the stream.
+    for key in event:
+        field = vocabulary.fields.get(key)
+        if field is not None and field.levels and key not in vocabulary.listed:
+            refuse_amounts(key, field.levels, field.n_rows)
+    values, columns = vocabulary.entries(event, joins)
     if len(large := np.flatnonzero(np.abs(values) > LARGEST_VALUE)):
         raise ValueError(
             f"x has {values[large[0]]:g} for {vocabulary[columns[large[0]]]!r}, too "
