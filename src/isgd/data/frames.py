@@ -18,6 +18,8 @@ from isgd.data.containers import real_array
 # A frame is put in row order in at most 16 blocks, each of at least this many values.
 _BLOCK_VALUES = 2**17
 _CATEGORICAL = (nw.Categorical, nw.Enum)
+# By class. Each call asks several times, and narwhals takes 10 to 60 µs to answer.
+_IS_TABLE: dict[tuple[type, type], bool] = {}
 
 
 def native(data: Data) -> Data:
@@ -35,7 +37,11 @@ def _wrapped(data: Data) -> Any:
 
 
 def is_table(data: Data) -> bool:
-    return is_into_dataframe(native(data)) or isinstance(_wrapped(data), nw.LazyFrame)
+    kind = type(data), data.__class__  # these differ for a proxy, as of formulaic
+    if (found := _IS_TABLE.get(kind)) is None:
+        is_eager = is_into_dataframe(native(data))
+        found = _IS_TABLE[kind] = is_eager or isinstance(_wrapped(data), nw.LazyFrame)
+    return found
 
 
 def column_names(data: Data) -> list[object] | None:
@@ -126,14 +132,15 @@ def columns_in_place(
 
     With `Design.epsilon`. None beyond `widest`.
     """
-    is_pandas = is_pandas_dataframe(table)
-    n_rows, n_columns = (table if is_pandas else eager(name, table)).shape
+    n_rows, n_columns = getattr(table, "shape", None) or eager(name, table).shape
     if 8 * n_rows * n_columns <= least or n_columns > widest:
         return None
-    if is_pandas and any(map(_is_sparse, table.dtypes)):
+    if not is_pandas_dataframe(table):
+        items = ((key, table[key]) for key in eager(name, table).columns)
+    elif any(map(_is_sparse, table.dtypes)):
         return None
-    labels = column_names(table) or []
-    items = table.items() if is_pandas else ((key, table[key]) for key in labels)
+    else:
+        items = table.items()
     arrays = [column_numbers(name, key, one) for key, one in items]
     if not any(array.flags.c_contiguous for array in arrays):
         return None
