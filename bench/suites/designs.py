@@ -50,7 +50,9 @@ def _honesty(case: str, seeds: range, width: int, dtype: type) -> Row:
     n_converged, worst = 0, 0.0
     for seed in seeds:
         design = designs.hidden_groups(seed, width, dtype)
-        with patch("isgd.solver.policy.HESSIAN_LIMIT", 4096 if width > 4096 else 20):
+        with patch(
+            "isgd.solver.policy.tuning.HESSIAN_LIMIT", 4096 if width > 4096 else 20
+        ):
             model = designs.fit(design, tol=1e-6)
         n_converged += model.converged_
         claimed = max(model.history_["gap"][-1], 1e-6)

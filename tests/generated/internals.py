@@ -17,12 +17,18 @@ _AS_IF_LARGE = [
         {"parallel.threads.LEAST_VALUES": 64, "parallel.threads._VALUES_A_COLUMN": 1},
     ),
     (1.0, {"data.used_columns._LEAST_COLUMNS": 1}),
-    (0.3, {"solver.policy.Prices.PYTHON": 0.0}),
-    (0.3, {"solver.policy.HESSIAN_LIMIT": 0}),
-    (0.5, {"solver.policy.UNSCREENED": 0, "solver.policy.NEWCOMERS": 2}),
-    (0.4, {"solver.policy.is_tall": lambda *shape: True}),
-    (0.4, {"solver.policy.descends_alone": lambda *shape: False}),
-    (0.5, {"solver.policy.DUAL_LEAST_COLUMNS": 0, "solver.policy.DUAL_LEAST_READS": 1}),
+    (0.3, {"solver.policy.prices.Prices.PYTHON": 0.0}),
+    (0.3, {"solver.policy.tuning.HESSIAN_LIMIT": 0}),
+    (0.5, {"solver.policy.tuning.UNSCREENED": 0, "solver.policy.tuning.NEWCOMERS": 2}),
+    (0.4, {"solver.policy.tuning.is_tall": lambda *shape: True}),
+    (0.4, {"solver.policy.tuning.descends_alone": lambda *shape: False}),
+    (
+        0.5,
+        {
+            "solver.policy.tuning.DUAL_LEAST_COLUMNS": 0,
+            "solver.policy.tuning.DUAL_LEAST_READS": 1,
+        },
+    ),
 ]
 
 

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from isgd import ISGDClassifier, ISGDRegressor
 from isgd.parallel import threads
-from isgd.solver import policy
+from isgd.solver.policy import tuning
 from isgd.solver.rows.partition import Partition
 
 
@@ -51,7 +51,7 @@ def test_uneven_sorted_partitions_reach_the_optimum(monkeypatch, name, count):
 
 @pytest.mark.parametrize("n_jobs", [2, 5])
 def test_wide_ridge_fits_keep_their_own_route(eager, monkeypatch, n_jobs):
-    monkeypatch.setattr(policy, "dual_window", lambda *shape: 100)
+    monkeypatch.setattr(tuning, "dual_window", lambda *shape: 100)
     model = fit("wide ridge", n_jobs=n_jobs)
     assert set(model.history_["metric"]) == {"ridge"}
     assert_optimal("wide ridge", model)

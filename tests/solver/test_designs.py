@@ -7,9 +7,10 @@ from scipy import sparse
 import isgd
 from bench import designs
 from isgd.parallel import threads
-from isgd.solver import policy
 from isgd.solver.linear.elimination import Elimination
 from isgd.solver.methods import newton_cg
+from isgd.solver.policy import tuning
+from isgd.solver.policy.choice import Policy
 
 KINDS = {kind.__name__: [kind] for kind in newton_cg.FACTORISATIONS} | {"diagonal": []}
 
@@ -20,8 +21,8 @@ def factorisation(request, monkeypatch):
     for kind in newton_cg.FACTORISATIONS:
         cost = 0.0 if kind in KINDS[request.param] else np.inf
         monkeypatch.setattr(kind, "cost", lambda prices, cost=cost: cost)
-    monkeypatch.setattr(policy.Policy, "_cg_opens", lambda self: True)
-    monkeypatch.setattr(policy, "TINY", 0)
+    monkeypatch.setattr(Policy, "_cg_opens", lambda self: True)
+    monkeypatch.setattr(tuning, "TINY", 0)
 
 
 def assert_optimal(design, most_rounds=1000, **options):
@@ -64,13 +65,13 @@ def test_workers_in_firms(monkeypatch, loss, reach, n_jobs):
 
 @pytest.mark.parametrize("seed", range(36))
 def test_hidden_groups_of_nearly_collinear_columns(monkeypatch, seed):
-    monkeypatch.setattr(policy, "HESSIAN_LIMIT", 20)
+    monkeypatch.setattr(tuning, "HESSIAN_LIMIT", 20)
     assert_optimal(designs.hidden_groups(seed, 40))
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_hidden_groups_above_the_rounding_of_float32(monkeypatch, seed):
-    monkeypatch.setattr(policy, "HESSIAN_LIMIT", 20)
+    monkeypatch.setattr(tuning, "HESSIAN_LIMIT", 20)
     assert_optimal(designs.hidden_groups(seed, 40, np.float32))
 
 

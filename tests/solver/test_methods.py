@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from forced import forced
 from hard_problems import LOSSES, labels, raw_problem, word_counts
 from scipy import sparse
 
@@ -14,9 +15,9 @@ from isgd.data.batch import Batch
 from isgd.data.validation import as_rows
 from isgd.model.losses import as_loss
 from isgd.parallel import threads
-from isgd.solver import policy
 from isgd.solver import problem as problems
 from isgd.solver.penalizer import Penalizer, PenaltyOptions
+from isgd.solver.policy import tuning
 from isgd.solver.rows.partition import Partition
 from isgd.solver.rows.partitions import Partitions
 from isgd.solver.solver import Solver
@@ -41,11 +42,11 @@ def solved_by(method, problem, storage):
     loss = as_loss(loss_argument(problem.loss)).for_classes(n_classes)
     batch = Batch(as_rows(storage(problem.X)), problem.y, None, None)
     data = Partitions([Partition(batch, loss.n_outputs)])
-    solver = Solver(problems.Problem(data, loss, True), 0, forced=method)
+    solver = Solver(problems.Problem(data, loss, True), 0)
     penalizer = Penalizer(solver, PenaltyOptions(problem.l1_ratio, None))
-    return solver.solve(
-        penalizer.at(problem.alpha), tol=1e-3 if loss.has_kink else 1e-6
-    )
+    penalty = penalizer.at(problem.alpha)
+    with forced(method):
+        return solver.solve(penalty, tol=1e-3 if loss.has_kink else 1e-6)
 
 
 @pytest.mark.parametrize("storage", [np.array, sparse.csr_array])
@@ -96,7 +97,7 @@ def test_dual_ascent_takes_sparse_classes(alpha):
 
 def test_interior_points_end_slow_smoothing(monkeypatch):
     for name, value in (("INTERIOR_ROWS", 0), ("SMOOTHING_PATIENCE", 3)):
-        monkeypatch.setattr(policy, name, value)
+        monkeypatch.setattr(tuning, name, value)
     problem = mild_problem("hinge", alpha=1e-3)
     fitted = fit_estimator(problem)
     assert fitted.converged_
@@ -105,7 +106,7 @@ def test_interior_points_end_slow_smoothing(monkeypatch):
 
 
 def test_smoothing_goes_on_where_interior_points_give_up(monkeypatch):
-    monkeypatch.setattr(policy, "INTERIOR_PATIENCE", 2)
+    monkeypatch.setattr(tuning, "INTERIOR_PATIENCE", 2)
     problem = mild_problem("quantile", alpha=0.01, l1_ratio=0.5)
     fitted = fit_estimator(problem)
     assert fitted.converged_
@@ -114,7 +115,7 @@ def test_smoothing_goes_on_where_interior_points_give_up(monkeypatch):
 
 @pytest.mark.parametrize(("run_size", "n_parts"), [(1, 1), (7, 1), (3, 2)])
 def test_dual_ascent_keeps_its_pace_under_a_weak_ridge(run_size, n_parts, monkeypatch):
-    monkeypatch.setattr(policy, "dual_run", lambda *shape: run_size)
+    monkeypatch.setattr(tuning, "dual_run", lambda *shape: run_size)
     monkeypatch.setattr(threads, "LEAST_VALUES", 1)
     monkeypatch.setattr(threads, "_VALUES_A_COLUMN", 0)
     X = word_counts(400, 3000, rng := np.random.default_rng(0))

@@ -14,7 +14,7 @@ from bench.exact import gradients_at_null, optimum
 from bench.losses import Loss
 from bench.problem import Model, Problem
 from isgd import ISGDClassifierCV, ISGDRegressor, ISGDRegressorCV
-from isgd.solver import policy
+from isgd.solver.policy import tuning
 from isgd.solver.solver import Solver
 
 LAYOUTS = {
@@ -89,7 +89,7 @@ def test_folds_in_step_score_as_plain_fits_do_on_any_threads(shape, layout):
 @pytest.mark.parametrize("l1_ratio", [0.5, 1])
 @pytest.mark.parametrize("loss", ["squared_error", "log_loss", "softmax"])
 def test_a_set_too_large_to_factor_is_solved_by_sweeps(loss, l1_ratio, monkeypatch):
-    monkeypatch.setattr(policy, "HESSIAN_LIMIT", 0)
+    monkeypatch.setattr(tuning, "HESSIAN_LIMIT", 0)
     rng = np.random.default_rng(0)
     X = word_counts(300, 200, rng)
     problem = Problem(X, labels(loss, X, rng), Loss(loss), l1_ratio=l1_ratio)

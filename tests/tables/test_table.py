@@ -1,9 +1,11 @@
 """A table acts as its one-hot matrix, in every product and in the solver."""
 
 import pickle
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
+from forced import forced
 from one_hot import INTERACTIONS, claims, dense, one_hot
 from scipy import optimize, special
 
@@ -201,17 +203,17 @@ def test_the_solver_reaches_the_one_hot_optimum(rng, name, l1, l2, n_threads):
 
 
 @pytest.mark.parametrize(
-    ("loss", "forced"),
+    ("loss", "method"),
     [("log_loss", "svrg"), ("hinge", None), (isgd.Quantile(0.3), None)],
 )
-def test_methods_that_visit_rows(both, rng, loss, forced):
+def test_methods_that_visit_rows(both, rng, loss, method):
     (table, X), y, found = both, rng.integers(0, 2, N) * 1.0, []
     for rows in table, Dense.of(X):
         data = Partitions([Partition(Batch(rows, y, None, None), 1)])
         problem = Problem(data, as_loss(loss), True)
         ridge = problem.from_x(np.full(X.shape[1], 0.1), 0)
-        solver = Solver(problem, 0, forced)
-        solution = solver.solve(penalty_of(0 * ridge, ridge), tol=1e-4)
+        with forced(method) if method else nullcontext():
+            solution = Solver(problem, 0).solve(penalty_of(0 * ridge, ridge), tol=1e-4)
         assert solution.failure is None
         coef, u = solution.coef[0], X @ solution.coef[0] + solution.intercept
         found.append(as_loss(loss)(y, u).mean() + 0.05 * coef @ coef)

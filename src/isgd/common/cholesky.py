@@ -7,11 +7,12 @@ from isgd.common.types import EPSILON, Floats
 
 
 class Cholesky:
-    """While a pivot fails, the diagonal grows by ever more of `sizes`."""
+    """While a pivot fails, the diagonal grows by ever more of `sizes` or of itself."""
 
-    def __init__(self, matrix: Floats, sizes: Floats) -> None:
+    def __init__(self, matrix: Floats, sizes: Floats | None = None) -> None:
         """The factor takes the place of one triangle of `matrix`."""
         diagonal, self.n_entries = matrix.diagonal().copy(), matrix.size // 2
+        sizes = diagonal if sizes is None else sizes
         for power in range(2, 20, 2):
             self._lower, failed = lapack.dpotrf(matrix.T, True, False, overwrite_a=True)
             if not failed:

@@ -17,7 +17,7 @@ class Factor:
     `along(basis)` measures basis' matrix basis for the others, as accurately as it can.
     Those that are still flat are the `null_space`. `rounding` is the relative error of
     each unknown's column. `evenly` is `along` with the same curvature in all rows: it
-    tells a tie from a direction that moves only rows whose curvature has faded.
+    tells a flat direction from one that moves only rows whose curvature has faded.
     """
 
     def __init__(
@@ -32,9 +32,8 @@ class Factor:
         self._kept: slice | Integers = slice(None)
         least = max(_LEAST_PIVOT, min(3 * float(rounding @ rounding), 0.1))
         self._lower, failed = lapack.dpotrf(matrix.T, lower=True, clean=False)
-        if not failed and self._lower.diagonal().min() ** 2 > max(
-            least, 100 * _LEAST_PIVOT
-        ):
+        clear = max(least, 100 * _LEAST_PIVOT)  # without pivoting, pivots overstate
+        if not failed and self._lower.diagonal().min() ** 2 > clear:
             return
         lower, order, rank, _ = lapack.dpstrf(matrix.T, tol=least, lower=True)
         order -= 1

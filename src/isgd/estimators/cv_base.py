@@ -32,7 +32,7 @@ from isgd.selection.folds import Fold, mean_deviances, weight_of
 from isgd.selection.grid import alpha_grid, extended
 from isgd.selection.path import Paths, Points, n_in_step
 from isgd.selection.task import Task
-from isgd.solver.lasso.shared import Each, in_turn
+from isgd.solver.rows.partitions import Each, in_turn
 from isgd.solver.solver import Solution
 from isgd.stream.warm_start import FitSummary
 

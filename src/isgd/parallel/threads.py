@@ -18,9 +18,8 @@ from isgd.data.containers import counting_from
 from isgd.data.design import Design
 from isgd.data.margins import checked_margins
 from isgd.parallel.blas import single_threaded_blas
-from isgd.solver.lasso.shared import Each, in_turn
 from isgd.solver.rows.partition import Partition
-from isgd.solver.rows.partitions import Partitions, Result, derived
+from isgd.solver.rows.partitions import Each, Partitions, Result, derived, in_turn
 
 # A thread needs this many values to gain more than starting and waking it costs.
 LEAST_VALUES = 2**20

@@ -13,14 +13,13 @@ from isgd.common.types import Floats, Integers
 from isgd.data.batch import Batch
 from isgd.data.design import Chosen
 from isgd.data.storages import Dense
-from isgd.solver.lasso.shared import Each
 from isgd.solver.problem import Problem
 from isgd.solver.rows.overlap import Overlap
 from isgd.solver.rows.partition import Partition
-from isgd.solver.rows.partitions import Partitions
+from isgd.solver.rows.partitions import Each, Partitions
 
-# Squared pivots of correlations: below the first a tie, below the second too imprecise.
-_TIED, _MURKY = 1e-14, 1e-9
+# Squared pivots of correlations: below the first 0, below the second too imprecise.
+_SINGULAR, _IMPRECISE = 1e-14, 1e-9
 
 
 def condensed(problems: Sequence[Problem], each: Each) -> list[Problem]:
@@ -30,6 +29,7 @@ def condensed(problems: Sequence[Problem], each: Each) -> list[Problem]:
     """
     first = problems[0]
     summary, squared_width = first.summary, (first.n_columns + 1) ** 2
+    # It pays if the new rows are far fewer values, and the real ones not too sparse.
     if (
         not first.loss.is_quadratic
         or summary.n_stored < max(10 * squared_width, 1e5)
@@ -79,8 +79,8 @@ def _with_few_rows(problem: Problem, covariance: Floats, varies: Floats) -> Prob
     sizes = np.sqrt(covariance.diagonal() * varies)
     units = np.where(sizes > 0, sizes, np.inf)
     correlation = covariance / units / units[:, None]
-    upper, order, rank, _ = lapack.dpstrf(correlation, tol=_TIED * len(mean))
-    if not rank or upper[rank - 1, rank - 1] ** 2 < _MURKY:
+    upper, order, rank, _ = lapack.dpstrf(correlation, tol=_SINGULAR * len(mean))
+    if not rank or upper[rank - 1, rank - 1] ** 2 < _IMPRECISE:
         return problem
     arms = np.zeros((rank + 1, len(mean)))
     arms[:rank, order - 1] = np.triu(upper[:rank])

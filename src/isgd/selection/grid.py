@@ -11,8 +11,8 @@ import math
 import numpy as np
 
 from isgd.common.types import Floats
+from isgd.selection.continuation import Continuation
 from isgd.selection.folds import Fold, mean_deviances, weight_of
-from isgd.selection.leg import Leg
 from isgd.selection.path import Paths
 from isgd.selection.task import Task
 from isgd.solver.null_model import NullModel
@@ -71,11 +71,10 @@ def largest_alpha(task: Task) -> float:
     """The least alpha at which every penalised coefficient is 0, or nearly so."""
     largest = 0.0
     for part, problem in task.parts():
-        if (
-            loss := problem.loss
-        ).has_kink:  # rounded, so that rows on it share their score
+        loss = problem.loss
+        if loss.has_kink:  # smoothed, so that rows on it share their score
             problem = problem.with_loss(loss.narrowed(NullModel(problem).smooth, 1e-3))
-        largest = max(largest, Leg(part, problem).prospect().largest_alpha)
+        largest = max(largest, Continuation(part, problem).prospect().largest_alpha)
     # A hair above, so that rounding lets no coefficient in.
     return largest * (1 + 1e-6)
 
@@ -100,7 +99,7 @@ def _smallest_alpha(task: Task, folds: list[Fold], top: float) -> float:
 
     for stride in range(_MOST_STRIDES):
         deviance, has_failed = deviance_at(alpha := top * _STRIDE**stride)
-        prospects = [leg.prospect() for leg in paths[0].legs]
+        prospects = [fit.prospect() for fit in paths[0].fits]
         training.append(math.fsum(one.deviance for one in prospects))
         held_out.append(deviance)
         gain = max(one.gain for one in prospects)
@@ -149,7 +148,7 @@ def _least_rise(task: Task, first: float, last: float) -> float:
     return max(4e-3 * left, _resolution(task) * (last - first))
 
 
-def _stake(training: list[float], held_out: list[float]) -> float:
+def _gap_scale(training: list[float], held_out: list[float]) -> float:
     """The lesser of the explained and the remaining deviance, as in the gap.
 
     A wide model can fit its own rows exactly, so held-out rows also say what remains.
@@ -163,7 +162,9 @@ def _is_flat(
 ) -> bool:
     """Whether the last stride gave next to nothing, and no column promises more."""
     explained, left = training[0] - training[-1], training[-1]
-    negligible = max(1e-3 * _stake(training, held_out), _resolution(task) * explained)
+    negligible = max(
+        1e-3 * _gap_scale(training, held_out), _resolution(task) * explained
+    )
     return max(training[-2] - left, gain) <= negligible
 
 
@@ -175,4 +176,4 @@ def _overfits(
     twice = least < held_out[-2] < held_out[-1]
     margin = 0.02 if twice else max(0.02, 2 / math.sqrt(n_held_out))
     suffers = held_out[-1] > (1 + margin) * least
-    return suffers and gain <= 1e-2 * _stake(training, held_out)
+    return suffers and gain <= 1e-2 * _gap_scale(training, held_out)

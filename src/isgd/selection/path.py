@@ -6,11 +6,12 @@ import numpy as np
 
 from isgd.common.types import Array, Floats, Integers
 from isgd.selection.condense import condensed
-from isgd.selection.leg import Leg
+from isgd.selection.continuation import Continuation
 from isgd.selection.task import Task
-from isgd.solver.lasso.choice import kind_for, shared_rows
-from isgd.solver.lasso.shared import Each, SharedRows, Steps, in_step, in_turn
+from isgd.solver.lasso.shared import SharedRows, Steps, in_step
+from isgd.solver.policy.lasso import kind_for, shared_rows
 from isgd.solver.problem import Problem
+from isgd.solver.rows.partitions import Each, in_turn
 from isgd.solver.rows.summary import Summary
 from isgd.solver.solver import Solution
 
@@ -84,16 +85,16 @@ class Paths:
         self._summaries = [_joined([part[1].summary for part in own]) for own in parts]
         shared: dict[int, SharedRows] = {}
 
-        def leg(task: Task, problem: Problem) -> Leg:
+        def fit(task: Task, problem: Problem) -> Continuation:
             assert problem.data.whole
             batch = problem.data.whole.batch
             if not (task.penalty.l1_ratio and (kind := kind_for(batch, problem.loss))):
-                return Leg(task, problem)
+                return Continuation(task, problem)
             if id(batch.rows) not in shared:
                 shared[id(batch.rows)] = shared_rows(kind, batch, problem, each)
-            return Leg(task, problem, shared[id(batch.rows)])
+            return Continuation(task, problem, shared[id(batch.rows)])
 
-        self.legs = [*map(leg, own_tasks, condensed(problems, each))]
+        self.fits = [*map(fit, own_tasks, condensed(problems, each))]
         # Without columns, fits share Hessians, and their reads have the threads.
         self._in_lockstep = not all(rows.has_columns for rows in shared.values())
         self._each = in_turn if self._in_lockstep else each
@@ -117,6 +118,6 @@ class Paths:
 
     def _solved(self, k: int, alpha: float, max_iter: int) -> Steps[Solution]:
         parts = []
-        for leg in self.legs[k * self._n_parts : (k + 1) * self._n_parts]:
-            parts.append((yield from leg.solve(alpha, max_iter)))
+        for fit in self.fits[k * self._n_parts : (k + 1) * self._n_parts]:
+            parts.append((yield from fit.solve(alpha, max_iter)))
         return Solution.stacked(parts)

@@ -1,1 +1,1 @@
-"""`fit`'s solver. Read fit.py, then policy.py and stopping.py, then any of methods/."""
+"""`fit`'s solver. Read fit.py, then policy/ and stopping.py, then any of methods/."""

@@ -3,19 +3,15 @@
 import numpy as np
 
 from isgd.common.types import Floats
-from isgd.solver import policy
 from isgd.solver.line_search import line_search
 from isgd.solver.linear.diagonal import diagonal_solver
 from isgd.solver.methods.base import Method, Setting
-from isgd.solver.methods.dual import DualAscent
-from isgd.solver.methods.interior import InteriorPoint
-from isgd.solver.methods.newton import Newton
-from isgd.solver.methods.newton_cg import NewtonCG
 from isgd.solver.methods.quadratic import Hessian
 from isgd.solver.methods.quasi_newton import QuasiNewton
-from isgd.solver.methods.svrg import Svrg
 from isgd.solver.objective import Direction, Objective, Point
 from isgd.solver.outliers import Outliers, Safeguard
+from isgd.solver.policy import tuning
+from isgd.solver.policy.choice import Policy
 from isgd.solver.progress import History, Progress
 from isgd.solver.stopping import Stop, penalty_bound
 
@@ -29,27 +25,13 @@ class Fit:
         outliers: Outliers,
         history: History,
         hessian: Hessian | None = None,
-        forced: str | None = None,
     ) -> None:
-        """`hessian` is a warm start's. `forced` names a method for every round."""
+        """`hessian` is a warm start's."""
         self._setting, self._history = setting, history
-        objective, null, prices, *_ = setting
-        newton = Newton(setting, hessian)
-        self.methods = policy.Methods(
-            InteriorPoint(setting),
-            DualAscent(setting),
-            QuasiNewton(setting),
-            Svrg(setting),
-            newton,
-            NewtonCG(setting),
-        )
-        self._policy = (
-            policy.Forced(getattr(self.methods, forced))
-            if forced
-            else policy.Policy(self.methods, prices, objective.penalty, null.smooth)
-        )
+        self._policy = Policy(setting, hessian)
+        self.methods = self._policy.methods
         self._stop = Stop(setting, Safeguard(outliers))
-        self._progress = Progress(objective.loss.is_quadratic)
+        self._progress = Progress(setting.objective.loss.is_quadratic)
         self._method: Method | None = None
         self._last_optimum: Floats | None = None  # under the smoothed loss before this
         self.point: Point | None = None
@@ -85,22 +67,19 @@ class Fit:
                 direction = estimate.direction or method.propose(point, self._progress)
                 self._policy.observe(method, point)
                 point, metric = self._searched(point, direction, method), method.metric
-                if estimate.is_safeguards:  # earlier progress no longer applies
+                if estimate.from_safeguard:  # earlier progress no longer applies
                     self._forget()
             history.add(point.value, point.theta[:-1], metric)
 
     def start(self, theta: Floats | None) -> Point:
         """At `theta` or else after an opening, unless the null model is better."""
         objective, null = self._setting.objective, self._setting.null
-        profile = objective.profile(
-            null.curvature * objective.problem.spread, null.curvature
-        )
+        profile = self._setting.first_profile()
         self._method = opener = self._policy.opener() if theta is None else None
-        if (theta := opener.opening() if opener else theta) is not None:
-            theta, is_dual = (
-                objective.penalty.feasible(theta),
-                opener and opener.is_dual,
-            )
+        theta = opener.opening() if opener else theta
+        if theta is not None:
+            theta = objective.penalty.feasible(theta)
+            is_dual = opener and opener.is_dual
             point = objective.at(theta, profile, renew=not is_dual)
             if point.value < null.loss:
                 if opener:
@@ -145,7 +124,7 @@ class Fit:
     def _narrowed(self, point: Point) -> Point:
         """Go on under a narrower smoothed loss."""
         old, theta, last = point.objective, point.theta, self._last_optimum
-        loss = old.problem.loss.narrowed(old.loss, policy.NARROWING)
+        loss = old.problem.loss.narrowed(old.loss, tuning.NARROWING)
         point = Objective(old.problem, loss, old.penalty).at(
             theta, point.profile, renew=True
         )
@@ -154,7 +133,7 @@ class Fit:
         if last is None:
             return point
         # The optimum moves almost linearly with the width.
-        step = policy.NARROWING * (theta - last) * (theta != 0)
+        step = tuning.NARROWING * (theta - last) * (theta != 0)
         return line_search(point, _within_orthant(point, step), renew=True) or point
 
     def _forget(self) -> None:

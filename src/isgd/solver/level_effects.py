@@ -14,9 +14,9 @@ import numpy as np
 from isgd._kernels.solver import levels
 from isgd.common.types import Floats
 from isgd.data.table import Table
-from isgd.solver import policy
 from isgd.solver.null_model import NullModel
 from isgd.solver.objective import Objective
+from isgd.solver.policy import tuning
 from isgd.solver.rows.partition import Partition, Sweep, added
 
 
@@ -32,7 +32,7 @@ def level_effects(objective: Objective, null: NullModel) -> Floats | None:
     span, (n, observed, expected) = parts[0][0], added([sums for _, sums in parts])
     summary, ridge = problem.summary, problem.to_x(objective.penalty.l2)[span, 0]
     prior = np.append(0, ridge) * (summary.total_weight / null.curvature)
-    prior += policy.SEPARATED * n
+    prior += tuning.SEPARATED * n
 
     def link(total: Floats) -> Floats:
         total = total + prior * summary.label_mean

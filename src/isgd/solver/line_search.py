@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
-from isgd.solver import policy
 from isgd.solver.objective import Direction, Point
+from isgd.solver.policy import tuning
 
 
 def line_search(start: Point, direction: Direction, *, renew: bool) -> Point | None:
@@ -17,9 +17,9 @@ def line_search(start: Point, direction: Direction, *, renew: bool) -> Point | N
     noise = 1e-10 * abs(start.value) + 1e6 * start.rounding  # in the objective's value
     # Where the loss is flat, huge coefficients are free until their rounding shows.
     remaining = start.value - objective.problem.summary.perfect_loss
-    most_rounding = policy.MOST_ROUNDING * remaining + 10 * start.rounding
+    most_rounding = tuning.MOST_ROUNDING * remaining + 10 * start.rounding
     length, best = 1.0, None
-    for attempt in range(policy.MOST_TRIALS):
+    for attempt in range(tuning.MOST_TRIALS):
         theta = start.theta + length * direction.step
         theta = penalty.feasible(
             penalty.levelled(theta if box is None else box.clip(theta))
@@ -41,14 +41,14 @@ def line_search(start: Point, direction: Direction, *, renew: bool) -> Point | N
         change = point.value - start.value
         if abs(change) < noise:
             change = (first + last) / 2  # gradients resolve what values cannot
-        is_lower = change <= policy.SUFFICIENT_DECREASE * first
+        is_lower = change <= tuning.SUFFICIENT_DECREASE * first
         if best and not (is_lower and point.value < best.value):
             break
         if not is_lower:
             shrink = first / (2 * (first - change)) if math.isfinite(change) else 0
             # Where all rows are flat, a step can be too long by any factor.
             length *= min(max(shrink, 0.1), 0.5) ** (1 + attempt // 4)
-        elif last > policy.FLAT_ENOUGH * first or not 1 <= length <= 1e6:
+        elif last > tuning.FLAT_ENOUGH * first or not 1 <= length <= 1e6:
             return point
         else:
             best = point

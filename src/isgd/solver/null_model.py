@@ -8,7 +8,7 @@ import numpy as np
 from isgd.common.types import Floats
 from isgd.model.losses.base import Loss, Sums
 from isgd.model.penalties import Penalty
-from isgd.solver import policy
+from isgd.solver.policy import tuning
 from isgd.solver.problem import Problem
 from isgd.solver.rows.partition import Partition, Snapshot
 
@@ -38,7 +38,7 @@ class NullModel:
         deviance = max(self.typical_loss - problem.summary.perfect_loss, 0.0)
         # The least that the remaining loss counts as.
         self.floor = deviance * (
-            policy.COARSE_FLOOR if is_coarse else policy.FINE_FLOOR
+            tuning.COARSE_FLOOR if is_coarse else tuning.FINE_FLOOR
         )
 
     def within(self, penalty: Penalty) -> "NullModel":

@@ -10,7 +10,7 @@ import numpy as np
 from isgd.common.types import EPSILON, Array, Floats, Integers
 from isgd.model.losses import Loss
 from isgd.model.penalties import Box, Penalty
-from isgd.solver import policy
+from isgd.solver.policy import tuning
 from isgd.solver.problem import Problem
 from isgd.solver.rows.partition import Snapshot, Sweep
 
@@ -39,8 +39,8 @@ class Objective:
 
     def at(self, theta: Floats, profile: Profile, *, renew: bool) -> "Point":
         """Read the rows once; to `renew` the profile takes about a third more."""
-        metric = self._norm_metric(theta, profile.preconditioner) if renew else None
-        sweep, sums = self.problem.sweep(self.loss, theta, metric)
+        M = self._for_norms(theta, profile.preconditioner) if renew else None
+        sweep, sums = self.problem.sweep(self.loss, theta, M)
         if sums.diagonal is not None:
             profile = self.profile(sums.diagonal, sums.curvature, sweep)
         return self._point(theta, *sums[:3], profile, sweep)
@@ -74,16 +74,16 @@ class Objective:
     def profile(
         self, diagonal: Floats, curvature: float, sweep: Sweep | None = None
     ) -> Profile:
-        problem, metric = self.problem, diagonal
+        problem, M = self.problem, diagonal
         if not self.loss.is_quadratic:
-            metric = diagonal + policy.curvature_floor(curvature) * problem.spread
+            M = diagonal + tuning.curvature_floor(curvature) * problem.spread
         if problem.n_outputs > 1:  # the diagonal is then a trace, over a rank of K − 1
-            metric = metric / (problem.n_outputs - 1)
-            metric += self._levelling(metric, curvature) * self.penalty.l2[:, 0]
-        metric = metric + self.penalty.l2[:, 0]
+            M = M / (problem.n_outputs - 1)
+            M += self._levelling(M, curvature) * self.penalty.l2[:, 0]
+        M = M + self.penalty.l2[:, 0]
         if not problem.fit_intercept:
-            metric[-1] = math.inf
-        return Profile(diagonal, metric, sweep)
+            M[-1] = math.inf
+        return Profile(diagonal, M, sweep)
 
     def _levelling(self, diagonal: Floats, curvature: float) -> float:
         """The multiple of the ridge that holds back the columns beyond the loss's rank.
@@ -91,21 +91,21 @@ class Objective:
         With few rows for its unknowns, only the ridge curves most directions. What the
         diagonal lets weak columns gain there, the ridge would be slow to take back.
         """
-        rank = policy.class_rank(self.problem.summary.n_counted, curvature)
+        rank = tuning.class_rank(self.problem.summary.n_counted, curvature)
         n_weak = len(diagonal) - 2 - int(rank / (self.problem.n_outputs - 1))
         if n_weak < 0 or self.penalty.n_free or not self.penalty.is_smooth:
             return 0.0
         ratios = diagonal[:-1] / self.penalty.l2[:-1, 0]
         return min(float(np.partition(ratios, n_weak)[n_weak]), 1e100)
 
-    def _norm_metric(self, theta: Floats, metric: Floats) -> Floats:
+    def _for_norms(self, theta: Floats, M: Floats) -> Floats:
         """Few zeros will move, so their part of a row's norm is scaled down to that."""
         if self.penalty.is_smooth:
-            return metric
+            return M
         resting = ~(theta.any(axis=1) | self.penalty.free)
         n_resting = int(np.count_nonzero(resting))
-        discount = n_resting / max(policy.NEWCOMERS, len(theta) - n_resting)
-        return np.where(resting, max(discount, 1) * metric, metric)
+        discount = n_resting / max(tuning.NEWCOMERS, len(theta) - n_resting)
+        return np.where(resting, max(discount, 1) * M, M)
 
 
 @dataclass
@@ -140,13 +140,17 @@ class Point:
     @cached_property
     def working_columns(self) -> Integers | None:
         """The rows of θ besides the intercept that a Hessian needs. None is all."""
-        if self.theta.size <= policy.SMALL_HESSIAN:
+        if self.theta.size <= tuning.SMALL_HESSIAN:
             return None
-        moving = self.working_set(policy.NEWCOMERS, policy.HESSIAN_EAGERNESS)
+        moving = self.working_set(tuning.NEWCOMERS, tuning.HESSIAN_EAGERNESS)
         return None if moving is None else np.flatnonzero(moving[:-1].any(axis=1))
 
     def __post_init__(self) -> None:
         self.rounding = self.rounding_at(self.theta)
+
+    def allowance(self, spare: float | None) -> float:
+        """How much higher another value may be, and count as equal."""
+        return 1e-13 * abs(self.value) + 1e3 * self.rounding + (spare or 0)
 
     def rounding_at(self, theta: Floats) -> float:
         """The gap that rounding of the margins and the scores alone accounts for."""

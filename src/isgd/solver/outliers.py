@@ -10,9 +10,9 @@ from functools import cached_property
 import numpy as np
 
 from isgd.common.types import Floats, Integers
-from isgd.solver import policy
 from isgd.solver.methods.base import Estimate
 from isgd.solver.objective import Direction, Point
+from isgd.solver.policy import tuning
 from isgd.solver.problem import Problem
 from isgd.solver.rows.heavy_tails import heavy_tails
 
@@ -28,15 +28,13 @@ class Outliers:
         """Rows of θ, each one's centre less its median, and its typical square."""
         problem, summary = self._problem, self._problem.summary
         deviation = np.sqrt(summary.variance / np.maximum(summary.density, 1e-300))
-        limit = deviation / policy.OUTLYING
+        limit = deviation / tuning.OUTLYING
         columns, median, distance = heavy_tails(
-            problem.data, summary, limit, policy.PROBE_ROWS
+            problem.data, summary, limit, tuning.PROBE_ROWS
         )
         # Half the median distance is about the lower quartile, and the safer choice.
-        rows, squares = (
-            problem.in_theta(columns),
-            summary.density[columns] * distance**2,
-        )
+        rows = problem.in_theta(columns)
+        squares = summary.density[columns] * distance**2
         return rows, (problem.centre[rows] - median)[:, None], squares[:, None] / 4
 
     def direction(self, point: Point) -> Direction | None:
@@ -44,16 +42,12 @@ class Outliers:
         if self._problem.loss.is_quadratic or not len(self._found[0]):
             return None
         rows, shift, squares = self._found
-        slope = (
-            point.subgradient[rows]
-            + (point.subgradient[rows] != 0) * shift * point.subgradient[-1]
-        )
+        slope = point.subgradient[rows]  # and then about the median, not the centre
+        slope = slope + (slope != 0) * shift * point.subgradient[-1]
         change = -slope / (point.curvature * squares + point.objective.penalty.l2[rows])
         step = np.zeros(point.theta.shape)
-        step[rows], step[-1] = (
-            change,
-            self._problem.fit_intercept * (shift * change).sum(0),
-        )
+        step[rows] = change
+        step[-1] = self._problem.fit_intercept * (shift * change).sum(0)
         return Direction(step, -float(np.vdot(slope, change)))
 
 
@@ -61,7 +55,7 @@ class Safeguard:
     """For one fit."""
 
     def __init__(self, outliers: Outliers) -> None:
-        self._outliers, self._tries = outliers, policy.OUTLIER_TRIES
+        self._outliers, self._tries = outliers, tuning.OUTLIER_TRIES
 
     def check(self, point: Point, estimate: Estimate, target: float) -> Estimate:
         """Add what `estimate` overlooks, with the direction to take if that is much."""
@@ -69,8 +63,8 @@ class Safeguard:
             return estimate
         excess = estimate.excess + hidden.decrease
         # Ordinary rounds push an outlier out too, so they must be spent first.
-        is_spent = estimate.excess < policy.SPENT * target
+        is_spent = estimate.excess < tuning.SPENT * target
         if is_spent and hidden.decrease > target and self._tries:
             self._tries -= 1
-            return Estimate(excess, hidden, is_safeguards=True)
+            return Estimate(excess, hidden, from_safeguard=True)
         return estimate._replace(excess=excess)

@@ -64,11 +64,10 @@ class Penalizer:
             return None
         from_x = self._solver.problem.from_x
         low = np.column_stack([from_x(values, -np.inf) for values in bounds[0]])
-        return Box(
-            low, np.column_stack([from_x(values, np.inf) for values in bounds[1]])
-        )
+        high = np.column_stack([from_x(values, np.inf) for values in bounds[1]])
+        return Box(low, high)
 
-    def wall(self) -> Penalty:
+    def infinite(self) -> Penalty:
         """One that pins each penalised coefficient, as an infinite alpha does."""
         unit, zeros = self.at(1.0), np.zeros(self._solver.null.theta.shape)
         ends = self._bounds or Box(zeros - np.inf, zeros + np.inf)

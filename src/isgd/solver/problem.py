@@ -14,9 +14,10 @@ import numpy as np
 
 from isgd.common.types import ALL, EPSILON, Floats, Integers
 from isgd.model.losses.base import Loss, Sums
+from isgd.solver.policy import tuning
 from isgd.solver.rows.partition import Context, Partition, Snapshot, Sweep
 from isgd.solver.rows.partitions import Partitions
-from isgd.solver.rows.sampling import Sample
+from isgd.solver.rows.sampling import Sample, probe
 from isgd.solver.rows.summary import summarize
 
 _SWEEP_NUMBERS = itertools.count(1)
@@ -50,10 +51,8 @@ class Problem:
     def from_x(self, values: Floats, for_intercept: float) -> Floats:
         """From a value for each of X's columns to one for each row of θ."""
         found = np.empty(self.n_coefficients)
-        found[:-1], found[-1] = (
-            values if self._live is None else values[self._live],
-            for_intercept,
-        )
+        found[:-1] = values if self._live is None else values[self._live]
+        found[-1] = for_intercept
         return found
 
     def to_x(self, values: Floats) -> Floats:
@@ -102,10 +101,26 @@ class Problem:
         return self.from_x(self.summary.mean, 0) - self.centre
 
     @property
-    def tie_squares(self) -> Floats:
-        """Ties break towards the least Σ this · θ², the standardised norm."""
+    def norm_weights(self) -> Floats:
+        """Of several optima, a fit takes that of least Σ this · θ²."""
         variance = self.from_x(self.summary.variance, 0)
         return variance if self.fit_intercept else self.spread
+
+    @cached_property
+    def is_uncorrelated(self) -> bool:
+        """For standardised rows, E (x·x')² is the sum of all squared correlations."""
+        summary, whole = self.summary, self.data.whole
+        # A few rows would miss most dummies, and remote rows make rounds dear.
+        if summary.density.mean() < 0.5 or not whole:
+            return False
+        if whole.batch.rows.is_mapped and not whole.batch.rows.row_cost:
+            return False
+        columns = np.flatnonzero(self.to_x(self.spread)[:-1])
+        rows = probe(whole, columns, tuning.PROBE_ROWS / summary.total_weight)
+        z = (rows - self.centre[:-1]) / np.sqrt(self.spread[:-1])
+        np.fill_diagonal(products := z @ z.T, 0)
+        expected = len(z) * (len(z) - 1) * z.shape[1]
+        return bool(np.vdot(products, products) < tuning.CORRELATED * expected)
 
     @cached_property
     def n_pairs(self) -> float:

@@ -7,8 +7,8 @@ import numpy as np
 
 from isgd.common.progress import SILENT
 from isgd.common.types import Array, Floats
-from isgd.solver import policy
 from isgd.solver.objective import Point
+from isgd.solver.policy import tuning
 
 HISTORY = np.dtype(
     [("objective", "f8"), ("gap", "f8"), ("nonzeros", "i8"), ("metric", "U8")]
@@ -28,24 +28,22 @@ class Progress:
     @property
     def is_curving(self) -> bool:
         """Whether the last round changed the curvature."""
-        return self.misfit > policy.BENT
+        return self.misfit > tuning.BENT
 
     def record_opening(self, decrease: float) -> None:
         self.decreases.append(decrease)
 
     def record(self, start: Point, end: Point, predicted: float) -> None:
         step = end.theta - start.theta
-        first, last = (
-            float(np.vdot(start.gradient, step)),
-            float(np.vdot(end.gradient, step)),
-        )
+        first = float(np.vdot(start.gradient, step))
+        last = float(np.vdot(end.gradient, step))
         # The trapezoid rule is exact on a parabola, and keeps more digits than values.
         kink = start.objective.penalty.kink_change(start.theta, end.theta)
         decrease = -(first + last) / 2 - kink
         if not self._is_quadratic:
             error = abs(start.value - end.value - decrease) - 1e-12 * abs(end.value)
             self.misfit = error / max(last - first, 1e-300)
-        if self.misfit > policy.NOT_A_PARABOLA:
+        if self.misfit > tuning.NOT_A_PARABOLA:
             decrease = start.value - end.value
         self.decreases.append(max(decrease, 1e-300))
         self.predicted = predicted
@@ -55,22 +53,22 @@ class Progress:
         seen = 0.5 * float(
             np.vdot(point.subgradient, point.subgradient / point.preconditioner)
         )
-        if not (recent := self.decreases[-policy.WINDOW :]):
+        if not (recent := self.decreases[-tuning.WINDOW :]):
             return seen, 0.0
         rate = seen / recent[-1]
         if len(recent) > 1:
             trend = (recent[-1] / recent[0]) ** (1 / (len(recent) - 1))
             rate = max(min(rate, 2 * trend), min(trend, recent[-1] / recent[-2]) / 2)
         rate = min(
-            max(rate, 1e-6), policy.slowest_rate(len(self.decreases), self.is_curving)
+            max(rate, 1e-6), tuning.slowest_rate(len(self.decreases), self.is_curving)
         )
         return max(rate * recent[-1] / (1 - rate), min(seen, recent[-1])), rate
 
     def recent_decrease(self) -> float:
         """The mean of the last few rounds; infinite until there have been more."""
-        if len(self.decreases) <= policy.WINDOW:
+        if len(self.decreases) <= tuning.WINDOW:
             return math.inf
-        return sum(self.decreases[-policy.WINDOW :]) / policy.WINDOW
+        return sum(self.decreases[-tuning.WINDOW :]) / tuning.WINDOW
 
 
 class History:

@@ -37,8 +37,7 @@ from isgd.solver.rows.partition import Context, Partition
 from isgd.solver.solver import Solution, Solver
 
 _CLEAR = 16  # a score statistic of four standard errors
-_PROBE_ROWS = 256
-
+_PROBE_ROWS = 256  # which only rule columns out, so their number changes no scale
 
 Suspects = HeavyTails | Collinear
 
@@ -49,9 +48,8 @@ def column_scales(solver: Solver, *, is_auto: bool) -> Floats:
     if suspects:
         smooth = problem.with_loss(null.smooth)
         unit = 1 if problem.loss.takes_classes else null.curvature
-        if _free_columns(
-            smooth, Solver(smooth, 0).solve, unit, scales, suspects
-        ).interrupted:
+        solve = Solver(smooth, 0).solve
+        if _free_columns(smooth, solve, unit, scales, suspects).interrupted:
             raise KeyboardInterrupt
     return scales
 
@@ -66,9 +64,8 @@ def _plain_scales(problem: Problem, is_auto: bool) -> tuple[Floats, list[Suspect
     data, summary, n_rows = problem.data, problem.summary, problem.summary.n_effective
     scales = np.sqrt(summary.variance / np.maximum(summary.density, 1e-300))
     limit = scales / (3 * max(2, (n_rows / 1000) ** 0.25))
-    limit *= (n_rows * summary.density > _CLEAR + 1e-6) & (
-        not problem.loss.is_quadratic
-    )
+    has_enough_rows = n_rows * summary.density > _CLEAR + 1e-6
+    limit *= has_enough_rows & (not problem.loss.is_quadratic)
     found: list[Suspects | None] = [heavy_tails(data, summary, limit, _PROBE_ROWS)]
     if is_auto and n_rows > _CLEAR:
         found.append(collinear(data, summary, min(0.01, 100 / n_rows), _PROBE_ROWS))

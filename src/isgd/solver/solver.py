@@ -9,9 +9,7 @@ from isgd.common.progress import progress_bar
 from isgd.common.types import Array, Floats
 from isgd.model.losses import Loss
 from isgd.model.penalties import ElasticNet, Penalty
-from isgd.solver import policy
 from isgd.solver.fit import Fit
-from isgd.solver.lasso.choice import rows_for_one
 from isgd.solver.lasso.descent import Descent
 from isgd.solver.lasso.shared import SharedRows, Steps, in_step
 from isgd.solver.methods.base import Setting
@@ -19,6 +17,9 @@ from isgd.solver.methods.quadratic import Hessian
 from isgd.solver.null_model import NullModel
 from isgd.solver.objective import Objective, Point
 from isgd.solver.outliers import Outliers
+from isgd.solver.policy import tuning
+from isgd.solver.policy.lasso import rows_for_one
+from isgd.solver.policy.prices import Prices
 from isgd.solver.problem import Problem
 from isgd.solver.progress import History
 from isgd.solver.rows.partition import Partition, Sweep
@@ -58,11 +59,9 @@ Start = WarmStart | tuple[Floats, Floats] | None
 
 
 class Solver:
-    """`forced` names the one of `policy.Methods` that is to take every round."""
-
-    def __init__(self, problem: Problem, key: int, forced: str | None = None) -> None:
-        self.problem, self.null, self._forced = problem, NullModel(problem), forced
-        self._prices, self._outliers = policy.Prices(problem), Outliers(problem)
+    def __init__(self, problem: Problem, key: int) -> None:
+        self.problem, self.null = problem, NullModel(problem)
+        self._prices, self._outliers = Prices(problem), Outliers(problem)
         self._keys = (k % 2**63 for k in keys_from(key))
 
     def solve(
@@ -76,16 +75,13 @@ class Solver:
     ) -> Solution:
         """After Ctrl-C it returns the best point so far, marked `interrupted`."""
         problem = self.problem
-        tol = policy.default_tol(problem.loss, penalty) if tol is None else tol
+        tol = tuning.default_tol(problem.loss, penalty) if tol is None else tol
         with progress_bar(progress, unit="round") as bar:
             if problem.n_coefficients == 1:
                 return self.null_solution(penalty)
             history = History(bar)
-            if (
-                penalty.selects
-                and not (self._forced or isinstance(start, WarmStart))
-                and (rows := rows_for_one(problem))
-            ):
+            may_descend = penalty.selects and not isinstance(start, WarmStart)
+            if may_descend and (rows := rows_for_one(problem)):
                 descent = self.descent(rows, penalty, start)
                 return self._alone(descent, tol, max_iter, history)
             return self._iterated(penalty, tol, max_iter, start, history)
@@ -105,7 +101,8 @@ class Solver:
     ) -> Descent:
         """For the multiples of a penalty that `selects`."""
         assert isinstance(unit, ElasticNet)
-        descent = Descent(rows, self.problem, null := self.null.within(unit), unit)
+        null = self.null.within(unit)
+        descent = Descent(rows, self.problem, null, unit)
         descent.restart(*start or self.problem.to_user(null.theta))
         return descent
 
@@ -139,7 +136,7 @@ class Solver:
         loss = warm.point.objective.loss if warm else null.smooth
         objective = Objective(problem, loss, penalty)
         setting = Setting(objective, null, self._prices, self._keys, tol)
-        fit = Fit(setting, self._outliers, history, warm and warm.hessian, self._forced)
+        fit = Fit(setting, self._outliers, history, warm and warm.hessian)
         try:
             if isinstance(start, WarmStart):
                 point = objective.adopt(start.point)
@@ -154,17 +151,16 @@ class Solver:
         assert fit.point is not None
         failure = self._failure(fit, fit.point, history, tol)
         solution = self._solution_at(theta, penalty, history, failure)
-        if (
-            fit.point.objective.loss.code.width
-            < policy.RESUMABLE * null.smooth.code.width
-        ):
+        width = fit.point.objective.loss.code.width
+        if width < tuning.RESUMABLE * null.smooth.code.width:
             return solution
         return solution._replace(warm=WarmStart(fit.point, fit.methods.newton.hessian))
 
     @np.errstate(all="ignore")
     def null_solution(self, penalty: Penalty) -> Solution:
         null = self.null.within(penalty)
-        (history := History()).judge(null.loss, 0.0)
+        history = History()
+        history.judge(null.loss, 0.0)
         return self._solution_at(null.theta, penalty, history, None)
 
     def _solution_at(
@@ -187,10 +183,8 @@ class Solver:
     def _failure(
         self, fit: Fit, point: Point, history: History, tol: float
     ) -> str | None:
-        loss, gap = (
-            self.problem.loss,
-            f"the gap may be up to {history.gap:.2g}, above tol={tol:g}",
-        )
+        loss = self.problem.loss
+        gap = f"the gap may be up to {history.gap:.2g}, above tol={tol:g}"
         penalty = point.objective.penalty
         if (
             loss.takes_classes
@@ -209,7 +203,7 @@ class Solver:
         if fit.is_stalled:
             return (
                 f"No further step lowers the objective in float64, yet {gap}. The "
-                "columns are too nearly collinear for this tol, or hold wild values: "
+                "columns are too nearly collinear for this tol, or hold far outliers: "
                 "drop or clip those, or raise alpha or tol."
             )
         return (

@@ -16,10 +16,10 @@ from typing import NamedTuple
 import numpy as np
 
 from isgd.model.losses import Loss
-from isgd.solver import policy
 from isgd.solver.methods.base import Estimate, Method, Setting
 from isgd.solver.objective import Point
 from isgd.solver.outliers import Safeguard
+from isgd.solver.policy import tuning
 from isgd.solver.progress import Progress
 from isgd.solver.rows.partition import Partition, Sweep
 
@@ -64,9 +64,9 @@ class Goal(NamedTuple):
 class Stop:
     def __init__(self, setting: Setting, safeguard: Safeguard) -> None:
         self._null, self._tol, self._safeguard = setting.null, setting.tol, safeguard
-        # At a kink the null model is often the optimum, so a lesser gain is none.
+        # At a kink the null model is often the optimum, so a lesser decrease is none.
         null = setting.null
-        self._nothing = policy.NOTHING * null.typical_loss + 1e-15 * null.loss
+        self._nothing = tuning.NOTHING * null.typical_loss + 1e-15 * null.loss
 
     def goal(self, point: Point, *, of_true_loss: bool = False) -> Goal:
         problem, null = point.objective.problem, self._null
@@ -92,7 +92,7 @@ class Stop:
         # Huge coefficients that cancel are no excuse for a gap.
         at_null = point.rounding_at(self._null.theta)
         rounding = min(point.rounding, at_null + 1e-9 * max(goal.explained, 0))
-        most = _beyond_kinks(at_null, goal.overrun) + goal.allowed(policy.MOST_ROUNDING)
+        most = _beyond_kinks(at_null, goal.overrun) + goal.allowed(tuning.MOST_ROUNDING)
         rounding = min(_beyond_kinks(rounding, goal.overrun), most)
         is_null = goal.explained < 1e-14 * abs(goal.value)  # it may be optimal
         return rounding + is_null * 1e-15 * abs(goal.value)
@@ -104,17 +104,17 @@ class Stop:
             # The answer is then the null model, which is that much nearer the bound.
             left = max(slack + min(goal.explained, 0), 0)
             is_final = left < rounding / 2
-            target = policy.NULL_STAGE * (rounding if is_final else slack)
+            target = tuning.NULL_STAGE * (rounding if is_final else slack)
             goal = goal._replace(slack=left, is_final=is_final)
             return goal._replace(rounding=rounding, target=target)
         typical = min(null.typical_loss, max(goal.remaining, null.floor))
         reach = point.objective.problem.loss.margin_scale(typical)
         goal = goal._replace(
-            overrun=policy.KINK_REACH * point.curvature * reach * reach
+            overrun=tuning.KINK_REACH * point.curvature * reach * reach
         )
         rounding = self._rounding(point, goal) + 1e-11 * typical
         room = goal.allowed(self._tol) + rounding - slack
-        if room <= policy.LEAST_ROOM * slack:
+        if room <= tuning.LEAST_ROOM * slack:
             return goal._replace(rounding=rounding, target=slack / 2, is_final=False)
         # Each term of `_beyond_kinks` gets half of the room.
         target = min(room / 2, room * room / (4 * goal.overrun + 1e-300))
@@ -144,7 +144,7 @@ def penalty_bound(point: Point) -> float:
         2 * point.preconditioner[-1, 0]
     )
     by_penalty = penalty.decrease_bound(point.theta, point.subgradient, most)
-    return min(most, by_penalty + policy.CAUTION * by_intercept)
+    return min(most, by_penalty + tuning.CAUTION * by_intercept)
 
 
 def _loss_and_slack(part: Partition, sweep: Sweep, loss: Loss) -> tuple[float, float]:

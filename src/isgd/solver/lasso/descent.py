@@ -16,12 +16,12 @@ import numpy as np
 from isgd._kernels.solver import working_set as kernel
 from isgd.common.types import Floats, Integers, widened
 from isgd.model.penalties import ElasticNet
-from isgd.solver import policy
 from isgd.solver.lasso.model import Model, Point
 from isgd.solver.lasso.shared import Evaluation, SharedRows, Steps
 from isgd.solver.lasso.working_set import WorkingSet
 from isgd.solver.methods.proximal import Minimum
 from isgd.solver.null_model import NullModel
+from isgd.solver.policy import tuning
 from isgd.solver.problem import Problem
 from isgd.solver.progress import History
 from isgd.solver.stopping import Goal
@@ -49,8 +49,8 @@ class Descent:
         squares = summary.variance + (summary.mean - rows.centre) ** 2
         extent = np.sqrt(squares / share[share > 0].min())
         self._set = WorkingSet(rows, problem, unit, extent)
-        # A column far from its centre is tied with the intercept.
-        is_far = squares > policy.OFF_CENTRE * summary.variance
+        # A column far from its centre is nearly collinear with the intercept.
+        is_far = squares > tuning.OFF_CENTRE * summary.variance
         is_centred = not (problem.fit_intercept and summary.variance[is_far].any())
         self._model = Model(rows, problem, share, self._set, is_centred)
 
@@ -82,7 +82,7 @@ class Descent:
         working.alpha = alpha
         model.begin(is_on_path=bool(self._recent))
         point = yield from self._predicted()
-        max_rounds = min(max_rounds, policy.MOST_LASSO_ROUNDS)
+        max_rounds = min(max_rounds, tuning.MOST_LASSO_ROUNDS)
         n_rounds, gained, gap = 0, 0.0, math.inf
         last = math.inf if self._recent else 0.0
         checked, is_complete = None, not working.is_screened
@@ -126,7 +126,7 @@ class Descent:
         if self._recent and self._model.hessian and not self._set.is_crowded:
             return False
         is_solved = self._problem.loss.is_quadratic and self._model.hessian
-        return last <= gained * (1 if is_solved else policy.ROUGH)
+        return last <= gained * (1 if is_solved else tuning.ROUGH)
 
     def _keep(self, theta: Floats) -> None:
         self._latest = self._set.chosen if self._set.is_screened else None, theta
@@ -186,28 +186,24 @@ class Descent:
         before, last, ahead = self._recent[0], self._recent[-1], 0.0
         if before.alpha > last.alpha > alpha:
             ahead = (last.alpha - alpha) / (before.alpha - last.alpha)
-            ahead = min(ahead, policy.MOST_AHEAD)
+            ahead = min(ahead, tuning.MOST_AHEAD)
         if working.is_screened:
-            margin = policy.SCREEN_MARGIN * abs(last.alpha / alpha - 1)
-            nearness = max(1 - margin, policy.NEARNESS)
+            margin = tuning.SCREEN_MARGIN * abs(last.alpha / alpha - 1)
+            nearness = max(1 - margin, tuning.NEARNESS)
             self._screen(last.theta, last.gradient, before.gradient, ahead, nearness)
         theta = last.theta[chosen := working.chosen]
         if ahead:
             table, earlier, step = working.table, before.theta[chosen], None
             if self._model.hessian and not self._rows.has_columns:  # to spare a read
-                guess = np.clip(
-                    theta + ahead * (theta - earlier), *working.kinks.bounds
-                )
-                slope = (last.gradient + ahead * (last.gradient - before.gradient))[
-                    chosen
-                ]
+                guess = working.kinks.bounds.clip(theta + ahead * (theta - earlier))
+                slope = last.gradient[chosen]
+                slope += ahead * (slope - before.gradient[chosen])
                 kernel.penalty(table, guess, alpha, slope)
                 step = self._model.step(guess, slope, 0.0, False)
-            guess = (
-                step.point
-                if step
-                else kernel.extrapolated(table, theta, earlier, ahead)
-            )
+            if step:
+                guess = step.point
+            else:
+                guess = kernel.extrapolated(table, theta, earlier, ahead)
             point = yield from self._at(guess)
             if point.value <= last.loss + kernel.penalty(table, theta, alpha):
                 return point
@@ -231,7 +227,7 @@ class Descent:
         working.is_crowded = False
         if not (working.is_screened and working.would_move(self._theta, whole)):
             return None
-        self._screen(theta := self._theta, whole, whole, 0.0, policy.NEARNESS)
+        self._screen(theta := self._theta, whole, whole, 0.0, tuning.NEARNESS)
         at = point.at._replace(gradient=whole[working.chosen])
         return self._penalised(theta[working.chosen], at)
 
@@ -249,7 +245,7 @@ class Descent:
     def _searched(self, start: Point, step: Minimum) -> Steps[Point | None]:
         """By backtracking. Where values cannot tell, the slope at the end does."""
         theta, moved, length = step.point, step.moved, 1.0
-        for _ in range(policy.LASSO_TRIALS):
+        for _ in range(tuning.LASSO_TRIALS):
             margins = start.at.margins + moved if self._rows.has_columns else None
             end = yield from self._at(theta, margins)
             change = end.value - start.value
@@ -257,8 +253,8 @@ class Descent:
                 smooth = (start.gradient + end.gradient) @ (theta - start.theta) / 2
                 sizes = np.abs(theta) - np.abs(start.theta)
                 change = float(smooth + self._set.kinks.l1 @ sizes)
-            if change < -policy.SUFFICIENT_DECREASE * length * step.decrease:
+            if change < -tuning.SUFFICIENT_DECREASE * length * step.decrease:
                 return end
-            length, moved = length * policy.BACKTRACK, moved * policy.BACKTRACK
+            length, moved = length * tuning.BACKTRACK, moved * tuning.BACKTRACK
             theta = start.theta + length * (step.point - start.theta)
         return None

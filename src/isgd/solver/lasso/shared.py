@@ -10,7 +10,7 @@ are taken at `centre`. Arrays over rows have a line for each class.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,17 +19,12 @@ from isgd.common.types import Floats, Integers
 from isgd.data.batch import Batch
 from isgd.data.design import Design
 from isgd.model.losses import Loss
-from isgd.solver.methods.proximal import Cholesky, Form
+from isgd.solver.methods.proximal import Form, UpdatedCholesky
 from isgd.solver.rows.partition import added
+from isgd.solver.rows.partitions import Each, Result, in_turn
 
-Result = TypeVar("Result")
 Request = tuple[Callable[[Floats], Floats], Floats]  # a product, and its lines
 Steps = Generator[Request, Floats, Result]
-Each = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
-
-
-def in_turn(function: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
-    return [*map(function, items)]
 
 
 def in_step(fits: Sequence[Steps[Result]], each: Each = in_turn) -> list[Result]:
@@ -82,7 +77,7 @@ class Hessian:
 
     def __init__(self, curvature: Floats, alpha: float, n_values: int) -> None:
         self.curvature, self.alpha = curvature, alpha
-        self.factor = Cholesky(n_values)
+        self.factor = UpdatedCholesky(n_values)
 
     def form(self, chosen: Integers, unknowns: Any, ridge: Floats) -> Form | None:
         """None if it lacks one of the `chosen`."""

@@ -11,11 +11,12 @@ from isgd.data.batch import Batch
 from isgd.data.design import Chosen, Design
 from isgd.data.storages import Dense
 from isgd.model.losses import Loss
-from isgd.solver import policy
-from isgd.solver.lasso.shared import Costs, Each, Evaluation, Hessian, SharedRows, Steps
+from isgd.solver.lasso.shared import Costs, Evaluation, Hessian, SharedRows, Steps
 from isgd.solver.methods.proximal import Form, Unknowns
+from isgd.solver.policy import prices
 from isgd.solver.rows.overlap import Overlap
 from isgd.solver.rows.partition import added
+from isgd.solver.rows.partitions import Each
 
 
 class MatrixHessian(Hessian):
@@ -77,7 +78,7 @@ class Tall(SharedRows):
 
     def costs(self, unknowns: Any, theta: Floats) -> Costs:
         width = int(np.count_nonzero(self._covered))
-        return Costs(*policy.tall_costs(self.rows, width, len(self._shares)))
+        return Costs(*prices.tall_costs(self.rows, width, len(self._shares)))
 
     @cached_property
     def _overlap(self) -> Overlap:

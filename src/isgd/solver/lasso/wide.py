@@ -11,9 +11,10 @@ from isgd.data.batch import Batch
 from isgd.data.design import Design
 from isgd.data.storages import Csr, Dense
 from isgd.model.losses import Loss
-from isgd.solver import policy
-from isgd.solver.lasso.shared import Costs, Each, Evaluation, Hessian, SharedRows, Steps
+from isgd.solver.lasso.shared import Costs, Evaluation, Hessian, SharedRows, Steps
 from isgd.solver.methods.proximal import Form, Unknowns
+from isgd.solver.policy import prices, tuning
+from isgd.solver.rows.partitions import Each
 
 
 class ColumnHessian(Hessian):
@@ -53,9 +54,8 @@ class Wide(SharedRows):
         margins: Floats | None,
     ) -> Steps[Evaluation]:
         if margins is None:
-            products.with_columns(
-                unknowns, theta, margins := self._offset.copy(), False
-            )
+            margins = self._offset.copy()
+            products.with_columns(unknowns, theta, margins, False)
         loss, slopes, curvature = products.expand(
             self._loss.code, self._y, share, margins
         )
@@ -98,8 +98,8 @@ class DenseColumns(Wide):
 
     def costs(self, unknowns: Any, theta: Floats) -> Costs:
         size = int(np.count_nonzero(theta))
-        n_values = size * max(self.rows.n_rows, policy.SHORT_COLUMN)
-        return Costs(*policy.lasso_costs(size, n_values, 0.25))
+        n_values = size * max(self.rows.n_rows, tuning.SHORT_COLUMN)
+        return Costs(*prices.lasso_costs(size, n_values, 0.25))
 
 
 class SparseColumns(Wide):
@@ -132,5 +132,5 @@ class SparseColumns(Wide):
     def costs(self, unknowns: Any, theta: Floats) -> Costs:
         sizes = self._sizes[unknowns.slots[theta != 0]]
         size, n_values = len(sizes), int(sizes.sum())
-        is_thin = size * size > policy.THIN_COLUMNS * n_values
-        return Costs(*policy.lasso_costs(size, n_values, 0.8), is_thin)
+        is_thin = size * size > tuning.THIN_COLUMNS * n_values
+        return Costs(*prices.lasso_costs(size, n_values, 0.8), is_thin)

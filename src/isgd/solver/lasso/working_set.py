@@ -8,9 +8,9 @@ import numpy as np
 from isgd._kernels.solver import working_set as kernel
 from isgd.common.types import Floats, Integers
 from isgd.model.penalties import Bounded, Box, ElasticNet, Kinks
-from isgd.solver import policy
 from isgd.solver.lasso.shared import SharedRows
-from isgd.solver.methods.proximal import Cholesky
+from isgd.solver.methods.proximal import UpdatedCholesky
+from isgd.solver.policy import tuning
 from isgd.solver.problem import Problem
 
 
@@ -42,7 +42,7 @@ class WorkingSet:
         self._all = np.ascontiguousarray(np.concatenate(parts, axis=1))
         self.bounds, size = Box(self._all[2], self._all[3]), self._all.shape[1]
         self._intercepts = np.arange(size - n_outputs, size)
-        self.has_ridge, self.is_screened = unit.l2.any(), size > policy.UNSCREENED
+        self.has_ridge, self.is_screened = unit.l2.any(), size > tuning.UNSCREENED
         self.alpha, self.is_crowded = 1.0, False
         self._take(self._intercepts if self.is_screened else np.arange(size))
 
@@ -64,15 +64,15 @@ class WorkingSet:
         earlier: Floats,
         ahead: float,
         nearness: float,
-        factor: Cholesky | None,
+        factor: UpdatedCholesky | None,
     ) -> None:
         """Choose anew, as the kernel says. What a `factor` holds stays in the set."""
         least = nearness * self.alpha
         found, alphas = kernel.screen(self._all, theta, gradient, earlier, ahead, least)
         self.is_crowded = False
-        if len(found) > policy.NEWCOMERS:
+        if len(found) > tuning.NEWCOMERS:
             n_moving = int(np.count_nonzero(alphas == np.inf))
-            if len(found) > (room := n_moving + max(policy.NEWCOMERS, n_moving)):
+            if len(found) > (room := n_moving + max(tuning.NEWCOMERS, n_moving)):
                 order = np.argpartition(-alphas, room)
                 found = found[order[:room]]
                 self.is_crowded = alphas[order[room]] > self.alpha
@@ -94,7 +94,7 @@ class WorkingSet:
         """The set, and about as many of those that will join it next."""
         zeros = np.zeros(len(gradient))
         found, alphas = kernel.screen(self._all, zeros, gradient, gradient, 0, 0)
-        room = 2 * len(self.chosen) + policy.NEWCOMERS // 2
+        room = 2 * len(self.chosen) + tuning.NEWCOMERS // 2
         return np.append(self.chosen, found[np.argsort(-alphas)[:room]])
 
     @property

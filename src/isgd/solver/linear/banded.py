@@ -15,7 +15,7 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 from isgd.common.cholesky import Cholesky
 from isgd.common.types import EPSILON, Array, Floats
 from isgd.data.symmetric import Symmetric
-from isgd.solver import policy
+from isgd.solver.policy import prices, tuning
 
 
 class Banded:
@@ -37,8 +37,8 @@ class Banded:
         self._width = int(((self._high - self._low) * self._inside).max(initial=0)) + 1
         reach = self._width + len(matrix) - self._size
         self.n_entries = len(matrix) * reach
-        self.cost = policy.band_cost(len(matrix), reach)
-        if self.n_entries > policy.HESSIAN_LIMIT**2:
+        self.cost = prices.band_cost(len(matrix), reach)
+        if self.n_entries > tuning.HESSIAN_LIMIT**2:
             self.cost = math.inf
 
     def factor(self, sizes: Floats) -> "Banded":

@@ -5,16 +5,16 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from isgd.common.types import EPSILON, Floats
-from isgd.solver import policy
 from isgd.solver.linear.curvature import Curvature
-from isgd.solver.policy import Prices
+from isgd.solver.policy import tuning
+from isgd.solver.policy.prices import Prices
 
 
 class Factorisation(ABC):
     """Of P = H + ridge + damping, where softmax's classes share one H.
 
-    The damping outweighs the rounding of H, so ties need no pivoting. It hides the
-    flattest directions, and conjugate gradients then find those from the rows.
+    The damping outweighs the rounding of H, so a singular one needs no pivoting. It
+    hides the flattest directions, and conjugate gradients find those from the rows.
     """
 
     last_cost = 0.0  # nanoseconds of the last solve, where they matter
@@ -39,7 +39,7 @@ class Factorisation(ABC):
         """A sum of k terms may be off by k roundings."""
         summary = self.problem.summary
         counts = summary.n_counted * self.problem.from_x(summary.density, 1)
-        return np.maximum(policy.DAMPING, EPSILON * counts)
+        return np.maximum(tuning.DAMPING, EPSILON * counts)
 
     @staticmethod
     @abstractmethod

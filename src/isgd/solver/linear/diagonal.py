@@ -8,7 +8,7 @@ from isgd.solver.objective import Point
 
 
 def diagonal_solver(point: Point) -> Operator:
-    """g ↦ M⁻¹ g. Where ties are possible, columns count as centred even if sparse.
+    """g ↦ M⁻¹ g. Where H may be singular, columns count as centred even if sparse.
 
     Steps then stay in the span of the standardised rows, and lead to the least norm.
     """

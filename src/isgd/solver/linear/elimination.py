@@ -24,9 +24,9 @@ from isgd._kernels.solver import schur
 from isgd.common.cholesky import Cholesky
 from isgd.common.types import Array, Floats, Integers
 from isgd.data.symmetric import Compressed, PlusGram, Symmetric
-from isgd.solver import policy
 from isgd.solver.linear.banded import Banded
 from isgd.solver.linear.conjugate import Operator, iterates
+from isgd.solver.policy import prices, tuning
 
 
 class Level(NamedTuple):
@@ -43,7 +43,7 @@ class Elimination:
         matrix: Any,
         ridge: Floats,
         diagonal: Operator,
-        n_iterations: int = policy.FEW_ITERATIONS,
+        n_iterations: int = tuning.FEW_ITERATIONS,
     ) -> None:
         """`matrix` is a `Symmetric`, or a SciPy array.
 
@@ -53,7 +53,7 @@ class Elimination:
         matrix = Symmetric.of(matrix)
         self._diagonal, self._ridge, self._n_iterations = diagonal, ridge, n_iterations
         self._sizes = matrix.diagonal + ridge
-        self._most_pairs = max(2 * matrix.n_pairs, policy.HESSIAN_LIMIT**2 // 4)
+        self._most_pairs = max(2 * matrix.n_pairs, tuning.HESSIAN_LIMIT**2 // 4)
         self._levels: list[Level] = []
         self._direct: Cholesky | Banded | None = None
         self._band: Banded | None = None
@@ -68,7 +68,7 @@ class Elimination:
             if self._pending:
                 break
             if not self._eliminate(is_eager=True):
-                if n_iterations >= policy.FEW_ITERATIONS:
+                if n_iterations >= tuning.FEW_ITERATIONS:
                     self._factor_band(self._cheap)
                 break
 
@@ -79,8 +79,8 @@ class Elimination:
     @property
     def _iteration_cost(self) -> float:
         if core := self._pending:
-            return policy.iteration_cost(len(core.diagonal), core.n_entries)
-        return policy.iteration_cost(len(self._formed), self._formed.n_pairs)
+            return prices.iteration_cost(len(core.diagonal), core.n_entries)
+        return prices.iteration_cost(len(self._formed), self._formed.n_pairs)
 
     @property
     def _cheap(self) -> float:
@@ -97,8 +97,8 @@ class Elimination:
 
     def _factor_densely(self, budget: float) -> bool:
         size = len((self._pending or self._formed).diagonal)
-        cost = policy.dense_cost(size)
-        if size > max(policy.HESSIAN_LIMIT, 1) or cost > budget:
+        cost = prices.dense_cost(size)
+        if size > max(tuning.HESSIAN_LIMIT, 1) or cost > budget:
             return False
         if self._pending and cost + _forming_cost(self._pending) > budget:
             return False
@@ -110,7 +110,7 @@ class Elimination:
     def _factor_band(self, budget: float) -> bool:
         if self._band is None:
             degrees = _survey(self._formed)[0]
-            least = policy.BORDER_DEGREE * (np.median(degrees) + 1)
+            least = tuning.BORDER_DEGREE * (np.median(degrees) + 1)
             self._band = Banded(self._formed, degrees > least)
         if self._band.cost <= budget:
             self._direct = self._band.factor(self._of_core(self._sizes))
@@ -126,7 +126,7 @@ class Elimination:
         """One more level, if it pays. An eager one is only formed if that is cheap."""
         core = self._formed
         degrees, below = _survey(core)
-        least = is_eager * policy.EAGER_SHARE * core.n_pairs
+        least = is_eager * tuning.EAGER_SHARE * core.n_pairs
         gone = _longest_run(below) if is_eager else None
         if gone is None or degrees[gone].sum() <= least:
             gone = _of_low_degree(core, degrees, is_eager)
@@ -141,7 +141,7 @@ class Elimination:
         self._pending = complement
         if not is_eager:
             self._credit -= _forming_cost(complement)
-        is_thin = fits and fill <= policy.EAGER_FILL * n_entries
+        is_thin = fits and fill <= tuning.EAGER_FILL * n_entries
         if not is_eager or (is_thin and _forming_cost(complement) <= self._cheap):
             self._form()
         return True
@@ -151,12 +151,12 @@ class Elimination:
         self.effort, self._credit = self.effort + effort, self._credit + effort
         if self._direct or self._credit <= 0:
             return False
-        budget, before = policy.FORESIGHT * self._credit, self._pending or self._formed
+        budget, before = tuning.FORESIGHT * self._credit, self._pending or self._formed
         if self._factor_densely(budget):
             return True
         if core := self._pending:
             if core.base.n_pairs + core.forecast.fill > self._most_pairs:
-                if self._credit < policy.MANY_ITERATIONS * self._iteration_cost:
+                if self._credit < tuning.MANY_ITERATIONS * self._iteration_cost:
                     return False
                 self._levels, self._pending = self._levels[:-1], None
             elif (cost := _forming_cost(core)) > self._credit:
@@ -175,7 +175,7 @@ class Elimination:
     def solve(self, right: Floats, share: float) -> Floats:
         """For each column of `right`, leaving this `share` of the squared residual."""
         self.last_cost = 2.0 * sum(level.coupling.nnz for level in self._levels)
-        patience, solution = policy.CORE_PATIENCE, None
+        patience, solution = tuning.CORE_PATIENCE, None
         while solution is None:
             rights, rest = [], right
             for gone, kept, inverse, _, transposed in self._levels:
@@ -202,7 +202,7 @@ class Elimination:
         first = float(np.vdot(right, scaled(right)))
         steps = iterates(core.times, scaled if self._levels else self._diagonal, right)
         solution, least = np.zeros(right.shape), 1.0
-        for count, step in enumerate(islice(steps, policy.MOST_ITERATIONS), 1):
+        for count, step in enumerate(islice(steps, tuning.MOST_ITERATIONS), 1):
             solution += step.step
             self.last_cost += cost
             left = float(np.vdot(step.residual, scaled(step.residual))) / first
@@ -210,16 +210,16 @@ class Elimination:
                 break
             if count % patience == 0:
                 # At this pace, how many more would a full solve take?
-                ahead = count * math.log(policy.FULL_SOLVE) / math.log(0.99 * least)
-                if ahead > policy.MANY_ITERATIONS or count > policy.MANY_ITERATIONS:
-                    worth = max(min(ahead, policy.FORESIGHT * count), count)
+                ahead = count * math.log(tuning.FULL_SOLVE) / math.log(0.99 * least)
+                if ahead > tuning.MANY_ITERATIONS or count > tuning.MANY_ITERATIONS:
+                    worth = max(min(ahead, tuning.FORESIGHT * count), count)
                     if self.deepen(worth * cost * right.shape[1]):
                         return None
         return solution
 
 
 def _forming_cost(complement: PlusGram) -> float:
-    return policy.level_cost(complement.n_entries, complement.forecast.n_products)
+    return prices.level_cost(complement.n_entries, complement.forecast.n_products)
 
 
 def _survey(matrix: Symmetric) -> tuple[Array, Array]:
@@ -233,7 +233,7 @@ def _longest_run(below: Array) -> Integers | None:
     """Of consecutive unknowns that are not coupled: a factor, if it is long."""
     lengths = np.arange(len(below)) - np.maximum.accumulate(below)
     last = int(lengths.argmax())
-    is_long = policy.LONG_RUN * len(below) <= lengths[last] < len(below)
+    is_long = tuning.LONG_RUN * len(below) <= lengths[last] < len(below)
     return np.arange(last + 1 - lengths[last], last + 1) if is_long else None
 
 
@@ -244,10 +244,10 @@ def _by_degree(unknowns: Integers, degrees: Array) -> Integers:
 
 def _of_low_degree(matrix: Symmetric, degrees: Array, is_eager: bool) -> Integers:
     # Hubs, such as the intercept, are coupled to nearly all others already.
-    n_hubs = min(int(np.count_nonzero(degrees > len(matrix) // 4)), policy.MOST_HUBS)
-    most = n_hubs + policy.EAGER_DEGREE
+    n_hubs = min(int(np.count_nonzero(degrees > len(matrix) // 4)), tuning.MOST_HUBS)
+    most = n_hubs + tuning.EAGER_DEGREE
     if not is_eager:
-        most = max(most, int(policy.DEGREE_SPREAD * np.quantile(degrees, 0.2)))
+        most = max(most, int(tuning.DEGREE_SPREAD * np.quantile(degrees, 0.2)))
     order = _by_degree(np.flatnonzero(degrees <= most), degrees)
     schur.choose(matrix, order[: len(matrix) - 1], marks := np.zeros_like(degrees))
     return np.flatnonzero(marks < 0)

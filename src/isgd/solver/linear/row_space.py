@@ -14,10 +14,10 @@ import numpy as np
 
 from isgd.common.cholesky import Cholesky
 from isgd.common.types import Floats
-from isgd.solver import policy
 from isgd.solver.linear.base import Factorisation
 from isgd.solver.linear.curvature import Curvature
-from isgd.solver.policy import Prices
+from isgd.solver.policy import tuning
+from isgd.solver.policy.prices import Prices
 
 
 class RowSpace(Factorisation):
@@ -25,17 +25,16 @@ class RowSpace(Factorisation):
     def cost(prices: Prices) -> float:
         problem, whole = prices.problem, prices.problem.data.whole
         n_rows = len(whole.batch.y) if whole else math.inf
-        if n_rows > min(2 * policy.HESSIAN_LIMIT, problem.n_coefficients):
+        if n_rows > min(2 * tuning.HESSIAN_LIMIT, problem.n_coefficients):
             return math.inf
-        summary = problem.summary
-        products = n_rows**2 * problem.n_coefficients / 40 + 3 * summary.n_stored
-        if not summary.storage.stores_zeros:
-            products = 4 * n_rows**2 * float(summary.density @ summary.density)
+        products, summary = prices.row_gram(n_rows), problem.summary
+        if summary.storage.stores_zeros:  # they are centred and scaled first
+            products += 3 * summary.n_stored
         return products + prices.factoring(int(n_rows), True) + 3 * prices.call
 
     def _relative_damping(self) -> float:
         """The subtraction loses as many digits as A'A has over R."""
-        return policy.DAMPING * self.problem.n_coefficients
+        return tuning.DAMPING * self.problem.n_coefficients
 
     def _factor(self, curvature: Curvature, ridge: Floats) -> None:
         problem, weighting = self.problem, curvature.weighting
@@ -50,7 +49,7 @@ class RowSpace(Factorisation):
         matrix *= roots
         matrix *= self._roots
         matrix.flat[:: len(matrix) + 1] += 1
-        self._cholesky = Cholesky(matrix, matrix.diagonal().copy())
+        self._cholesky = Cholesky(matrix)
 
     def solve(self, right: Floats, share: float) -> Floats:
         right, centre = self.problem.to_x(right).copy(), self._centre

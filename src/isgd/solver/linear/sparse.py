@@ -6,12 +6,12 @@ It costs the square of a row's non-zeros for each row, and holds the pairs that 
 import math
 
 from isgd.common.types import Floats
-from isgd.solver import policy
 from isgd.solver.linear.base import Factorisation
 from isgd.solver.linear.curvature import Curvature
 from isgd.solver.linear.diagonal import diagonal_solver
 from isgd.solver.linear.elimination import Elimination
-from isgd.solver.policy import Prices
+from isgd.solver.policy import tuning
+from isgd.solver.policy.prices import Prices
 
 
 class Sparse(Factorisation):
@@ -21,7 +21,7 @@ class Sparse(Factorisation):
         if summary.storage.stores_zeros:
             return math.inf
         n_pairs = problem.n_pairs
-        most = max(2 * policy.HESSIAN_LIMIT**2, policy.SHORT_ROW * summary.n_stored)
+        most = max(2 * tuning.HESSIAN_LIMIT**2, tuning.SHORT_ROW * summary.n_stored)
         if min(n_pairs, problem.n_coefficients**2) > most:
             return math.inf
         return prices.sparse_hessian(n_pairs)
@@ -29,7 +29,7 @@ class Sparse(Factorisation):
     def _factor(self, curvature: Curvature, ridge: Floats) -> None:
         diagonal = diagonal_solver(curvature.point)
         is_kept = self.problem.loss.is_quadratic
-        n_iterations = policy.FEW_ITERATIONS if is_kept else policy.ROUGH_ITERATIONS
+        n_iterations = tuning.FEW_ITERATIONS if is_kept else tuning.ROUGH_ITERATIONS
         self._elimination = Elimination(
             curvature.sparse(), ridge, diagonal, n_iterations
         )

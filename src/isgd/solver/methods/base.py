@@ -6,8 +6,8 @@ from typing import ClassVar, NamedTuple
 
 from isgd.common.types import Floats
 from isgd.solver.null_model import NullModel
-from isgd.solver.objective import Direction, Objective, Point
-from isgd.solver.policy import Prices
+from isgd.solver.objective import Direction, Objective, Point, Profile
+from isgd.solver.policy.prices import Prices
 from isgd.solver.progress import Progress
 
 
@@ -20,11 +20,16 @@ class Setting(NamedTuple):
     keys: Iterator[int]  # seeds
     tol: float
 
+    def first_profile(self) -> Profile:
+        """As if all rows had the null model's mean curvature."""
+        curvature, spread = self.null.curvature, self.objective.problem.spread
+        return self.objective.profile(curvature * spread, curvature)
+
 
 class Estimate(NamedTuple):
     excess: float  # F − F*, at most or cautiously
     direction: Direction | None = None  # one that was found on the way
-    is_safeguards: bool = False  # whether the safeguard found it, and not the method
+    from_safeguard: bool = False  # whether the safeguard found it, and not the method
 
 
 class Method(ABC):
@@ -34,10 +39,8 @@ class Method(ABC):
     is_dual: ClassVar[bool] = False  # it solves the true loss, and need not descend
 
     def __init__(self, setting: Setting) -> None:
-        self.problem, self.penalty = (
-            setting.objective.problem,
-            setting.objective.penalty,
-        )
+        self.problem = setting.objective.problem
+        self.penalty = setting.objective.penalty
         self.setting, self.prices = setting, setting.prices
 
     @abstractmethod
@@ -48,8 +51,9 @@ class Method(ABC):
     def cost(self, point: Point | None) -> float:
         """Nanoseconds, besides the line search's sweeps."""
 
-    @abstractmethod
-    def propose(self, point: Point, progress: Progress) -> Direction: ...
+    def propose(self, point: Point, progress: Progress) -> Direction:
+        """The next direction. It is only asked if `assess` has given none."""
+        raise NotImplementedError
 
     def opening(self) -> Floats | None:
         """A better start than the null model, if it finds one without a gradient."""
@@ -74,3 +78,15 @@ class Method(ABC):
     def finish(self, point: Point, estimate: Estimate, spare: float | None) -> Floats:
         """The answer. If the fit has converged, it may be worse by `spare`."""
         return point.theta
+
+
+class DualMethod(Method):
+    """It goes on from its own variables, until it gives up for good."""
+
+    is_dual, gave_up = True, False
+
+    def give_up(self, point: Point) -> Direction:
+        """Hand on the better of this point and the null model."""
+        self.gave_up, null = True, self.setting.null
+        better = point.theta if point.value < null.loss else null.theta
+        return Direction(better - point.theta, 0.0)

@@ -1,9 +1,9 @@
 """Stochastic dual coordinate ascent (Shalev-Shwartz and Zhang 2013).
 
 It solves min F(θ) under a ridge on every column, with all rows in one memory; for
-softmax they must be sparse. Each row remembers its score, and an implicit step in the
-ridge's metric renews it; see dual.pyx. It takes a loss's kinks as they are, and its
-duality gap is a bound.
+softmax they must be sparse. Each row remembers its score, and an implicit step renews
+it, with the ridge as preconditioner; see dual.pyx. It takes a loss's kinks as they are,
+and its duality gap is a bound.
 
 It slows as the ridge weakens. Slow passes gain Nesterov's momentum, and skip most rows
 whose scores rest at a bound. If the pace is still too slow, it gives up.
@@ -24,22 +24,22 @@ from isgd._kernels.common import order
 from isgd._kernels.solver import dual
 from isgd.common.types import Floats
 from isgd.data.batch import Batch
-from isgd.solver import policy
-from isgd.solver.methods.base import Estimate, Method, Setting
+from isgd.solver.methods.base import DualMethod, Estimate, Setting
 from isgd.solver.objective import Direction, Point
+from isgd.solver.policy import tuning
 from isgd.solver.progress import Progress
 from isgd.solver.rows.partition import Partition, Sweep
 
 
-class DualAscent(Method):
-    metric, is_dual = "ridge", True
+class DualAscent(DualMethod):
+    metric = "ridge"
 
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
-        # Each pass's squared steps. They fall with the gap, so they say when to look.
+        # A pass's *energy*, Σ step², falls with the gap, so it says when to measure.
         self._energies: list[float] = []
         self._n_slow = 0  # passes, which set the momentum
-        self._look_at, self._is_slow, self._gave_up = math.inf, False, False
+        self._look_at, self._is_slow = math.inf, False
 
     @cached_property
     def _passes(self) -> "_Passes":
@@ -49,9 +49,7 @@ class DualAscent(Method):
         is_ridge = self.penalty.is_smooth and not self.penalty.n_free
         problem, is_dense = self.problem, self.problem.summary.storage.stores_zeros
         has_kernel = problem.n_outputs == 1 or not is_dense
-        return (
-            is_ridge and has_kernel and bool(problem.data.whole) and not self._gave_up
-        )
+        return is_ridge and has_kernel and bool(problem.data.whole) and not self.gave_up
 
     def cost(self, point: Point | None) -> float:
         """Of the whole fit."""
@@ -59,42 +57,38 @@ class DualAscent(Method):
         curvature = self.setting.null.curvature / min(problem.n_outputs, 4)
         condition = curvature * (problem.spread[:-1] / self.penalty.l2[:-1, 0]).sum()
         a_pass = self.prices.sweep - self.prices.PYTHON / 2
-        return policy.dual_passes(condition / problem.summary.n_counted) * a_pass
+        return tuning.dual_passes(condition / problem.summary.n_counted) * a_pass
 
     def opening(self) -> Floats:
         return self._run_passes()
 
     def _run_passes(self) -> Floats:
         """Until the gap is worth measuring, or the pace is too slow."""
-        energies, patience = self._energies, policy.DUAL_PATIENCE
+        energies, patience = self._energies, tuning.DUAL_PATIENCE
         if self.problem.loss.has_kink:
-            patience = policy.KINKED_DUAL_PATIENCE
+            patience = tuning.KINKED_DUAL_PATIENCE
         while True:
-            momentum = policy.dual_momentum(self._n_slow)
-            energies.append(
-                energy := self._passes.run(next(self.setting.keys), momentum)
-            )
-            self._n_slow = policy.dual_slow_passes(self._n_slow, energies)
+            momentum = tuning.dual_momentum(self._n_slow)
+            energy = self._passes.run(next(self.setting.keys), momentum)
+            energies.append(energy)
+            self._n_slow = tuning.dual_slow_passes(self._n_slow, energies)
             if (n_passes := len(energies)) == 1:
-                share = self.setting.tol / policy.DUAL_FIRST_GAP
-                self._look_at = policy.dual_look(energy, share, self.problem.loss)
+                share = self.setting.tol / tuning.DUAL_FIRST_GAP
+                self._look_at = tuning.dual_look(energy, share, self.problem.loss)
             # At the pace of the last half of the passes, where will patience end?
             pace = min(energy / max(energies[n_passes // 2 - 1], 1e-300), 1)
             at_end = energy * pace ** max(2 * patience / n_passes - 2, 0)
             is_behind = (
-                n_passes >= policy.DUAL_TRIAL * patience and at_end > self._look_at
+                n_passes >= tuning.DUAL_TRIAL * patience and at_end > self._look_at
             )
             self._is_slow = is_behind or n_passes >= patience or not energy > 0
             if self._is_slow or (n_passes > 1 and energy <= self._look_at):
                 return self._passes.theta()
 
     def propose(self, point: Point, progress: Progress) -> Direction:
-        if not self._is_slow:
-            return Direction(self._run_passes() - point.theta, 0.0)
-        # Give up, and hand on the better of this point and the null model.
-        self._gave_up, null = True, self.setting.null
-        better = point.theta if point.value < null.loss else null.theta
-        return Direction(better - point.theta, 0.0)
+        if self._is_slow:
+            return self.give_up(point)
+        return Direction(self._run_passes() - point.theta, 0.0)
 
     def assess(self, point: Point, progress: Progress, target: float) -> Estimate:
         """The duality gap, which is a bound at any θ."""
@@ -108,7 +102,7 @@ class DualAscent(Method):
             excess += float(np.abs(passes.mean_score()) @ (travelled + reach))
         excess = max(excess, 1e-15 * abs(point.value))
         share = target / (excess + 1e-300)
-        self._look_at = policy.dual_look(self._energies[-1], share, self.problem.loss)
+        self._look_at = tuning.dual_look(self._energies[-1], share, self.problem.loss)
         return Estimate(excess)
 
     def interrupted(self) -> Floats | None:
@@ -125,23 +119,22 @@ class _Passes:
         self._context, null = problem.context(problem.loss), setting.null
         inverse_l2 = np.append(1 / setting.objective.penalty.l2[:-1, 0], 0)
         if problem.fit_intercept:
-            inverse_l2[-1] = policy.DUAL_INTERCEPT * (inverse_l2 @ problem.spread)
+            inverse_l2[-1] = tuning.DUAL_INTERCEPT * (inverse_l2 @ problem.spread)
         self._intercept_step = inverse_l2[-1]
         # Each row's score, and the margin at which the loss has that score.
-        self._memory = np.zeros(
-            (n_rows := len(part.batch.y), 2, k := problem.n_outputs)
-        )
+        n_rows, k = len(part.batch.y), problem.n_outputs
+        self._memory = np.zeros((n_rows, 2, k))
         # Under momentum: each score's last change and rest, and the last weights.
         self._trends: Floats | None = None
         self._last_weights: Floats | None = None
         self._turn, self._momentum = 0, 0.0
-        self._run_size = policy.dual_run(n_rows, part.batch.rows.row_size)
+        self._run_size = tuning.dual_run(n_rows, part.batch.rows.row_size)
         self._window = part.block_rows
         n_threads = problem.data.n_threads if k == 1 else 1
         self._weights = problem.to_x(null.theta).copy()
         if n_threads > 1:
             shape = n_rows, problem.n_columns, part.batch.rows.row_size
-            self._window = min(policy.dual_window(*shape, n_threads), self._window)
+            self._window = min(tuning.dual_window(*shape, n_threads), self._window)
             stiffness = (
                 inverse_l2 * problem.spread * null.curvature * self._window / n_rows
             )

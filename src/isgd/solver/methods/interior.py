@@ -25,9 +25,9 @@ from isgd.data.design import Chosen, Design
 from isgd.data.storages import Csr, Dense
 from isgd.model.losses.piecewise import ClippedLoss
 from isgd.model.penalties import Bounded, ElasticNet
-from isgd.solver import policy
-from isgd.solver.methods.base import Estimate, Method, Setting
+from isgd.solver.methods.base import DualMethod, Estimate, Setting
 from isgd.solver.objective import Direction, Point
+from isgd.solver.policy import tuning
 from isgd.solver.progress import Progress
 
 # From the right sides q and b to the steps of θ and of the rows' scores.
@@ -35,12 +35,12 @@ Solve = Callable[[Floats, Floats], tuple[Floats, Floats]]
 _SIGNS = np.array([[-1.0], [1.0]])  # of a score, in its room above and below
 
 
-class InteriorPoint(Method):
-    metric, is_dual = "matrix", True
+class InteriorPoint(DualMethod):
+    metric = "matrix"
 
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
-        self._n_steps, self._gave_up = 0, False
+        self._n_steps = 0
 
     @cached_property
     def _path(self) -> "_CentralPath":
@@ -50,7 +50,7 @@ class InteriorPoint(Method):
         whole, penalty = self.problem.data.whole, self.penalty
         is_held = not (penalty.n_free or isinstance(penalty, Bounded))
         is_local = whole is not None and not whole.batch.rows.is_mapped
-        return self.problem.loss.has_kink and is_held and is_local and not self._gave_up
+        return self.problem.loss.has_kink and is_held and is_local and not self.gave_up
 
     def cost(self, point: Point | None) -> float:
         """Of one step."""
@@ -58,10 +58,8 @@ class InteriorPoint(Method):
         n_rows, width = summary.n_counted, problem.n_coefficients
         if n_rows >= width:
             products = n_rows * summary.storage.gram_cost(width, problem.row_size(None))
-        elif summary.storage.stores_zeros:
-            products = n_rows**2 * width / 40
         else:
-            products = 4 * n_rows**2 * float(summary.density @ summary.density)
+            products = self.prices.row_gram(n_rows)
         factoring = self.prices.factoring(min(n_rows, width), True)
         return products + factoring + 3 * self.prices.sweep + 60 * (n_rows + width)
 
@@ -72,24 +70,22 @@ class InteriorPoint(Method):
     def _approach(self) -> bool:
         """Step until the gap is worth measuring; whether it got there."""
         null, path = self.setting.null, self._path
-        share = policy.interior_share(self.penalty) * self.setting.tol
+        share = tuning.interior_share(self.penalty) * self.setting.tol
         while self._step():
             gap, value = path.complementarity, path.value()
             wanted = share * min(null.loss - value, max(value, null.floor))
-            if gap <= (wanted if wanted > 0 else policy.NOTHING * null.typical_loss):
+            if gap <= (wanted if wanted > 0 else tuning.NOTHING * null.typical_loss):
                 return True
         return False
 
     def _step(self) -> bool:
         self._n_steps += 1
-        return self._n_steps <= policy.INTERIOR_PATIENCE and self._path.step()
+        return self._n_steps <= tuning.INTERIOR_PATIENCE and self._path.step()
 
     def propose(self, point: Point, progress: Progress) -> Direction:
         if self._step() if self._n_steps else self._approach():
             return Direction(self._path.theta() - point.theta, 0.0)
-        self._gave_up, null = True, self.setting.null
-        better = point.theta if point.value < null.loss else null.theta
-        return Direction(better - point.theta, 0.0)
+        return self.give_up(point)
 
     def assess(self, point: Point, progress: Progress, target: float) -> Estimate:
         excess = self._path.duality_gap(point.theta[:, 0])
@@ -187,16 +183,14 @@ class _CentralPath:
             return step, by_rooms, by_multipliers, 1 / max(fall, 1e-300)
 
         _, by_rooms, by_multipliers, length = newton(np.zeros((2, 1)))
-        gap, length, cross = (
-            self.complementarity,
-            min(length, 1),
-            by_rooms * by_multipliers,
-        )
+        gap = self.complementarity
+        length = min(length, 1)
+        cross = by_rooms * by_multipliers
         left = max(1 - length + length**2 * cross.sum() / gap, 0)
         mu = left**3 * gap / rooms.size
         step, by_rooms, by_multipliers, length = newton((mu - cross) / rooms)
-        length = min(policy.TO_THE_BOUNDARY * length, 1)
-        if not (length > policy.SHORTEST_STEP and math.isfinite(step @ step)):
+        length = min(tuning.TO_THE_BOUNDARY * length, 1)
+        if not (length > tuning.SHORTEST_STEP and math.isfinite(step @ step)):
             return False
         self._rooms = rooms + length * by_rooms
         self._multipliers = multipliers + length * by_multipliers
@@ -214,7 +208,7 @@ class _CentralPath:
         matrix.flat[:: len(ridge) + 1] += ridge
         if not self._problem.fit_intercept:
             matrix[-1], matrix[:, -1], matrix[-1, -1] = 0, 0, 1
-        cholesky = Cholesky(matrix, matrix.diagonal().copy())
+        cholesky = Cholesky(matrix)
 
         def solve(q: Floats, b: Floats) -> tuple[Floats, Floats]:
             step = cholesky.solve((b + self._transposed @ (D * q))[:, None])[:, 0]
@@ -228,15 +222,14 @@ class _CentralPath:
         inverse = np.append(1 / ridge[:-1], 0)
         matrix = self._design.row_gram(np.zeros(len(ridge)), inverse)
         matrix.flat[:: len(D) + 1] += 1 / D
-        cholesky = Cholesky(matrix, matrix.diagonal().copy())
+        cholesky = Cholesky(matrix)
         by_intercept = cholesky.solve(np.ones((len(D), 1)))[:, 0]
 
         def solve(q: Floats, b: Floats) -> tuple[Floats, Floats]:
             change = cholesky.solve((q - self._Z @ (inverse * b))[:, None])[:, 0]
             intercept = (change.sum() + b[-1]) / by_intercept.sum()
-            change -= (
-                intercept := intercept * self._problem.fit_intercept
-            ) * by_intercept
+            intercept *= self._problem.fit_intercept
+            change -= intercept * by_intercept
             step = inverse * (b + self._transposed @ change)
             step[-1] = intercept
             return step, change

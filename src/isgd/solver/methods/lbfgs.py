@@ -7,8 +7,8 @@ import numpy as np
 from scipy.linalg.blas import daxpy
 
 from isgd.common.types import Floats, Integers
-from isgd.solver import policy
 from isgd.solver.objective import Point
+from isgd.solver.policy import tuning
 from isgd.solver.progress import Progress
 
 
@@ -16,7 +16,7 @@ class Memory:
     def __init__(self) -> None:
         # Each round's step s, its change of gradient y, and s·y.
         self._pairs: deque[tuple[Floats, Floats, float]] = deque(
-            maxlen=policy.LBFGS_DEPTH
+            maxlen=tuning.LBFGS_DEPTH
         )
 
     def __len__(self) -> int:
@@ -26,11 +26,9 @@ class Memory:
         self._pairs.clear()
 
     def observe(self, start: Point, end: Point, progress: Progress) -> None:
-        s, y = (
-            (end.theta - start.theta).ravel(),
-            (end.gradient - start.gradient).ravel(),
-        )
-        if progress.misfit > policy.OUTDATING:
+        s = (end.theta - start.theta).ravel()
+        y = (end.gradient - start.gradient).ravel()
+        if progress.misfit > tuning.OUTDATING:
             self.clear()
         elif (sy := float(s @ y)) > 0:
             self._pairs.append((s, y, sy))

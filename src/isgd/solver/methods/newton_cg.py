@@ -8,8 +8,8 @@ The stop trusts no preconditioner. If r is the residual, the model can still fal
 
     ½ r'H⁻¹r ≤ ½ Σ rⱼ² / floorⱼ
 
-where the floor is the ridge plus the curvature below which a direction counts as a
-tie. That is tiny, so without a ridge r must fall to near its rounding, and no signal
+where the floor is the ridge plus the curvature below which a direction counts as
+flat. That is tiny, so without a ridge r must fall to near its rounding, and no signal
 between nearly equal columns can stay hidden.
 """
 
@@ -21,7 +21,6 @@ from itertools import islice
 import numpy as np
 
 from isgd.common.types import Floats
-from isgd.solver import policy
 from isgd.solver.level_effects import level_effects
 from isgd.solver.linear.base import Factorisation
 from isgd.solver.linear.conjugate import Iterate, iterates
@@ -32,6 +31,7 @@ from isgd.solver.linear.row_space import RowSpace
 from isgd.solver.linear.sparse import Sparse
 from isgd.solver.methods.base import Estimate, Method, Setting
 from isgd.solver.objective import Direction, Point
+from isgd.solver.policy import tuning
 from isgd.solver.progress import Progress
 
 FACTORISATIONS: list[type[Factorisation]] = [Sparse, RowSpace, Gram]
@@ -43,8 +43,8 @@ class NewtonCG(Method):
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
         self._factors: Factorisation | None = None
-        self._forcing = policy.forcing(self.problem.loss)
-        self._kink_ahead = policy.KINK_AHEAD[1]
+        self._forcing = tuning.forcing(self.problem.loss)
+        self._kink_ahead = tuning.KINK_AHEAD[1]
         self._stretch, self._in_tail = 1.0, False  # of the next step
         self._n_products = 0  # in this fit
         self._wasted = 0.0  # nanoseconds that a new factorisation would save
@@ -63,26 +63,21 @@ class NewtonCG(Method):
 
     def cost(self, point: Point | None, *, to_judge: bool = False) -> float:
         """Of a round that factors anew, or of one that does without."""
-        n_products = policy.n_products(self.problem, self.factoring_cost < math.inf)
+        factoring, n_products = self.factoring_cost, 1
+        if factoring == math.inf:
+            factoring, n_products = 0, tuning.LIKELY_PRODUCTS
         if self.problem.n_outputs > 1:
-            n_products = policy.CLASS_PRODUCTS
-        factoring = self.factoring_cost if self.factoring_cost < math.inf else 0
+            n_products = tuning.CLASS_PRODUCTS
         return factoring + n_products * self.prices.sweep
 
     def opening(self) -> Floats | None:
         return level_effects(self.setting.objective, self.setting.null)
 
-    def propose(self, point: Point, progress: Progress) -> Direction:
-        direction = self.assess(point, progress, 0.0).direction
-        assert direction is not None
-        return direction
-
     def assess(self, point: Point, progress: Progress, target: float) -> Estimate:
-        caution = policy.newton_caution(
-            is_sampled=False,
-            staleness=1,
+        caution = tuning.newton_caution(
+            progress.decreases,
+            is_curving=progress.is_curving,
             is_proximal=not self.penalty.is_smooth,
-            progress=progress,
         )
         step, decrease, unseen = self._solve(point, target / caution)
         box = self.penalty.orthant(point.theta, point.subgradient)
@@ -97,7 +92,7 @@ class NewtonCG(Method):
         model = _Model(point, self._kink_ahead)
         step, decrease = np.zeros(point.theta.shape), 0.0
         first = model.size(point.subgradient)
-        most = max(policy.MOST_PRODUCTS, self._n_products + policy.FEW_PRODUCTS)
+        most = max(tuning.MOST_PRODUCTS, self._n_products + tuning.FEW_PRODUCTS)
 
         def share_wanted(residual: Floats) -> float:
             """Of its square. Far from the optimum a rough step will do."""
@@ -106,7 +101,7 @@ class NewtonCG(Method):
             share = max(
                 room / model.unseen(residual), is_far * self._rough * first / size
             )
-            return policy.INNER_SHARE * share
+            return tuning.INNER_SHARE * share
 
         if (unseen := model.unseen(point.subgradient)) <= enough:
             return step, decrease, unseen
@@ -117,23 +112,19 @@ class NewtonCG(Method):
                 right = -point.subgradient
                 plain = model.moving * factors.solve(right, share_wanted(right))
                 found = Iterate(plain, float(np.vdot(right, plain)) / 2, right)
-                if found.decrease > enough and not model.is_tie(found):
+                if found.decrease > enough and not model.is_flat(found):
                     return plain, found.decrease, unseen
         for found in self._iterates(model, share_wanted):
             unseen = model.unseen(found.residual)
-            if not model.is_tie(found):
+            if not model.is_flat(found):
                 step, decrease = step + found.step, decrease + found.decrease
-            elif found.decrease <= policy.SLIGHT_TIE * max(enough, 1e-4 * decrease):
-                # Rounding now leads the residual, and what it masks gains even less.
-                return step, decrease, found.decrease / policy.SLIGHT_TIE
-            if (
-                unseen <= max(enough - decrease, policy.INNER_TOL * enough)
-                or (
-                    decrease > enough
-                    and model.size(found.residual) <= self._rough * first
-                )
-                or self._n_products >= most
-            ):
+            elif found.decrease <= tuning.FLAT_DECREASE * max(enough, 1e-4 * decrease):
+                # Rounding now leads the residual, and what it masks is smaller still.
+                return step, decrease, found.decrease / tuning.FLAT_DECREASE
+            is_known = unseen <= max(enough - decrease, tuning.INNER_TOL * enough)
+            if is_known or self._n_products >= most:
+                break
+            if decrease > enough and model.size(found.residual) <= self._rough * first:
                 break
         return step, decrease, unseen
 
@@ -141,19 +132,19 @@ class NewtonCG(Method):
     def _rough(self) -> float:
         """The forcing. Factors stretch a gradient's rounding, so it is spent sooner."""
         is_exact = self._factors and not self._factors.keeps_least_norm
-        return max(self._forcing, policy.FACTORED_FORCING if is_exact else 0)
+        return max(self._forcing, tuning.FACTORED_FORCING if is_exact else 0)
 
     def _iterates(
         self, model: "_Model", share: Callable[[Floats], float]
     ) -> Iterator[Iterate]:
         """They start afresh from where they are whenever a new factorisation pays."""
-        point, n_usual = model.point, policy.n_products(self.problem, True)
-        diagonal = diagonal_solver(point)
+        point, diagonal = model.point, diagonal_solver(model.point)
+        n_usual = 1 if self.problem.n_outputs == 1 else tuning.CLASS_PATIENCE
 
         def precondition(right: Floats) -> Floats:
             if not self._factors:
                 return model.moving * diagonal(right)
-            least = policy.STALE_SHARE * self._is_old(point)
+            least = tuning.STALE_SHARE * self._is_old(point)
             return model.moving * self._factors.solve(right, max(share(right), least))
 
         residual = -point.subgradient
@@ -167,8 +158,8 @@ class NewtonCG(Method):
                 yield found
                 if n_usual == 1 and self._factors:  # judge old ones by their pace
                     pace = np.log(min(model.size(residual) / first, 0.99)) / (count + 1)
-                    ahead = np.log(share(residual) / policy.INNER_SHARE) / pace
-                    ahead = min(ahead - policy.FRESH_PRODUCTS, policy.FORESIGHT * count)
+                    ahead = np.log(share(residual) / tuning.INNER_SHARE) / pace
+                    ahead = min(ahead - tuning.FRESH_PRODUCTS, tuning.FORESIGHT * count)
                     self._wasted = ahead * self._a_product
                 elif count + 1 >= n_usual:
                     self._wasted += self._a_product
@@ -188,37 +179,36 @@ class NewtonCG(Method):
         # As in Levenberg and Marquardt's method: trust the model as far as it held.
         held = recent[-1] / max(progress.predicted, 1e-300)
         ahead = self._kink_ahead * (4 if held < 0.3 else 0.25 if held > 0.9 else 1)
-        self._kink_ahead = float(np.clip(ahead, *policy.KINK_AHEAD))
+        self._kink_ahead = float(np.clip(ahead, *tuning.KINK_AHEAD))
         self._follow_tail(held, recent)
         if self._factors and self.problem.n_outputs == 1:
-            self._wasted = policy.stale_products(progress.misfit) * self._a_product
-        if not progress.is_curving and recent[-1] > policy.FAST * min(
-            recent[:-1], default=math.inf
-        ):
-            self._forcing = max(self._forcing * policy.TIGHTENING, policy.LEAST_FORCING)
+            self._wasted = tuning.stale_products(progress.misfit) * self._a_product
+        is_slow = recent[-1] > tuning.FAST * min(recent[:-1], default=math.inf)
+        if is_slow and not progress.is_curving:
+            self._forcing = max(self._forcing * tuning.TIGHTENING, tuning.LEAST_FORCING)
 
     def _follow_tail(self, held: float, recent: list[float]) -> None:
         """Levels without events lead down exp(−t), where Newton's step is always 1.
 
-        It then gains 2 (1 − 1/e) times its prediction, and 1/e of the last round.
+        It then falls by 2 (1 − 1/e) times its prediction, and 1/e of the last round.
         Every other step is stretched; the next one mends what that overshot.
         """
         loss = self.problem.loss
         if loss.is_quadratic or loss.is_piecewise or not self.penalty.is_smooth:
             return
         if self._stretch > 1:
-            self._stretch, self._in_tail = 1.0, held > policy.TAIL_GAIN
+            self._stretch, self._in_tail = 1.0, held > tuning.TAIL_RATIO
             return
-        is_steady = len(recent) > 1 and recent[-1] > policy.TAIL_RATE * recent[-2]
-        if (self._in_tail and held > 1) or (is_steady and held > policy.TAIL_GAIN):
-            self._stretch = policy.STRETCH
+        is_steady = len(recent) > 1 and recent[-1] > tuning.TAIL_RATE * recent[-2]
+        if (self._in_tail and held > 1) or (is_steady and held > tuning.TAIL_RATIO):
+            self._stretch = tuning.STRETCH
 
     def _wants_factors(self, point: Point) -> bool:
         """As in ski rental: once products have cost as much as factoring would."""
         cost = self.factoring_cost
         if not self._factors:
-            ahead = policy.FORESIGHT * self._wasted
-            return cost <= ahead + policy.LIKELY_PRODUCTS * self.prices.sweep
+            ahead = tuning.FORESIGHT * self._wasted
+            return cost <= ahead + tuning.LIKELY_PRODUCTS * self.prices.sweep
         return self._is_old(point) and cost + self._factors.extra_cost <= self._wasted
 
     def _is_old(self, point: Point) -> bool:
@@ -234,7 +224,7 @@ class NewtonCG(Method):
         return self._factors
 
     def finish(self, point: Point, estimate: Estimate, spare: float | None) -> Floats:
-        """Take least squares' last step unchecked, and break its ties."""
+        """Take least squares' last step unchecked, and move to the least norm."""
         theta, factors = point.theta, self._factors
         if not (self.problem.loss.is_quadratic and self.penalty.is_smooth):
             return theta
@@ -244,9 +234,9 @@ class NewtonCG(Method):
             return theta
         if (least := self._least_norm(theta, factors)) is theta:
             return theta
-        # The damping makes the flattest directions pass for ties; solve for them again.
+        # The damping makes weak directions pass for flat ones; solve for them again.
         moved = point.objective.at(least, point.profile, renew=False)
-        noise = 1e-13 * abs(point.value) + 1e3 * point.rounding + (spare or 0)
+        noise = point.allowance(spare)
         if moved.value > point.value + noise:
             least = least + self._solve(moved, noise)[0]
             moved = point.objective.at(least, point.profile, renew=False)
@@ -258,25 +248,25 @@ class NewtonCG(Method):
         With the damping Λ, P⁻¹Λ all but projects onto that space, so this is projected
         CG (Gould, Hribar and Nocedal 2001), for as long as its steps stay there.
         """
-        squares, damping = self.problem.tie_squares[:, None], factors.damping[:, None]
+        squares, damping = self.problem.norm_weights[:, None], factors.damping[:, None]
         least, norm = theta, float(np.vdot(theta, squares * theta))
 
         def slope(step: Floats) -> Floats:
-            return damping * factors.solve(squares * step, policy.FULL_SOLVE)
+            return damping * factors.solve(squares * step, tuning.FULL_SOLVE)
 
-        # Most designs have no ties, as a rough solve shows: its residual is no larger
-        # than what it leaves of θ's part in them.
-        share = policy.TIE_PROBE * self.setting.tol
-        tied = (damping * factors.solve(squares * theta, share))[:-1]
-        if np.vdot(tied, tied / np.maximum(squares, damping)[:-1]) <= share * norm:
+        # Most designs have no null space, as a rough solve shows: its residual is no
+        # larger than what it leaves of θ's part there.
+        share = tuning.NULL_SPACE_SHARE * self.setting.tol
+        flat = (damping * factors.solve(squares * theta, share))[:-1]
+        if np.vdot(flat, flat / np.maximum(squares, damping)[:-1]) <= share * norm:
             return theta
         steps = iterates(slope, lambda right: right / damping, -slope(theta))
-        for found in islice(steps, policy.TIE_STEPS):
+        for found in islice(steps, tuning.LEAST_NORM_STEPS):
             length = float(np.vdot(found.step, squares * found.step))
             if 2 * found.decrease < 0.9 * length:
                 break
             least = least + found.step
-            if length <= policy.TIE_TOL**2 * norm:
+            if length <= tuning.LEAST_NORM_TOL**2 * norm:
                 break
         return least
 
@@ -291,13 +281,13 @@ class _Model:
         self.moving = np.ones(point.theta.shape) if moving is None else moving * 1.0
         self.moving[-1] = problem.fit_intercept
         diagonal = np.nan_to_num(point.preconditioner, posinf=1.0)
-        flat = np.maximum(problem.column_rounding**2, policy.FLAT)[:, None]
+        flat = np.maximum(problem.column_rounding**2, tuning.FLAT)[:, None]
         self._flat, self._inverse = flat * diagonal, 1 / diagonal
         self._ridge = penalty.l2 + self._flat
         self._reach = 1 / self._ridge
         if not penalty.n_free:  # the intercept acts only through the columns' means
             through = problem.shift**2 @ self._reach
-            self._reach[-1] = policy.CAUTION * self._inverse[-1] + through
+            self._reach[-1] = tuning.CAUTION * self._inverse[-1] + through
 
     def times(self, step: Floats) -> Floats:
         return self.moving * (self.curvature.times(step) + self._ridge * step)
@@ -309,10 +299,10 @@ class _Model:
     def unseen(self, residual: Floats) -> float:
         return 0.5 * float(np.vdot(residual, self._reach * residual))
 
-    def is_tie(self, found: Iterate) -> bool:
-        """Whether a step is flat, and gains no more than rounding can explain."""
+    def is_flat(self, found: Iterate) -> bool:
+        """Whether a step is flat, and falls by no more than rounding explains."""
         flat, point = float(np.vdot(found.step, self._flat * found.step)), self.point
         remaining = point.value - point.objective.problem.summary.perfect_loss
         return found.decrease <= min(
-            flat, policy.CAUTION * (remaining + point.rounding)
+            flat, tuning.CAUTION * (remaining + point.rounding)
         )

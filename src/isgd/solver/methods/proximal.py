@@ -11,7 +11,7 @@ from isgd.common.types import Floats, Integers
 from isgd.data.design import Design
 from isgd.data.storages import Dense
 from isgd.model.penalties import Kinks
-from isgd.solver import policy
+from isgd.solver.policy import tuning
 
 
 class Unknowns(NamedTuple):
@@ -46,7 +46,7 @@ class Minimum(NamedTuple):
     n_sweeps: int
 
 
-class Cholesky:
+class UpdatedCholesky:
     """Of one form, in the unknowns that were last off their kinks: the `basis`."""
 
     def __init__(self, n_values: int) -> None:
@@ -69,7 +69,7 @@ def minimize(
     kinks: Kinks,
     start: Floats,
     gradient: Floats,
-    factor: Cholesky | None,
+    factor: UpdatedCholesky | None,
     plan: Plan,
 ) -> Minimum:
     """Without a `factor` it only sweeps."""
@@ -98,8 +98,8 @@ class ProximalSolver:
             )
             matrix[-1, :-1] = matrix[:-1, -1] = 0
         unknowns = Unknowns(Dense.of(matrix), np.arange(size))
-        self._form = Form(unknowns, np.full(size, policy.PROXIMAL_DAMPING))
-        self._kinks, self._factor = kinks, Cholesky(size)
+        self._form = Form(unknowns, np.full(size, tuning.PROXIMAL_DAMPING))
+        self._kinks, self._factor = kinks, UpdatedCholesky(size)
 
     def minimize(
         self, start: Floats, gradient: Floats, enough: float
@@ -107,11 +107,11 @@ class ProximalSolver:
         """The minimum and its decrease from `start`, to about `enough`."""
         # Far from the optimum sweeps will do. Near it, the decrease must be right.
         plan = Plan(
-            policy.n_sweeps(len(start)),
-            policy.QUICK_DESCENT,
-            enough / policy.INNER_TOL,
+            tuning.n_sweeps(len(start)),
+            tuning.QUICK_DESCENT,
+            enough / tuning.INNER_TOL,
             enough,
-            policy.INNER_PROGRESS,
+            tuning.INNER_PROGRESS,
         )
         gradient = gradient - self._coupling * gradient[-1]
         point, _, decrease, *_ = minimize(

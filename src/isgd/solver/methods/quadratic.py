@@ -10,10 +10,10 @@ import numpy as np
 from isgd.common.factor import Factor
 from isgd.common.types import Floats, Integers
 from isgd.data.design import Chosen
-from isgd.solver import policy
 from isgd.solver.methods.lbfgs import Memory
 from isgd.solver.methods.proximal import ProximalSolver
 from isgd.solver.objective import Direction, Point
+from isgd.solver.policy import tuning
 from isgd.solver.rows.partition import Context, Partition
 from isgd.solver.rows.sampling import Sample, distinct_draws
 
@@ -38,10 +38,8 @@ class Hessian:
                 np.append(rows, self.rows[-1:]) if problem.fit_intercept else rows
             )
         self._context = problem.context(point.objective.loss)
-        floor, size = (
-            policy.curvature_floor(point.curvature),
-            len(self.rows) * problem.n_outputs,
-        )
+        floor = tuning.curvature_floor(point.curvature)
+        size = len(self.rows) * problem.n_outputs
         self._sample = problem.sample(point.snapshot, floor, n_rows, key)
         self.matrix = self._total(self._sample, None)[:size, :size]
 
@@ -57,7 +55,7 @@ class Hessian:
         change -= start.objective.penalty.l2[self.rows] * step
         s, y = step.ravel(), change.ravel()
         hs, other = self.matrix @ s, copy.copy(self)
-        if 0 < (shs := s @ hs) / policy.BFGS_TRUST < s @ y < policy.BFGS_TRUST * shs:
+        if 0 < (shs := s @ hs) / tuning.BFGS_TRUST < s @ y < tuning.BFGS_TRUST * shs:
             other.matrix = (
                 self.matrix + np.outer(y, y / (s @ y)) - np.outer(hs, hs / shs)
             )
@@ -163,12 +161,10 @@ class Quadratic:
 
         if isinstance(solver, ProximalSolver):
             start, gradient = point.theta[rows].ravel(), point.gradient[rows].ravel()
-            end, decrease = solver.minimize(
-                scaled := start / scale, gradient * scale, enough
-            )
-            return Direction(
-                in_theta(np.where(end, (end - scaled) * scale, -start)), decrease
-            )
+            scaled = start / scale
+            end, decrease = solver.minimize(scaled, gradient * scale, enough)
+            step = np.where(end, (end - scaled) * scale, -start)  # zeros stay exact
+            return Direction(in_theta(step), decrease)
 
         def newton_step(gradient: Floats) -> Floats:
             return in_theta(-scale * solver.solve(gradient[rows].ravel() * scale))
@@ -186,7 +182,7 @@ class Quadratic:
             return theta
         problem, rows = self._problem, self._hessian.rows
         basis = self._solver.null_space * self._scale[:, None]
-        sizes = np.sqrt(problem.tie_squares[rows]).repeat(problem.n_outputs)
+        sizes = np.sqrt(problem.norm_weights[rows]).repeat(problem.n_outputs)
         basis /= np.linalg.norm(basis * sizes[:, None], axis=0)
         if not np.isfinite(basis).all():  # no row has any curvature left
             return theta

@@ -19,41 +19,38 @@ import numpy as np
 from isgd._kernels.solver import gram, svrg
 from isgd.common.types import Array, Floats, Integers
 from isgd.model.penalties import Box
-from isgd.solver import policy
 from isgd.solver.methods.base import Setting
 from isgd.solver.methods.quasi_newton import QuasiNewton
 from isgd.solver.objective import Point, Profile
+from isgd.solver.policy import tuning
 from isgd.solver.progress import Progress
 from isgd.solver.rows.partition import Context, Partition, Snapshot
 from isgd.solver.rows.sampling import Sample, draws, runs, shuffle
 
 
 class Svrg(QuasiNewton):
-    newcomers = policy.NEWCOMERS
+    newcomers = tuning.NEWCOMERS
 
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
-        self._slowest = policy.FIRST_CURVATURE  # along the last step, over M's
+        self._slowest = tuning.FIRST_CURVATURE  # along the last step, over M's
 
     def cost(self, point: Point | None) -> float:
         prices, n_moving = self.prices, self.problem.n_coefficients
         if point is not None and self.penalty.selects:
             n_moving = min(
-                int(np.count_nonzero(point.theta)) + policy.LIKELY_NEWCOMERS, n_moving
+                int(np.count_nonzero(point.theta)) + tuning.LIKELY_NEWCOMERS, n_moving
             )
-        steps = policy.svrg_steps(prices, n_moving) * prices.step
+        steps = prices.svrg_steps(n_moving) * prices.step
         return steps + prices.rows + prices.vectors + prices.PYTHON + prices.call
 
     def opening(self) -> Floats | None:
-        objective, null = self.setting.objective, self.setting.null
         if not self.penalty.is_smooth:
             return None
-        profile = objective.profile(
-            null.curvature * self.problem.spread, null.curvature
-        )
-        floor = policy.curvature_floor(null.curvature)
+        null, profile = self.setting.null, self.setting.first_profile()
+        floor = tuning.curvature_floor(null.curvature)
         plan = self._plan(profile, floor, np.zeros(null.theta.shape), None, None)
-        floor *= policy.PLAIN_FLOOR
+        floor *= tuning.PLAIN_FLOOR
         return null.theta + self._run(
             plan._replace(is_reduced=False), null.snapshot, floor
         )
@@ -61,7 +58,7 @@ class Svrg(QuasiNewton):
     def _first_step(
         self, point: Point, gradient: Floats, moving: Array | None, box: Box | None
     ) -> Floats:
-        rows, floor = None, policy.curvature_floor(point.curvature)
+        rows, floor = None, tuning.curvature_floor(point.curvature)
         if moving is not None and box is not None:
             rows = np.append(np.flatnonzero(moving[:-1].any(axis=1)), len(moving) - 1)
             theta, moving = point.theta[rows], moving[rows]
@@ -89,20 +86,16 @@ class Svrg(QuasiNewton):
         return Plan(columns, *terms, box, self._slowest, max(trace, 1e-300))
 
     def _run(self, plan: "Plan", snapshot: Snapshot, floor: float) -> Floats:
-        problem, n_steps = (
-            self.problem,
-            policy.svrg_steps(self.prices, len(plan.metric)),
-        )
+        problem = self.problem
+        n_steps = self.prices.svrg_steps(len(plan.metric))
         sample = problem.sample(snapshot, floor, n_steps, next(self.setting.keys))
         context = problem.context(snapshot.sweep.context.loss)
         return problem.data.total(_local_pass, context, plan, sample)
 
     def observe(self, start: Point, end: Point, progress: Progress) -> None:
         super().observe(start, end, progress)
-        step, at = (
-            end.theta - start.theta,
-            slice(None if self.problem.fit_intercept else -1),
-        )
+        step = end.theta - start.theta
+        at = slice(None if self.problem.fit_intercept else -1)
         length = np.vdot(step[at], end.preconditioner[at] * step[at])
         self._slowest = max(
             float(np.vdot(end.gradient - start.gradient, step) / length), 1e-12
@@ -132,8 +125,8 @@ def _local_pass(
     if not (n_steps := len(rows)):
         return np.zeros(plan.gradient.shape)
     fraction, design = importance / sample.importance, part.batch.rows
-    stake, index = _stake(part, plan, fraction), design.index_of(plan.columns)
-    duration = policy.svrg_duration(
+    portion, index = _portion(part, plan, fraction), design.index_of(plan.columns)
+    duration = tuning.svrg_duration(
         n_steps, n_steps / fraction, plan.trace, plan.slowest, plan.is_reduced
     )
     # A column drifts only when a row holds it, by its share of the whole pass.
@@ -148,27 +141,17 @@ def _local_pass(
     )
     keep, inverse, step, drift, *ends = fields
     inverse[:] = 1 / plan.metric
-    pace = (duration * stake / fraction) * inverse / np.maximum(counts, 1)
+    pace = (duration * portion / fraction) * inverse / np.maximum(counts, 1)
     keep[:] = 1 / (1 + pace * plan.l2)
     drift[:] = (keep * pace)[:, None] * plan.gradient
     for field, end in zip(ends, plan.box or (), strict=True):
         field[:] = end
 
-    n_averaged = policy.n_averaged(n_steps, design.row_size, len(counts))
+    n_averaged = tuning.n_averaged(n_steps, design.row_size, len(counts))
     stride = -(-n_steps // max(n_averaged, n_steps // part.block_rows, 1))
     average, total = np.zeros(plan.gradient.shape), 0.0
     for batch, own, some, place in runs(part, rows, stride, margins):
-        svrg.step(
-            batch,
-            context,
-            index,
-            own,
-            some,
-            shares[place],
-            rate,
-            plan,
-            table,
-        )
+        svrg.step(batch, context, index, own, some, shares[place], rate, plan, table)
         # Iterate t has the weight t², from a third of the way on.
         if 3 * (t := place.stop) > n_steps and (t % stride == 0 or t == n_steps):
             average += float(t * t) * step
@@ -176,14 +159,15 @@ def _local_pass(
     average /= total
     if len(missed := np.flatnonzero(counts == 0)):
         average[missed] = -plan.gradient[missed] * inverse[missed, None]
-    return average * np.reshape(stake, (-1, 1))
+    return average * np.reshape(portion, (-1, 1))
 
 
-def _stake(part: Partition, plan: Plan, fraction: float) -> Floats | float:
+def _portion(part: Partition, plan: Plan, fraction: float) -> Floats | float:
     """The partition's share of each column's curvature."""
     if fraction == 1 or (own := part.diagonal) is None:
         return fraction
     if plan.columns is not None:
         own = np.append(own[plan.columns], own[-1])
-    stake = np.full(len(own), fraction)
-    return np.divide(own, plan.diagonal, out=stake, where=plan.diagonal > 0).clip(0, 1)
+    portion = np.full(len(own), fraction)
+    np.divide(own, plan.diagonal, out=portion, where=plan.diagonal > 0)
+    return portion.clip(0, 1)

@@ -14,7 +14,7 @@ from isgd.solver.rows.sampling import probe
 from isgd.solver.rows.summary import Summary
 
 _MOST_COLUMNS = 100  # a few hundred rows can clear this many
-_TIED = 1e-13  # an eigenvalue of the correlations, over the largest, that is rounding
+_SINGULAR = 1e-13  # of the largest eigenvalue of the correlations: less is rounding
 _SPARE = 8  # how far a few rows may overstate a variance
 
 
@@ -41,7 +41,7 @@ def collinear(
 ) -> Collinear | None:
     """Those that keep less than this `share` of their variance beside the others.
 
-    Only columns that are mostly non-zero count, and exact ties are left out.
+    Only columns that are mostly non-zero count, and exact collinearity is left out.
     """
     read = np.flatnonzero((summary.density > COMMON) & (summary.variance > 0))
     if not 1 < len(read) <= _MOST_COLUMNS:
@@ -53,7 +53,7 @@ def collinear(
         return None
     gram = data.total(_gram, read, summary.mean) / summary.total_weight
     values, vectors = np.linalg.eigh(gram / deviation / deviation[:, None])
-    kept = values > _TIED * values[-1]
+    kept = values > _SINGULAR * values[-1]
     inverse = vectors[:, kept] / values[kept] @ vectors[:, kept].T
     if not (found := inverse.diagonal() * share > 1).any():
         return None

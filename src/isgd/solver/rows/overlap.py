@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from isgd.common.types import Floats, Integers
+from isgd.solver.rows.partitions import Each
 
 _LEAST_ROWS = 100  # in a piece, on average; shorter ones cost more than they save
 
@@ -42,9 +43,7 @@ class Overlap:
         )
 
     def totals(
-        self,
-        total: Callable[[Integers, Floats], Floats],
-        each: Callable[[Any, Any], list[Floats]],
+        self, total: Callable[[Integers, Floats], Floats], each: Each
     ) -> list[Floats]:
         """For each weight, the sum that `total(rows, their weights)` gives."""
 

@@ -10,6 +10,12 @@ from isgd.solver.rows.partition import Partition, Snapshot, Sweep, added
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+# A map that returns a list, and may use threads.
+Each = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
+
+
+def in_turn(function: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
+    return [*map(function, items)]
 
 
 class Partitions:
@@ -38,7 +44,7 @@ class Partitions:
         self, function: Callable[[Any], Result], items: Sequence[Any]
     ) -> list[Result]:
         """`function` of each item, on the threads of this process if it has any."""
-        return [function(item) for item in items]
+        return in_turn(function, items)
 
     def map(
         self,

@@ -62,10 +62,8 @@ def runs(
     design, size = part.batch.rows, part.block_rows
     for low, high in pairwise(_block_ends(part, rows)):
         batch, start = part.batch, int(rows[low] // size * size) * design.is_mapped
-        own, known = (
-            rows[low:high] - start if start else rows[low:high],
-            margins[start:],
-        )
+        own = rows[low:high] - start if start else rows[low:high]
+        known = margins[start:]
         if design.is_mapped and design.row_cost:  # so only these are put in row order
             drawn, own = np.unique(own, return_inverse=True)
             batch, known = batch.between(start, start + size).take(drawn), known[drawn]

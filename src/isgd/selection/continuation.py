@@ -9,7 +9,7 @@ import numpy as np
 from isgd.selection.task import Task
 from isgd.solver.lasso.shared import SharedRows, Steps
 from isgd.solver.penalizer import Penalizer
-from isgd.solver.policy import HESSIAN_LIMIT, default_tol
+from isgd.solver.policy.tuning import HESSIAN_LIMIT, default_tol
 from isgd.solver.problem import Problem
 from isgd.solver.progress import History
 from isgd.solver.solver import Solution, Solver, Start
@@ -26,26 +26,24 @@ class Prospect(NamedTuple):
     largest_alpha: float  # at the top: the least that keeps the penalised columns at 0
 
 
-class Leg:
+class Continuation:
     """`last` begins as the top of the path: the best model of the free columns."""
 
     def __init__(
         self, task: Task, problem: Problem, rows: SharedRows | None = None
     ) -> None:
-        """`rows` are for a lasso, and may be those of other legs too."""
+        """`rows` are for a lasso, and may be those of other fits too."""
         self._task, self.problem = task, problem
         self._solver = Solver(problem, task.key)
         self._penalizer = Penalizer(self._solver, task.penalty)
         self._unit, self._none = self._penalizer.at(1.0), self._penalizer.at(0.0)
         loss = problem.loss
-        self.last = self._top = self._solver.null_solution(self._unit)
+        top = self._solver.null_solution(self._unit)
         if self._unit.n_free:
             tol = min(task.tol or 1, 1e-4 if loss.has_kink else 1e-14)
-            self.last = self._top = _finished(
-                self._solver.solve(
-                    self._penalizer.wall(), tol=tol, max_iter=task.max_iter
-                )
-            )
+            penalty = self._penalizer.infinite()
+            top = self._solver.solve(penalty, tol=tol, max_iter=task.max_iter)
+        self.last = self._top = _finished(top)
         self._zeroing_alpha, self._descent = math.inf, None
         if rows and self._unit.selects:
             self._descent = self._solver.descent(rows, self._unit, self._top[:2])
@@ -57,8 +55,8 @@ class Leg:
         self._recent: deque[tuple[float, Solution]] = deque(maxlen=3 * extrapolates)
 
     def solve(self, alpha: float, max_iter: int) -> Steps[Solution]:
+        tol = self._task.tol
         if self._descent and alpha:
-            tol = self._task.tol
             tol = default_tol(self.problem.loss, self._unit) if tol is None else tol
             steps = self._solver.descended(
                 self._descent, alpha, tol, max_iter, History()
@@ -68,11 +66,8 @@ class Leg:
         if alpha >= self._zeroing_alpha:
             return self._penalizer.completed(self._top)
         penalty, start = self._penalizer.at(alpha), self._start(alpha)
-        self.last = _finished(
-            self._solver.solve(
-                penalty, tol=self._task.tol, max_iter=max_iter, start=start
-            )
-        )
+        found = self._solver.solve(penalty, tol=tol, max_iter=max_iter, start=start)
+        self.last = _finished(found)
         self._recent.append((alpha, self.last._replace(warm=None)))
         return self._penalizer.completed(self.last)
 
@@ -93,10 +88,8 @@ class Leg:
         problem, loss, held = self.problem, self.problem.loss, ~self._unit.free
         theta = problem.from_user(self.last.coef, self.last.intercept)
         sums = problem.sweep(loss, theta)[1]
-        deviance, curvature = (
-            2 * (sums.loss - problem.summary.perfect_loss),
-            sums.curvature,
-        )
+        deviance = 2 * (sums.loss - problem.summary.perfect_loss)
+        curvature = sums.curvature
         if loss.code.width < 1:
             # A kink has no curvature of its own; the spread of its rows gives it some.
             curvature = 1 / loss.smoothed(max(sums.loss, 1e-100)).code.width
