@@ -294,7 +294,7 @@ def step(batch, context, index, margins, rows, shares, time, plan, table):
     job.loss = loss_of(context.code)
     job.n_classes = context.n_outputs
     job.columns = selection_of(
-        context.centre, index, len(plan.metric) - 1, &job.batch.X
+        context.centre, index, len(plan.gradient) - 1, &job.batch.X
     )
     job.margins = doubles(margins, job.batch.X.n_rows * job.n_classes)
     job.size = len(rows)

@@ -79,15 +79,15 @@ class Svrg(QuasiNewton):
         box: Box | None,
     ) -> "Plan":
         at = slice(None) if rows is None else rows
-        diagonal, metric = profile.diagonal[at], profile.preconditioner[at]
-        trace = float((diagonal + floor * self.problem.spread[at]) @ (1 / metric))
+        diagonal, M = profile.diagonal[at], profile.preconditioner[at]
+        trace = float((diagonal + floor * self.problem.spread[at]) @ (1 / M))
         columns = self.problem.in_x(None if rows is None else rows[:-1])
-        terms = metric, diagonal, self.penalty.l2[at, 0], gradient[at]
+        terms = M, diagonal, self.penalty.l2[at, 0], gradient[at]
         return Plan(columns, *terms, box, self._slowest, max(trace, 1e-300))
 
     def _run(self, plan: "Plan", snapshot: Snapshot, floor: float) -> Floats:
         problem = self.problem
-        n_steps = self.prices.svrg_steps(len(plan.metric))
+        n_steps = self.prices.svrg_steps(len(plan.gradient))
         sample = problem.sample(snapshot, floor, n_steps, next(self.setting.keys))
         context = problem.context(snapshot.sweep.context.loss)
         return problem.data.total(_local_pass, context, plan, sample)
@@ -106,7 +106,7 @@ class Plan(NamedTuple):
     """Of a pass. Arrays cover the chosen columns and then the intercept."""
 
     columns: Integers | None  # None: all
-    metric: Floats  # M
+    preconditioner: Floats
     diagonal: Floats  # of the loss's Hessian
     l2: Floats
     gradient: Floats
@@ -130,7 +130,7 @@ def _local_pass(
         n_steps, n_steps / fraction, plan.trace, plan.slowest, plan.is_reduced
     )
     # A column drifts only when a row holds it, by its share of the whole pass.
-    counts = np.full(len(plan.metric), float(n_steps * design.stores_zeros))
+    counts = np.full(len(plan.gradient), float(n_steps * design.stores_zeros))
     margins, rate = part.state_at(sample.snapshot).margins, duration / fraction
     if not design.stores_zeros:
         for batch, _, some, _ in runs(part, rows, part.block_rows, margins):
@@ -140,7 +140,7 @@ def _local_pass(
         design, len(counts), context.n_outputs, plan.box is not None
     )
     keep, inverse, step, drift, *ends = fields
-    inverse[:] = 1 / plan.metric
+    inverse[:] = 1 / plan.preconditioner
     pace = (duration * portion / fraction) * inverse / np.maximum(counts, 1)
     keep[:] = 1 / (1 + pace * plan.l2)
     drift[:] = (keep * pace)[:, None] * plan.gradient
