@@ -1,7 +1,6 @@
 project(
   'implicit-sgd',
   'c',
-  'cython',
   meson_version: '>=1.3',
   default_options: ['buildtype=release', 'c_std=c11'],
 )
