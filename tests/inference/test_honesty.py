@@ -168,3 +168,22 @@ def test_an_exact_fit_cannot_be_tested():
     model = inferring().fit(np.linspace(-1, 1, 40)[:, None], np.ones(40))
     with pytest.raises(ValueError, match="no noise"):
         model.wald_test("x0")
+
+
+@pytest.mark.parametrize("n_levels", [2, 5, 70])
+@pytest.mark.parametrize("n_base", [1, 3])
+def test_a_streams_rare_base_level_counts_as_in_fit(n_base, n_levels):
+    rng = np.random.default_rng(0)
+    level, y = rng.integers(1, n_levels, 20_000), rng.standard_normal(20_000)
+    level[[12_000, 15_000, 18_000][:n_base]] = 0
+    others = np.c_[rng.integers(0, 2, 20_000), rng.standard_normal(20_000)]
+    others[0, 1] = 0  # a single zero does not make a number a factor
+    X = np.c_[others, np.eye(n_levels)[level, 1:]]
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        tables = [
+            model.coef_table()
+            for model in (inferring().partial_fit(X, y), inferring().fit(X, y))
+        ]
+    ours, exact = ((table.upper - table.coef) / table.std_error for table in tables)
+    assert np.isnan(ours).sum() == (n_levels if n_base == 1 else 0)
+    np.testing.assert_allclose(ours, exact, 0.05)

@@ -1,4 +1,4 @@
-"""Streams with wild values, skewed columns, drift and sorted rows."""
+"""Streams with outliers, skewed columns, drift and sorted rows."""
 
 import math
 import warnings
@@ -65,23 +65,21 @@ def gap(model, X, y, weight=None):
     return (objective(model, X) - best) / (constant - best)
 
 
-# Wild values.
+# Outliers.
 
 
 @either_width
 @pytest.mark.parametrize("options", [{}, {"alpha": 0}], ids=str)
 @pytest.mark.parametrize("value", [999_999, -1e4, 300])
 @pytest.mark.parametrize("row", [0, 1, 2, 9, 5000])
-def test_a_wild_value_that_agrees_with_the_model_does_no_harm(
-    row, value, options, wide
-):
+def test_an_outlier_that_agrees_with_the_model_does_no_harm(row, value, options, wide):
     X, y = drawn("log_loss", 60_000)
     X[row, 0], y[row] = value, value > 0
     model = learn(ISGDClassifier(**options), padded(X, wide), y)
     np.testing.assert_allclose(slopes(model), [1, 2], atol=0.15 if wide else 0.06)
 
 
-def test_a_rare_column_recovers_from_a_wild_first_value():
+def test_a_rare_column_recovers_from_an_outlier_in_its_first_row():
     X, y = drawn("log_loss", 100_000)
     X[np.arange(len(X)) % 10 != 9, 0] = 0
     y = labels("log_loss", X @ [1, 2], np.random.default_rng(1))
@@ -92,7 +90,7 @@ def test_a_rare_column_recovers_from_a_wild_first_value():
 @either_width
 @pytest.mark.parametrize("row", [0, 1, 5])
 @pytest.mark.parametrize("loss", ["poisson", "gamma", *ROBUST], ids=str)
-def test_a_wild_label_among_the_first_rows(loss, row, wide):
+def test_an_outlying_label_among_the_first_rows(loss, row, wide):
     X, y = drawn(loss, 50_000, (0.5, -0.3))
     y[row] = 999
     model = ISGDRegressor(loss).partial_fit(padded(X, wide), y)
@@ -103,22 +101,51 @@ def test_a_wild_label_among_the_first_rows(loss, row, wide):
 @either_width
 @pytest.mark.parametrize("row", [0, 5])
 @pytest.mark.parametrize("loss", ["poisson", *ROBUST], ids=str)
-def test_a_wild_value_among_the_first_rows(loss, row, wide):
+def test_an_outlier_among_the_first_rows(loss, row, wide):
     X, y = drawn(loss, 50_000, (-0.5, 0.3))
     X[row, 0], y[row] = 999, 0 if loss == "poisson" else -500
     model = ISGDRegressor(loss).partial_fit(padded(X, wide), y)
     np.testing.assert_allclose(slopes(model), [-0.5, 0.3], atol=0.04)
 
 
-@pytest.mark.parametrize("row", [0, 1, 5, 50])
-@pytest.mark.parametrize(
-    "loss", ["squared_error", "poisson", "gamma", *ROBUST], ids=str
-)
-def test_one_early_row_outweighs_the_rest(loss, row):
+def one_heavy_row(loss, label, row, heaviest=1e6):
     X, y = drawn(loss, 20_000, (0.5, -0.3))
     weight = np.ones(len(y))
-    weight[row], y[row] = 1e6, 2
-    assert gap(ISGDRegressor(loss).partial_fit(X, y, weight), X, y, weight) < 0.1
+    weight[row], y[row] = heaviest, label
+    return X, y, weight
+
+
+@pytest.mark.parametrize("heaviest", [1e3, 1e6])
+@pytest.mark.parametrize("row", [0, 1, 5, 50])
+@pytest.mark.parametrize(
+    ("loss", "label"),
+    [
+        *((loss, 2) for loss in ["squared_error", "poisson", "gamma", *ROBUST]),
+        *[("poisson", 0), ("log_loss", 0), ("log_loss", 1)],
+    ],
+    ids=str,
+)
+def test_one_early_row_outweighs_the_rest(loss, label, row, heaviest):
+    X, y, weight = one_heavy_row(loss, label, row, heaviest)
+    assert gap(learn(estimator(loss), X, y, sample_weight=weight), X, y, weight) < 0.03
+
+
+def test_a_heavy_row_is_saved_and_counts_in_the_errors(tmp_path):
+    X, y, weight = one_heavy_row("log_loss", 1, 50, 3000)
+    model = ISGDClassifier(inference=True)
+    whole, exact = learn(clone(model), X, y, sample_weight=weight), clone(model)
+    for rows in np.split(np.arange(len(y)), [1, 50, 51, 5000]):
+        learn(model, X[rows], y[rows], sample_weight=weight[rows]).save(tmp_path / "m")
+        model = isgd.load(tmp_path / "m")
+    assert np.array_equal(model.coef_, whole.coef_)
+    exact.set_params(cov_type="HC0").fit(X, y, weight)
+    np.testing.assert_allclose(model.standard_errors_, exact.standard_errors_, 0.25)
+
+
+def test_a_half_life_forgets_a_heavy_row():
+    X, y, weight = one_heavy_row("poisson", 0, 50)
+    model = ISGDRegressor("poisson", half_life=500).partial_fit(X, y, weight)
+    np.testing.assert_allclose(slopes(model), [0.5, -0.3], atol=0.08)
 
 
 @pytest.mark.parametrize("shape", [1.5, 2.5])
@@ -143,9 +170,10 @@ def covers(seed, loss, sigma, slope, outlier):
     "cases",
     [
         [("poisson", 2, -1, None), ("log_loss", 2, 1, None)],
+        [("poisson", 3, -1, None), ("log_loss", 3, 1, None)],
         [("log_loss", 0.5, 1, 1e5), ("poisson", 0.5, -1, 1e3)],
     ],
-    ids=["skewed columns", "outliers"],
+    ids=["skewed columns", "very skewed columns", "outliers"],
 )
 def test_intervals_cover(cases):
     covered = [covers(seed, *case) for case in cases for seed in range(200)]
@@ -342,4 +370,4 @@ def test_a_few_rows_that_are_separated_by_chance_do_not_blow_up():
         y = (X - 5) @ [1, -1, 0.5] + rng.logistic(size=220) > 0
         model = isgd.ISGDClassifier().partial_fit(X[:20], y[:20], classes=[False, True])
         losses.append(-model.predict_log_proba(X[20:])[range(200), y[20:] * 1].mean())
-    assert np.mean(losses) < 0.6 and max(losses) < 2
+    assert np.mean(losses) < 0.5 and max(losses) < 1.2

@@ -31,11 +31,13 @@ def narrow_steps(X, y, alpha):
     H, target, theta = np.zeros((size, size)), np.zeros(size), np.zeros(size)
     weight, exposure, curvature = 1.0, 0.0, 0.0
     for t, (x, label) in enumerate(zip(X, y, strict=True), 1):
-        weight *= 1 + 3 / t / (1 + (t - 1) / (45 + 5 * size)) if t > 1 else 1
+        power = 3 * (t - 1) / (t + 99)
+        weight *= 1 + power / t / (1 + (t - 1) / (145 + 5 * size))
         age = t / (size + 1)
         scales = H.diagonal() / curvature if curvature else np.ones(size)
         scales = np.clip(scales, 1 / (1 + (age / 10) ** 3), 1)
         damping = weight * scales / (1 + age / 20) / (1 + theta**2)
+        damping *= 1 + 4 / (1 + age)
         inverse = np.linalg.inv(H + np.diag(damping + alpha * exposure))
         theta = inverse @ target
         if t == 3:

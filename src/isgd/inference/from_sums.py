@@ -60,7 +60,7 @@ def covariance_of(
     status = np.append(not statistics.fit_intercept, fixed * Status.COLLINEAR)
     df = np.full(len(status), np.inf)
     if cov_type == "auto" and statistics.nonzeros is not None:
-        df[1:] = statistics.nonzeros - 1
+        df = _rows_behind(statistics, statistics.nonzeros) - 1
     found = [notes.of_method("HC1" if cov_type == "HC1" else "HC0", n_rows, size)]
     found += [
         "They include this pass's distance from an exact fit."
@@ -101,6 +101,39 @@ def _fixed_at_zero(statistics: "SandwichStatistics") -> Array:
     return constant & (statistics.sums.bread.diagonal()[:-1] == 0)
 
 
+def _rows_behind(statistics: "SandwichStatistics", nonzeros: Floats) -> Floats:
+    """For each term, the fewest rows on which it rests: its own, or its base level's.
+
+    A factor is a set of 0/1 columns of which no row has two. The rows that have none
+    are its base level, with which the intercept and all its levels are compared.
+    """
+    rows, centre = np.append(np.inf, nonzeros), statistics.centre
+    if not statistics.fit_intercept:
+        return rows
+    bread = statistics.sums.bread
+    first = bread[-1, :-1] + centre * bread[-1, -1]  # Σ v x and Σ v x x', uncentred
+    second = (
+        bread[:-1, :-1] + np.outer(centre, first) + np.outer(bread[-1, :-1], centre)
+    )
+    binary = np.flatnonzero(np.abs(second.diagonal() - first) < 1e-7 * first)
+    binary = binary[np.argsort(-nonzeros[binary])]
+    disjoint = np.abs(second[np.ix_(binary, binary)]) < 1e-10 * bread[-1, -1]
+    np.fill_diagonal(disjoint, False)
+    unplaced = np.ones(len(binary), bool)
+    while unplaced.any():
+        levels = [unplaced.argmax()]
+        candidates = disjoint[levels[0]].copy()
+        while candidates.any():
+            levels.append(candidates.argmax())
+            candidates &= disjoint[levels[-1]]
+        unplaced[levels] = False
+        n_base = round(statistics.n_rows - nonzeros[binary[levels]].sum())
+        if n_base > 0:
+            terms = np.append(0, 1 + binary[levels])
+            rows[terms] = np.minimum(rows[terms], n_base)
+    return rows
+
+
 def _travel(scores: Floats, sums: SandwichSums, basis: Floats) -> Floats:
     """What to add to the meat for a stream that its early parabolas still hold back.
 
@@ -124,9 +157,9 @@ def _runs_off(sums: SandwichSums, layout: Layout) -> Array:
     share = sums.shares[1] / sums.shares[0]
     dispersions, directions = np.linalg.eigh(basis.T @ sums.meat @ basis / share)
     basis = basis @ directions
-    pulls = (sums.cross @ basis / share) ** 2 / share
+    squared_scores = (sums.cross @ basis / share) ** 2 / share
     runs = dispersions < 0.35 * min(1.0, 3 * dispersions.max(initial=0))
-    runs &= pulls > 4 * dispersions
+    runs &= squared_scores > 4 * dispersions
     variances = layout.to_terms(basis) ** 2
     return np.asarray(variances[:, runs].sum(axis=1) > 0.3 * variances.sum(axis=1))
 

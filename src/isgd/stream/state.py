@@ -24,16 +24,15 @@ _RECORDS = {
     part: np.dtype([(name, "f8", np.shape(zeros)) for name, zeros in fields.items()])
     for part, fields in stream.layouts().items()
 }
+# The struct in hessian.pxd. Its later fields are 0 in a stored stream that lacks them.
+_LATER_SCALARS = "delay saturation held_weight held_y held_offset other_mass"
+_SCALARS = "size rows skipped bandwidth started shares squared_shares growth origin"
+_VECTORS = "theta target ridge cross present variances scores held_x"
 _HESSIAN = np.dtype(
     [
-        *((name, "f8") for name in ("size", "rows", "skipped", "bandwidth")),
-        *((name, "f8") for name in ("started", "shares", "squared_shares", "growth")),
-        ("origin", "f8"),
-        ("waiting", "f8"),
-        ("spare", "f8", 6),
+        *((name, "f8") for name in f"{_SCALARS} waiting {_LATER_SCALARS}".split()),
         ("scales", "f8", (_SLOTS // 4, 4, 4)),
-        *((name, "f8", _SLOTS) for name in ("theta", "target", "ridge", "cross")),
-        *((name, "f8", _SLOTS) for name in ("present", "variances", "scores")),
+        *((name, "f8", _SLOTS) for name in _VECTORS.split()),
         *((name, "f8", (_SLOTS, _SLOTS + 8)) for name in ("bread", "meat", "inverse")),
     ]
 )
@@ -173,7 +172,9 @@ class State:
                 raise ValueError("the Hessian belongs to another model")
             state.start_narrow()
             state.members[1:size] = members
-            _fill(_in_use(state.hessian, size), saved["hessian"])
+            fields = _in_use(state.hessian, size)
+            later = {name: fields[name] for name in [*_LATER_SCALARS.split(), "held_x"]}
+            _fill(fields, later | saved["hessian"])
         if saved["recent"] is not None:
             recent, lines = state.wake(), np.append(seen, -1)
             recent[lines] = _finite("recent", saved["recent"], recent[lines].shape)

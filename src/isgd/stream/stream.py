@@ -147,6 +147,9 @@ class Stream:
     def narrow_sums(self, columns: Integers) -> tuple[list[Floats], Floats]:
         """The fields of `SandwichSums` and their centres, 0 but for these columns."""
         hessian, size = self.state.hessian, self.n_columns + 1
+        if hessian["held_weight"]:  # a copy that turns wide adds that row to its sums
+            (copy := self.selected(np.arange(self.n_columns))).learner.widen()
+            return copy.narrow_sums(columns)
         places = np.append(self.n_columns, self.state.members[1:])
         slots = np.append(0, np.flatnonzero(np.isin(places, columns)))
         places, growth = places[slots], float(hessian["growth"]) or 1.0

@@ -1,5 +1,18 @@
 # Rare changes to the whole state. The panel must be closed.
 
+from libc.stdint cimport int64_t
+from libc.string cimport memset
+
+from . cimport coefficients as wide
+from .coefficients cimport Moment, Scalar, moment_of, sums_in
+from .hessian cimport Hessian, curved_scale
+from .scales cimport auto_ridge, is_robust
+from .scores cimport is_quadratic, rate_of
+from .state cimport Model, Totals, line_of
+from .symmetric cimport SLOTS
+from .vectors cimport LANES
+
+
 cdef double LARGEST_GROWTH = 1e30
 
 
@@ -49,6 +62,7 @@ cdef void make_wide(Job* job) noexcept nogil:
     cdef size_t slot, field, size = <size_t>sums.size
     cdef double rate = rate_of(model.rule.loss, totals.spread)
     cdef double* line
+    release(model, &job.narrow)
     sums.size = 0
     if totals.rows == 0:
         return
@@ -157,6 +171,11 @@ cdef void renormalise(Job* job) noexcept nogil:
         scale(sums.target, SLOTS, factor)
         scale(sums.present, SLOTS, factor)
         scale(sums.bread[0], sizeof(sums.bread) // 8, factor)
+        scale(sums.meat[0], sizeof(sums.meat) // 8, factor * factor)
+        scale(sums.cross, SLOTS, factor * factor)
+        sums.shares *= factor
+        sums.squared_shares *= factor * factor
+        sums.growth *= factor
         totals.next_review = 0
     totals.growth, totals.averaged = 1, min(totals.averaged, 1.0)
     totals.count *= factor

@@ -2,6 +2,8 @@
 
 A model of all rows is narrow at first, and wide once it has too many columns. When the
 order of the rows proves to matter, a tracker wakes and runs beside it.
+
+The .pxi files are included, so that their long or rare parts compile once, out of line.
 """
 
 from cpython.exc cimport PyErr_CheckSignals
@@ -13,60 +15,23 @@ import numpy as np
 
 from ..common.arrays cimport doubles, integers
 from ..common.losses cimport loss_of
-from ..common.rows cimport (
-    LONG_CSR64,
-    Batch,
-    DenseRow,
-    LongCsr64,
-    Matrix,
-    Row,
-    batch_of,
-    column,
-    prefetch_row,
-    read_row,
-    weight_at,
-)
-from . cimport coefficients as wide
+from ..common.rows cimport LONG_CSR64, Batch, LongCsr64, Matrix, batch_of
 from .calls cimport DRIFT_BEGAN, LEARNED, OUT_OF_MEMORY, Outcome, RowCalls
-from .coefficients cimport Moment, Scalar, moment_of, sums_in
-from .drift cimport Watch, order_matters
-from .moves cimport is_quadratic, rate_of
-from .narrow cimport (
-    Hessian,
-    Narrow,
-    catch_up,
-    curved_scale,
-    learn_narrow,
-    load_narrow,
-    note_slot,
-)
-from .panel cimport Cell, Panel, Quad, close_panel, give_back, load_row, open_panel
-from .scales cimport auto_ridge, is_robust
-from .state cimport Example, Model, Reading, Rule, Totals, line_of
+from .coefficients cimport Moment, moment_of
+from .drift cimport Watch
+from .hessian cimport Hessian, Narrow, note_slot
+from .panel cimport Cell, Panel, Quad
+from .state cimport Example, Model, Reading, Rule, Totals
 from .symmetric cimport SLOTS
-from .tracker cimport (
-    LEARNERS,
-    Blend,
-    Each,
-    Entry,
-    Recent,
-    Tracker,
-    blended,
-    coefs_in,
-    recent_of,
-    share_out,
-    start_column,
-    track,
-)
 from .vectors cimport LANES
-from .wide cimport LASSO, PLAIN, RIDGE, Partial, learn_wide, retune, review_columns
 
+include "moves.pxi"
+include "narrow_solve.pxi"
+include "narrow.pxi"
+include "wide_tuning.pxi"
+include "wide.pxi"
+include "tracker.pxi"
 
-cdef enum:
-    # Entries between two looks at Ctrl-C.
-    STINT = 4_000_000
-    # `recent_loss_` covers from one to two windows of rows.
-    WINDOW = 1000
 
 cdef struct Job:
     Model model
@@ -86,149 +51,9 @@ cdef struct Job:
     bint is_plain  # one output, of the Form PLAIN
 
 
-include "reading.pxi"
+include "reported.pxi"
 include "changes.pxi"
-
-
-cdef inline void start_example(Job* job, Py_ssize_t i) noexcept nogil:
-    cdef Totals* totals = job.model.totals
-    cdef Py_ssize_t first = i * job.model.n_outputs
-    if totals.rows == 0:
-        totals.weight_unit = weight_at(&job.batch, i)
-    job.example.y = job.batch.y[i]
-    job.example.weight = max(weight_at(&job.batch, i) / totals.weight_unit, 1e-100)
-    job.example.offsets = job.offsets + first if job.offsets else job.no_offsets
-    job.example.margins = job.margins + first
-
-
-cdef inline void gather(Job* job, const Row* row) noexcept nogil:
-    cdef Py_ssize_t i, size = 0
-    for i in range(row.size):
-        (<int64_t*>job.nonzeros.columns)[size] = column(row, i)
-        (<double*>job.nonzeros.values)[size] = row.values[i]
-        size += row.values[i] != 0
-    job.nonzeros.size = size
-
-
-cdef double track_example(Job* job, double loss) noexcept nogil:
-    return track(&job.model, &job.tracker, &job.nonzeros, &job.example, loss)
-
-
-cdef inline bint finish_example(Job* job, double loss) noexcept nogil:
-    """Returns whether the stint must end, as the state needs a change."""
-    cdef Totals* totals = job.model.totals
-    cdef Py_ssize_t k
-    if job.tracker.table:
-        loss = track_example(job, loss)
-    elif job.model.rule.watches:
-        job.tracker.blend.awake = order_matters(
-            job.watch, job.example.scores[0], job.example.weight, totals.mass
-        )
-    if totals.window_rows == WINDOW:
-        totals.losses[2], totals.scored[2] = totals.losses[1], totals.scored[1]
-        totals.losses[1] = totals.scored[1] = totals.window_rows = 0
-    totals.window_rows += 1
-    for k in range(2):
-        totals.losses[k] += job.example.weight * loss
-        totals.scored[k] += job.example.weight
-    return is_due(job)
-
-
-# Constant arguments let the compiler drop what a model does not use.
-
-cdef double narrow_row(Job* job) noexcept nogil:
-    return learn_narrow(&job.model, &job.narrow, &job.example)
-
-
-cdef double plain_row(Job* job, bint* reviewing) noexcept nogil:
-    cdef Partial partial
-    cdef Example* row = &job.example
-    return learn_wide(&job.model, &job.panel, &partial, row, 1, PLAIN, reviewing)
-
-
-cdef double other_row(Job* job, bint* reviewing) noexcept nogil:
-    cdef Model* model = &job.model
-    cdef Example* row = &job.example
-    cdef Partial partial
-    cdef size_t size = model.n_outputs
-    if model.rule.l1 and size == 1:
-        return learn_wide(model, &job.panel, &partial, row, 1, LASSO, reviewing)
-    if model.rule.l1:
-        return learn_wide(model, &job.panel, job.partials, row, size, LASSO, reviewing)
-    return learn_wide(model, &job.panel, job.partials, row, size, RIDGE, reviewing)
-
-
-cdef void reopen(Job* job, bint dense, bint reviewing) noexcept nogil:
-    if reviewing:
-        review_columns(&job.model, &job.panel)
-    if not dense:
-        close_panel(&job.panel, &job.model)
-        open_panel(&job.panel, &job.model, dense)
-
-
-cdef inline double wide_row(Job* job, const Row* row, Py_ssize_t i) noexcept nogil:
-    cdef Row coming
-    cdef Panel* panel = &job.panel
-    cdef size_t n_outputs = job.model.n_outputs
-    cdef bint reviewing, dense = Row in DenseRow
-    cdef double loss
-    read_row(&coming, &job.batch.X, min(i + 1, job.batch.X.n_rows - 1))
-    if job.is_plain:
-        load_row(panel, &job.model, row, &coming, 1)
-        loss = plain_row(job, &reviewing)
-    else:
-        load_row(panel, &job.model, row, &coming, n_outputs)
-        loss = other_row(job, &reviewing)
-    if reviewing:
-        reopen(job, dense, True)
-    elif n_outputs == 1:
-        give_back(panel, panel.n_held, 1)
-    else:
-        give_back(panel, panel.n_held, n_outputs)
-    return loss
-
-
-cdef Py_ssize_t run(const Row* kind, Job* job) noexcept nogil:
-    """Learn rows until they end, a stint is over, or the job needs `prepare`."""
-    cdef Row row
-    cdef Py_ssize_t i = job.next_row, n_rows = job.batch.X.n_rows, work = 0
-    cdef bint narrow = is_narrow(job), dense = Row in DenseRow, is_open = False
-    cdef double loss
-    while i < n_rows and work < STINT:
-        if weight_at(&job.batch, i) == 0:
-            i += 1
-            continue
-        read_row(&row, &job.batch.X, i)
-        job.needed = row.size + 2 * LANES
-        job.needed += 0 if dense else <size_t>job.model.totals.n_centred
-        if job.needed > job.panel.capacity:
-            break
-        if narrow and not load_narrow(&job.narrow, &row, job.model.rule.has_intercept):
-            make_wide(job)
-            break
-        prefetch_row(kind, &job.batch, min(i + 3, n_rows - 1))
-        start_example(job, i)
-        if job.tracker.table:
-            if is_open and job.model.rule.l1:  # which coefficients are 0 is read there
-                close_panel(&job.panel, &job.model)
-                is_open = False
-            gather(job, &row)
-            learners_margins(job, &job.nonzeros, job.example.offsets)
-        if not (narrow or is_open):
-            open_panel(&job.panel, &job.model, dense)
-            is_open = True
-        loss = narrow_row(job) if narrow else wide_row(job, &row, i)
-        work += (row.size + 16) * job.model.n_outputs
-        i += 1
-        if finish_example(job, loss):
-            break
-    if is_open:
-        close_panel(&job.panel, &job.model)
-    if is_narrow(job):
-        catch_up(&job.narrow)
-    return i
-
-
+include "row_loop.pxi"
 include "../common/dispatch.pxi"
 
 

@@ -1,5 +1,13 @@
 # The reported model, whichever part of the state holds it. The panel must be closed.
 
+from libc.string cimport memset
+
+from ..common.rows cimport LongCsr64
+from . cimport coefficients as wide
+from .coefficients cimport Moment, moment_of
+from .vectors cimport LANES
+
+
 cdef inline bint is_narrow(const Job* job) noexcept nogil:
     return job.narrow.sums != NULL and job.narrow.sums.size > 0
 
@@ -9,7 +17,7 @@ cdef inline double* slot_scales(const Job* job, size_t slot) noexcept nogil:
     return <double*>(job.narrow.sums.scales + slot // LANES) + slot % LANES
 
 
-cdef inline double coefficient_of_all(
+cdef double coefficient_of_all(
     const Job* job, const Moment* at, Py_ssize_t j, Py_ssize_t output
 ) noexcept nogil:
     if not is_narrow(job):

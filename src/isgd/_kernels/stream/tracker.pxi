@@ -15,7 +15,7 @@ from ..common.losses cimport (
     label_for,
 )
 from ..common.rows cimport LongCsr64
-from .moves cimport follow_spread, has_bounded_score, loss_and_scores, rate_of, solve
+from .scores cimport follow_spread, has_bounded_score, loss_and_scores, rate_of
 from .state cimport Example, Model, Reading, factor_of
 
 
@@ -111,7 +111,7 @@ cdef inline void start_column(
     recent[0] = Recent(max(density * rows, 1.0), rows, 1 / density, mean, variance)
 
 
-cdef inline void share_out(Blend* blend) noexcept nogil:
+cdef void share_out(Blend* blend) noexcept nogil:
     """No share falls so low that it could not soon come back."""
     cdef Py_ssize_t r
     cdef double top = blend.log_shares[0], whole = 0
@@ -128,13 +128,13 @@ cdef inline void share_out(Blend* blend) noexcept nogil:
 cdef inline bint count_entry(
     const Model* model, Recent* recent, double x, Entry* entry
 ) noexcept nogil:
-    """Returns whether x is wild: 20 scales from the mean, where it is clipped."""
+    """Returns whether x is an outlier: 20 scales from the mean, where it is clipped."""
     cdef double rows = model.totals.rows, rate = 1 / min(recent.count + 1, RECENT)
     cdef double away = x - recent.mean, square = recent.mean * recent.mean
     cdef double zeros = 1 - 1 / max(recent.gap, 1.0)
     cdef double limit = 400 * (recent.variance + square * zeros)
-    cdef bint wild = away * away > limit > 0 and recent.count > 16
-    if wild:
+    cdef bint is_outlier = away * away > limit > 0 and recent.count > 16
+    if is_outlier:
         away = clamp(away, -sqrt(limit), sqrt(limit))
     recent.count += 1
     recent.gap += rate * (rows - recent.last_row - recent.gap)
@@ -143,7 +143,7 @@ cdef inline bint count_entry(
     recent.variance += rate * ((1 - rate) * away * away - recent.variance)
     entry.centre = recent.mean / recent.gap if model.rule.has_intercept else 0.0
     entry.x = x - entry.centre
-    return wild
+    return is_outlier
 
 
 cdef inline void advance_learners(
@@ -156,13 +156,13 @@ cdef inline void advance_learners(
     cdef Each kappas, levels
     cdef double squared_scale, step, exposure, w
     cdef double per_curvature = 1 / tracker.blend.curvature
-    cdef bint wild = False, penalised = model.rule.l1 + model.rule.l2 > 0
+    cdef bint has_outlier = False, penalised = model.rule.l1 + model.rule.l2 > 0
     for r in range(LEARNERS):
         step = per_curvature / min(model.totals.rows, INTERCEPT_LIMITS[r])
         kappas[r] = levels[r] = step if model.rule.has_intercept else 0.0
     for i in range(x.size):
         recent, entry = recent_of(model, tracker, x.columns[i]), tracker.entries + i
-        wild |= count_entry(model, recent, x.values[i], entry)
+        has_outlier |= count_entry(model, recent, x.values[i], entry)
         squared_scale = recent.variance + recent.mean * (recent.mean - entry.centre)
         step = per_curvature / squared_scale if squared_scale > 1e-200 else 0.0
         for r in range(LEARNERS):
@@ -173,13 +173,13 @@ cdef inline void advance_learners(
             squared_scale = squared_scale if model.rule.scaled else 1.0
             entry.l1 = exposure * model.rule.l1 * sqrt(squared_scale)
             entry.l2 = exposure * model.rule.l2 * squared_scale
-    if wild:
+    if has_outlier:
         return
     for r in range(LEARNERS):
         for k in range(n_outputs):
             row.readings[k].margin = tracker.margins[k][r]
             row.readings[k].kappa = kappas[r]
-        solve(model.rule.loss, row.y, row.weight, rate, row.readings, n_outputs)
+        solve(&model.rule.loss, row.y, row.weight, rate, row.readings, n_outputs)
         for k in range(n_outputs):
             tracker.moves[k][r] = row.readings[k].move
     cdef double* coefs
@@ -206,7 +206,7 @@ cdef inline void follow(double* mean, double value, double rate) noexcept nogil:
     mean[0] += (value - mean[0]) * (rate if mean[0] > 0 else 1.0)
 
 
-cdef inline double track(
+cdef double track(
     const Model* model, Tracker* tracker, const LongCsr64* x, const Example* row,
     double loss_of_all,
 ) noexcept nogil:
