@@ -80,8 +80,8 @@ def covariance_of(
     meat = meat + np.outer(step, step)
     if loss.label_range[0] == 0:
         if statistics.streamed:
-            diverges = _runs_off(sums, layout)
-            meat += _travel(sums.cross - total_of_squares * l2 * theta, sums, basis)
+            diverges = _runs_off(sums, layout, n_rows)
+            meat += _lag(sums.score_sum - total * l2 * theta, sums, basis)
         else:
             diverges = _diverges(statistics, covariance, score, step)
         covariance = covariance.marked(diverges, Status.SEPARATING)
@@ -134,34 +134,39 @@ def _rows_behind(statistics: "SandwichStatistics", nonzeros: Floats) -> Floats:
     return rows
 
 
-def _travel(scores: Floats, sums: SandwichSums, basis: Floats) -> Floats:
-    """What to add to the meat for a stream that its early parabolas still hold back.
+def _lag(scores: Floats, sums: SandwichSums, basis: Floats) -> Floats:
+    """What to add to the meat for a stream that its early rows still hold back.
 
     Its scores then sum to more than chance allows, and to a few times its bias.
     """
     variances, directions = np.linalg.eigh(basis.T @ sums.meat @ basis)
-    squares = (scores @ basis @ directions) ** 2 * (sums.shares[0] / sums.shares[1])
-    excess = np.maximum(squares - 9 * variances, 0) / 4
+    excess = np.maximum((scores @ basis @ directions) ** 2 - 9 * variances, 0) / 4
     return np.asarray(directions * excess @ directions.T)
 
 
-def _runs_off(sums: SandwichSums, layout: Layout) -> Array:
+def _runs_off(sums: SandwichSums, layout: Layout, n_rows: int) -> Array:
     """The terms that rest on a direction in which a stream's labels are separated.
 
     In such a direction the scores keep one sign, and their squares are far below the
-    curvature, which they would otherwise estimate.
+    curvature, which they would otherwise estimate. Row weights can lower the squares
+    too: in all directions, or in most if a few rows rule. Then the scores must also
+    call for a step that moves the margins of all rows, by a fifth or more.
     """
     root = _whitening(layout, sums.bread).root
     basis = np.zeros((len(sums.bread), root.shape[1]))
     basis[layout.own] = root
-    share = sums.shares[1] / sums.shares[0]
-    dispersions, directions = np.linalg.eigh(basis.T @ sums.meat @ basis / share)
+    variances, directions = np.linalg.eigh(basis.T @ sums.meat @ basis)
     basis = basis @ directions
-    squared_scores = (sums.cross @ basis / share) ** 2 / share
-    runs = dispersions < 0.35 * min(1.0, 3 * dispersions.max(initial=0))
-    runs &= squared_scores > 4 * dispersions
-    variances = layout.to_terms(basis) ** 2
-    return np.asarray(variances[:, runs].sum(axis=1) > 0.3 * variances.sum(axis=1))
+    total, total_of_squares = sums.shares
+    dispersions = variances * (total / total_of_squares)
+    upper_quartile = dispersions[: 3 * len(dispersions) // 4 + 1].max(initial=0)
+    stands_out = dispersions < 0.35 * upper_quartile
+    stands_out &= total * (total / total_of_squares) > n_rows / 10
+    squares = (sums.score_sum @ basis) ** 2
+    runs = (dispersions < 0.35) & (squares > 4 * variances)
+    runs &= stands_out | (squares > 0.04 * sums.bread[-1, -1])
+    parts = layout.to_terms(basis) ** 2
+    return np.asarray(parts[:, runs].sum(axis=1) > 0.3 * parts.sum(axis=1))
 
 
 def _diverges(

@@ -14,7 +14,7 @@ from isgd.saving.checks import require_finite, saved_array
 
 # Keys of the stored format.
 _ENTRY, _COVARIANCE = "evidence", "covariance"
-_SUMS = ("bread", "meat", "target", "lean", "shares")
+_SUMS = ("bread", "meat", "target", "lean", "score_sum", "shares")
 _RIDGE = ("l2", "squared_scale", "fading")
 
 
@@ -126,6 +126,10 @@ def _restored_sums(saved: Any) -> SandwichStatistics | Unavailable:
         return NO_ROWS
     if isinstance(saved, str):
         return Unavailable(saved)
-    saved = saved | {"sums": SandwichSums(*(saved["sums"][name] for name in _SUMS))}
+    sums = saved["sums"]
+    if "score_sum" not in sums:  # Σ c q z is about Σ c² q z Σ c / Σ c²
+        total, of_squares = sums["shares"]
+        sums = sums | {"score_sum": sums["lean"] * (total / (of_squares or 1))}
+    saved = saved | {"sums": SandwichSums(*(sums[name] for name in _SUMS))}
     ridge = saved.pop("ridge")
     return SandwichStatistics(**saved, **ridge)

@@ -21,12 +21,13 @@ class SandwichSums(NamedTuple):
     meat: Floats  # Σ c² q² z z'
     target: Floats  # Σ c (q + v (u − offset)) z: Σ c q z at θ is target − bread θ
     cross: Floats  # Σ c² q z, for the meat's cross term with a penalty's gradient
+    score_sum: Floats  # Σ c q z, each q as the stream met it
     shares: Floats  # Σ c and Σ c²
 
     @classmethod
     def zeros(cls, n_columns: int) -> Self:
         size = n_columns + 1
-        shapes = [(size, size), (size, size), (size,), (size,), (2,)]
+        shapes = [(size, size), (size, size), (size,), (size,), (size,), (2,)]
         return cls(*(np.zeros(shape) for shape in shapes))
 
     def widened(self, places: Integers, n_columns: int) -> Self:
@@ -67,7 +68,7 @@ def sums_of(
         score *= shares
         curvature *= shares
         own = margins if batch.offset is None else margins - batch.offset
-        linear = np.stack([score + curvature * own, shares * score])
+        linear = np.stack([score + curvature * own, shares * score, score])
         chosen = Chosen(np.arange(len(margins)), None, centre)
         matrices, vectors = batch.rows.gram(chosen, [curvature, score * score], linear)
         totals = np.array([shares.sum(), shares @ shares])

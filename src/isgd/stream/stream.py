@@ -154,7 +154,8 @@ class Stream:
         slots = np.append(0, np.flatnonzero(np.isin(places, columns)))
         places, growth = places[slots], float(hessian["growth"]) or 1.0
         sums = []
-        for name, power in {"bread": 1, "meat": 2, "target": 1, "cross": 2}.items():
+        for name in ("bread", "meat", "target", "cross", "score_sum"):
+            power = 2 if name in ("meat", "cross") else 1
             own = hessian[name][np.ix_(*[slots] * hessian[name].ndim)] / growth**power
             if own.ndim == 2:
                 own = np.tril(own) + np.tril(own, -1).T

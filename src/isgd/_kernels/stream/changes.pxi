@@ -173,6 +173,7 @@ cdef void renormalise(Job* job) noexcept nogil:
         scale(sums.bread[0], sizeof(sums.bread) // 8, factor)
         scale(sums.meat[0], sizeof(sums.meat) // 8, factor * factor)
         scale(sums.cross, SLOTS, factor * factor)
+        scale(sums.score_sum, SLOTS, factor)
         sums.shares *= factor
         sums.squared_shares *= factor * factor
         sums.growth *= factor

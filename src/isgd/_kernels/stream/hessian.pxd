@@ -55,6 +55,7 @@ cdef struct Hessian:
     Vector present  # the curvature of the rows where x is not 0
     Vector variances  # the inverse's diagonal at the last review, or UNKNOWN
     Vector scores  # the sum of move * z over the waiting rows
+    Vector score_sum  # for inference: that sum over all rows
     Vector held_x
     Line bread[SLOTS]  # H
     Line meat[SLOTS]
@@ -180,6 +181,7 @@ cdef inline void add_quadratic(
             sums.meat, move * move * (1 + curvature * reading.kappa), narrow.z, n_quads
         )
         add_multiple(sums.cross, weight * move, narrow.z, n_quads)
+        add_multiple(sums.score_sum, move, narrow.z, n_quads)
         sums.squared_shares += weight * weight
     model.totals.exposure += weight
     sums.shares += weight
@@ -192,7 +194,7 @@ cdef inline void forget_slot(Hessian* sums, size_t j) noexcept nogil:
     for i in range(<size_t>sums.size):
         sums.target[i] -= sums.bread[j][i] * sums.theta[j]
         sums.bread[i][j] = sums.bread[j][i] = sums.meat[i][j] = sums.meat[j][i] = 0
-    sums.target[j] = sums.cross[j] = sums.present[j] = 0
+    sums.target[j] = sums.cross[j] = sums.score_sum[j] = sums.present[j] = 0
 
 
 cdef inline void forget_rows(const Model* model, Narrow* narrow) noexcept nogil:
@@ -203,6 +205,6 @@ cdef inline void forget_rows(const Model* model, Narrow* narrow) noexcept nogil:
     for q in range(<size_t>sums.size):
         memset(sums.bread[q], 0, sizeof(Line))
         memset(sums.meat[q], 0, sizeof(Line))
-        sums.target[q] = sums.cross[q] = sums.present[q] = 0
+        sums.target[q] = sums.cross[q] = sums.score_sum[q] = sums.present[q] = 0
     sums.shares = sums.squared_shares = 0
     model.totals.exposure = model.totals.next_review = 0

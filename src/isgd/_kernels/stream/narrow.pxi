@@ -223,7 +223,7 @@ cdef inline void step_narrow(
 
 
 cdef void review_narrow(const Model* model, Narrow* narrow, bint joins) noexcept nogil:
-    """Solve for theta, and take the held row's step. With `joins`, for the last time."""
+    """Solve for theta, and take the held row's step. With `joins`, its last."""
     cdef Hessian* sums = narrow.sums
     cdef Example held = Example(
         sums.held_y, sums.held_weight, &sums.held_offset, NULL, NULL, NULL

@@ -59,6 +59,7 @@ cdef inline void move_centres(const Model* model, Narrow* narrow) noexcept nogil
         shift_matrix(sums.meat, sums.cross, shift, size)
     for i in range(size):
         sums.theta[0] += shift[i] * sums.theta[i]
+        sums.score_sum[i] -= shift[i] * sums.score_sum[0]
     # The rounded change, so that no error builds up.
     cdef double rise = (model.totals.origin + sums.theta[0]) - model.totals.origin
     add_multiple(sums.target, -rise, sums.bread[0], count_quads(sums))

@@ -1,7 +1,7 @@
 # The running level and scale of the columns, four at a time, and of the labels.
 #
 # A column's squared scale is its variance over its share of non-zeros. No outlier rules
-# it for long: row t counts as t^2, and a wild value raises it only tenfold. A penalty
+# it for long: row t counts as t^2, and an outlier raises it only tenfold. A penalty
 # on scaled columns is the exception, as it needs the plain variance.
 
 from libc.math cimport INFINITY, log, pow
@@ -37,7 +37,7 @@ cdef inline Lanes count_values(Scales* at, Lanes values, Count count) noexcept n
     """Returns the rise of `squares`."""
     cdef Lanes x = values - at.centre, weighted = count.weight * x
     cdef Lanes square = weighted * x, zero = splat(0)
-    # Only a column that has varied can tell what is wild, and at first only roughly.
+    # Only a column that has varied can tell an outlier, and at first only roughly.
     cdef Lanes limit = at.squares * if_above(
         at.present, splat(count.history), splat(count.limit), splat(100 * count.limit)
     )
@@ -85,7 +85,7 @@ cdef inline Count count_row(const Model* model, const Example* row) noexcept nog
     """Returns how the row's values are to be counted."""
     cdef Totals* totals = model.totals
     cdef double y = row.y, offset = row.offsets[0], deviation
-    # It is values that are wild, not weights.
+    # A heavy row is not an outlier.
     cdef double limit = 10 * max(1.0, row.weight * totals.rows / (totals.mass + 1e-300))
     totals.rows += 1
     totals.mass += row.weight

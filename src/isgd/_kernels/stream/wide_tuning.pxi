@@ -67,7 +67,9 @@ cdef inline void add_slope(Totals* totals, double slope) noexcept nogil:
         totals.squared_slope += slope * slope
 
 
-cdef void discount(const Model* model, const Panel* panel, double weight) noexcept nogil:
+cdef void discount(
+    const Model* model, const Panel* panel, double weight
+) noexcept nogil:
     """Recount as typical the centred values that saturate the margin by themselves.
 
     They have no curvature, and a skewed column's variance would shorten its steps.
