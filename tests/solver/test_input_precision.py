@@ -52,6 +52,15 @@ def test_a_difference_above_the_rounding_still_counts(dtype, size):
     assert isgd.ISGDRegressor().fit(X, hidden).score(X, hidden) > 0.999
 
 
+def test_a_tiny_difference_counts_among_correlated_columns():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1000, 200)) + 5 * rng.normal(size=(1000, 1))
+    hidden, other, noise = rng.normal(size=(3, 1000))
+    X[:, 1], X[:, 3] = X[:, 0] + 1e-10 * hidden, X[:, 2] + 1e-3 * other
+    y = hidden + 0.3 * noise
+    assert isgd.ISGDRegressor(random_state=0).fit(X, y).score(X, y) > 0.9
+
+
 def test_a_direction_whose_curvature_has_faded_is_no_tie():
     X = np.zeros((4, 10), np.float32)
     X[0, :4], X[1, 4:8] = [1, -0.5, -1, 0.875], [-0.875, -0.75, -0.125, -0.5]

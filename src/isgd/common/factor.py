@@ -48,27 +48,28 @@ class Factor:
         basis = np.linalg.qr(basis)[0]
         eigenvalues, rotation = np.linalg.eigh(along(basis))
         basis = basis @ rotation
+        least_pivot = self._lower.diagonal().min() ** 2 if rank else 1.0
+        noise = (rounding * rounding) @ (basis * basis) + 1e-30 / least_pivot
         # A rounding E of the matrix tilts a flat direction v by H⁻¹E v, where H is the
-        # kept part, and so gives it a curvature of about ε² ‖matrix‖ trace(H⁻¹).
-        norm, root = lapack.dlange("1", matrix.T), self._inverse_lower()
-        tilt = 4 * EPSILON**2 * max(norm * np.vdot(root, root), 1)
-        noise = (rounding * rounding) @ (basis * basis) + tilt
+        # kept part. That can give it a curvature of up to about ε² size trace(H⁻¹).
+        root = self.inverse_root()
+        tilt = 4 * EPSILON**2 * size * np.vdot(root, root)
+        if ((noise < eigenvalues) & (eigenvalues < tilt)).any():
+            eigenvalues, basis = _refined(basis, root, along)
+            noise = (rounding * rounding) @ (basis * basis) + 1e-30 * size
         is_curved = eigenvalues > np.maximum(noise, 1e-14 * eigenvalues[-1])
-        is_seen = eigenvalues > max(1e3 * tilt, 1e-14 * eigenvalues[-1])
+        is_seen = eigenvalues > max(1e-26 / least_pivot, 1e-14 * eigenvalues[-1])
         if evenly and (doubtful := is_seen & ~is_curved).any():
             even = evenly(basis[:, doubtful]).diagonal()
             is_curved[doubtful] = even > 4 * np.maximum(noise, eigenvalues)[doubtful]
         self._weak = basis[:, is_curved] / np.sqrt(eigenvalues[is_curved])
         self.null_space = basis[:, ~is_curved]
 
-    def _inverse_lower(self) -> Floats:
-        lower = self._lower
-        return np.tril(lapack.dtrtri(lower, lower=True)[0]) if len(lower) else lower
-
     def inverse_root(self) -> Floats:
         """W with W' matrix W = I, and a column for each direction that is not flat."""
         kept = np.zeros((len(self._weak), len(self._lower)))
-        kept[self._kept] = self._inverse_lower().T
+        if len(self._lower):
+            kept[self._kept] = np.tril(lapack.dtrtri(self._lower, lower=True)[0]).T
         return np.hstack([kept, self._weak])
 
     def solve(self, right: Floats) -> Floats:
@@ -77,3 +78,14 @@ class Factor:
         if len(self._lower):
             solution[self._kept] += lapack.dpotrs(self._lower, right[self._kept], 1)[0]
         return solution
+
+
+def _refined(
+    basis: Floats, root: Floats, along: Callable[[Floats], Floats]
+) -> tuple[Floats, Floats]:
+    """Iterative refinement: the eigenpairs of `basis`, less its part along `root`."""
+    gram, rank = along(np.hstack([root, basis])), root.shape[1]
+    parts = np.linalg.solve(gram[:rank, :rank], gram[:rank, rank:])
+    complement = gram[rank:, rank:] - gram[rank:, :rank] @ parts
+    eigenvalues, rotation = np.linalg.eigh(complement)
+    return eigenvalues, (basis - root @ parts) @ rotation
