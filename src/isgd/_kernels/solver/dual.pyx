@@ -178,7 +178,7 @@ cdef inline void solve_classes(
             margins[k] += length * d[k]
 
 
-cdef double step_classes(const Job* job, Py_ssize_t i, double rate) noexcept nogil:
+cdef double step_classes(Job job, Py_ssize_t i, double rate) noexcept nogil:
     """On the row in the job's entries. Returns xi'xi kappa."""
     cdef Py_ssize_t k, n_classes = job.n_classes, width = padded(n_classes + 1)
     cdef double* table = <double*>job.columns
@@ -201,7 +201,7 @@ cdef double step_classes(const Job* job, Py_ssize_t i, double rate) noexcept nog
         xi[k] = -rate * (last[k] + job.momentum * changes[k] if job.trends else last[k])
         free[k] += offset_at(&job.batch, i * n_classes + k) + kappa * xi[k]
     solve_classes(
-        job, <Py_ssize_t>job.batch.y[i], free, rate * kappa, scores, scores + n_classes
+        &job, <Py_ssize_t>job.batch.y[i], free, rate * kappa, scores, scores + n_classes
     )
     for k in range(n_classes):
         xi[k] += rate * scores[k]
@@ -227,7 +227,7 @@ cdef Py_ssize_t run(const Row* kind, Job* job) noexcept nogil:
             if job.n_classes > 1:
                 if rate:
                     gather(&row, every, &job.entries)
-                    job.energy += step_classes(job, i, rate)
+                    job.energy += step_classes(job[0], i, rate)
                 continue
         if rate:
             u, kappa = product_and_norm(&row, job.columns, job.centre)

@@ -43,6 +43,7 @@ from ..common.rows cimport (
     Dense64,
     DenseRow,
     Row,
+    SparseRow,
     batch_of,
     prefetch_extent,
     prefetch_row,
@@ -77,8 +78,11 @@ cdef struct Job:
     Entries entries
     double* class_room
 
+# `gather_sampled` for one storage. The first argument only carries the type.
+ctypedef Py_ssize_t (*Gather)(const void*, const Job*, Py_ssize_t) noexcept nogil
 
-cdef double solve(
+
+cdef inline double solve(
     const Job* job, Py_ssize_t step, double change, double kappa
 ) noexcept nogil:
     cdef Py_ssize_t i = job.sample[step]
@@ -89,8 +93,9 @@ cdef double solve(
     )
 
 
-cdef void step_sparse(const Job* job, Py_ssize_t step) noexcept nogil:
-    cdef Entries entries = job.entries
+cdef inline void step_sparse(
+    Entries entries, const Job* job, Py_ssize_t step
+) noexcept nogil:
     cdef Py_ssize_t k
     cdef double* record
     cdef double x, moved, change = 0, kappa = 0
@@ -108,7 +113,7 @@ cdef void step_sparse(const Job* job, Py_ssize_t step) noexcept nogil:
         record[D] = clamp(moved, record[LOW], record[HIGH]) if job.bounded else moved
 
 
-cdef void solve_classes(
+cdef inline void solve_classes(
     const Job* job, Py_ssize_t step, double* margins, double kappa, double* xi
 ) noexcept nogil:
     """One Newton step on the implicit equation.
@@ -200,8 +205,9 @@ cdef inline void step_dense(
             d[j] = clamp(d[j], d[2 * plane + j], d[3 * plane + j])
 
 
-cdef void step_classes(const Job* job, Py_ssize_t step) noexcept nogil:
-    cdef Entries entries = job.entries
+cdef inline void step_classes(
+    Entries entries, const Job* job, Py_ssize_t step
+) noexcept nogil:
     cdef double* table = job.table
     cdef Py_ssize_t k, c, width = padded(job.n_classes), stride = job.stride
     cdef double* margins = job.class_room
@@ -241,31 +247,57 @@ cdef inline Fetch rest_of_coming_row(
     return fetch_of(<const char*>row.values + fetched, size - fetched)
 
 
-cdef Py_ssize_t run(const Row* kind, Job* job) noexcept nogil:
-    cdef Row row
+cdef inline void read_sampled(Row* row, const Job* job, Py_ssize_t step) noexcept nogil:
+    if step + 2 * ROWS_AHEAD < job.size:
+        prefetch_extent(row, &job.batch.X, job.sample[step + 2 * ROWS_AHEAD])
+        prefetch_row(row, &job.batch, job.sample[step + ROWS_AHEAD])
+        prefetch(job.margins + job.sample[step + ROWS_AHEAD] * job.n_classes)
+    read_row(row, &job.batch.X, job.sample[step])
+
+
+cdef void run_dense(const DenseRow* kind, Job job) noexcept nogil:
+    cdef DenseRow row
     cdef Py_ssize_t step, k
     cdef Fetch fetch
-    if Row in DenseRow:
-        for k in range(job.columns.size, job.stride):
-            job.entries.values[k] = 0
+    for k in range(job.columns.size, job.stride):
+        job.entries.values[k] = 0
     for step in range(job.size):
-        if step + 2 * ROWS_AHEAD < job.size:
-            prefetch_extent(kind, &job.batch.X, job.sample[step + 2 * ROWS_AHEAD])
-            prefetch_row(kind, &job.batch, job.sample[step + ROWS_AHEAD])
-            prefetch(job.margins + job.sample[step + ROWS_AHEAD] * job.n_classes)
-        read_row(&row, &job.batch.X, job.sample[step])
-        if Row in DenseRow:
-            fetch = rest_of_coming_row(kind, job, step)
-            if job.n_classes == 1:
-                step_dense(&row, job, step, 1, fetch)
-            else:
-                step_dense(&row, job, step, job.n_classes, fetch)
+        read_sampled(&row, &job, step)
+        fetch = rest_of_coming_row(kind, &job, step)
+        if job.n_classes == 1:
+            step_dense(&row, &job, step, 1, fetch)
         else:
-            gather(&row, job.columns, &job.entries)
-            if job.n_classes == 1:
-                step_sparse(job, step)
-            else:
-                step_classes(job, step)
+            step_dense(&row, &job, step, job.n_classes, fetch)
+
+
+cdef Py_ssize_t gather_sampled(
+    const SparseRow* kind, const Job* job, Py_ssize_t step
+) noexcept nogil:
+    """Into the job's entries. Returns how many they are."""
+    cdef SparseRow row
+    cdef Entries entries = job.entries
+    read_sampled(&row, job, step)
+    gather(&row, job.columns, &entries)
+    return entries.size
+
+
+cdef void run_sparse(Gather gather_row, const Job* shared_job) noexcept nogil:
+    """One loop serves all storages. No store can change its own copy of the job."""
+    cdef Job job = shared_job[0]
+    cdef Py_ssize_t step
+    for step in range(job.size):
+        job.entries.size = gather_row(NULL, shared_job, step)
+        if job.n_classes == 1:
+            step_sparse(job.entries, &job, step)
+        else:
+            step_classes(job.entries, &job, step)
+
+
+cdef Py_ssize_t run(const Row* kind, Job* job) noexcept nogil:
+    if Row in DenseRow:
+        run_dense(kind, job[0])
+    else:
+        run_sparse(<Gather>gather_sampled[Row], job)
     return 0
 
 
