@@ -10,6 +10,7 @@ from libc.string cimport memset
 from ..common.lanes cimport Lanes, lanes_at, lanes_from, load, splat, store, total
 from ..common.rows cimport DenseRow, Row, column
 from .scales cimport Scales
+from .scores cimport has_bounded_score
 from .state cimport Model, Reading
 from .symmetric cimport (
     QUADS,
@@ -42,7 +43,7 @@ cdef struct Hessian:
     double waiting  # rows whose step is still to be taken
     double delay  # this and `saturation` set how early rows fade; see narrow.pxi
     double saturation
-    # The row that is held out of the sums, if `held_weight` is not 0; see narrow.pxi.
+    # The row that is held out of the sums, if it has a weight; see heavy_row.pxi.
     double held_weight
     double held_y
     double held_offset
@@ -51,11 +52,11 @@ cdef struct Hessian:
     Vector theta
     Vector target
     Vector ridge  # the user's, for each unit of exposure
-    Vector cross  # this and `meat` are for inference; see inference/sums.py
+    Vector cross  # this, `score_sum` and `meat`: see inference/sums.py
     Vector present  # the curvature of the rows where x is not 0
     Vector variances  # the inverse's diagonal at the last review, or UNKNOWN
     Vector scores  # the sum of move * z over the waiting rows
-    Vector score_sum  # for inference: that sum over all rows
+    Vector score_sum
     Vector held_x
     Line bread[SLOTS]  # H
     Line meat[SLOTS]
@@ -74,6 +75,17 @@ cdef struct Narrow:
 
 cdef inline size_t count_quads(const Hessian* sums) noexcept nogil:
     return (<size_t><int>sums.size + LANES - 1) // LANES
+
+
+cdef inline double mass_in_sums(const Model* model, const Hessian* sums) noexcept nogil:
+    return sums.other_mass if sums.held_weight else model.totals.mass
+
+
+cdef inline bint knows_units(const Model* model, const Hessian* sums) noexcept nogil:
+    """Of y. No step can be taken before."""
+    if has_bounded_score(model.rule.loss):
+        return model.totals.spread > 0
+    return sums.started > 0
 
 
 cdef inline void catch_up(Narrow* narrow) noexcept nogil:

@@ -37,7 +37,7 @@ cdef inline void gather(Job* job, const Row* row) noexcept nogil:
     job.nonzeros.size = size
 
 
-cdef bint finish_example(Job* job, double loss) noexcept nogil:
+cdef inline bint finish_example(Job* job, double loss) noexcept nogil:
     """Returns whether the stint must end, as the state needs a change."""
     cdef Totals* totals = job.model.totals
     cdef Py_ssize_t k
@@ -65,6 +65,10 @@ cdef void close_job_panel(Job* job) noexcept nogil:
     close_panel(&job.panel, &job.model)
 
 
+cdef bint narrow_row(Job* job) noexcept nogil:
+    return finish_example(job, learn_narrow(&job.model, &job.narrow, &job.example))
+
+
 # Constant arguments let the compiler drop what a model does not use.
 
 cdef double plain_row(Job* job, bint* reviewing) noexcept nogil:
@@ -85,7 +89,7 @@ cdef double other_row(Job* job, bint* reviewing) noexcept nogil:
     return learn_wide(model, &job.panel, job.partials, row, size, RIDGE, reviewing)
 
 
-cdef double learn_panel(Job* job, bint dense) noexcept nogil:
+cdef bint learn_panel(Job* job, bint dense) noexcept nogil:
     """Learn the row that is loaded, and give back the columns that it borrowed."""
     cdef Panel* panel = &job.panel
     cdef bint reviewing
@@ -101,10 +105,10 @@ cdef double learn_panel(Job* job, bint dense) noexcept nogil:
         give_back(panel, panel.n_held, 1)
     else:
         give_back(panel, panel.n_held, job.model.n_outputs)
-    return loss
+    return finish_example(job, loss)
 
 
-cdef inline double wide_row(Job* job, const Row* row, Py_ssize_t i) noexcept nogil:
+cdef inline bint wide_row(Job* job, const Row* row, Py_ssize_t i) noexcept nogil:
     cdef Row coming
     read_row(&coming, &job.batch.X, min(i + 1, job.batch.X.n_rows - 1))
     if job.is_plain:
@@ -119,7 +123,7 @@ cdef Py_ssize_t run(const Row* kind, Job* job) noexcept nogil:
     cdef Row row
     cdef Py_ssize_t i = job.next_row, n_rows = job.batch.X.n_rows, work = 0
     cdef bint narrow = is_narrow(job), dense = Row in DenseRow, is_open = False
-    cdef double loss
+    cdef bint must_end
     while i < n_rows and work < STINT:
         if weight_at(&job.batch, i) == 0:
             i += 1
@@ -143,13 +147,10 @@ cdef Py_ssize_t run(const Row* kind, Job* job) noexcept nogil:
         if not (narrow or is_open):
             open_job_panel(job, dense)
             is_open = True
-        loss = (
-            learn_narrow(&job.model, &job.narrow, &job.example) if narrow
-            else wide_row(job, &row, i)
-        )
+        must_end = narrow_row(job) if narrow else wide_row(job, &row, i)
         work += (row.size + 16) * job.model.n_outputs
         i += 1
-        if finish_example(job, loss):
+        if must_end:
             break
     if is_open:
         close_job_panel(job)

@@ -27,6 +27,8 @@ from .vectors cimport LANES
 
 include "moves.pxi"
 include "narrow_solve.pxi"
+include "narrow_step.pxi"
+include "heavy_row.pxi"
 include "narrow.pxi"
 include "wide_tuning.pxi"
 include "wide.pxi"

@@ -18,9 +18,9 @@ cdef extern from * nogil:
     #define lanes_max(a, b) lanes_if_below(b, a, a, b)
     #endif
     """
-    Lanes lanes_if_nonzero(Lanes a, Lanes yes)
-    Lanes lanes_min(Lanes a, Lanes b)
-    Lanes lanes_max(Lanes a, Lanes b)
+    Lanes if_nonzero "lanes_if_nonzero"(Lanes a, Lanes yes)
+    Lanes smaller "lanes_min"(Lanes a, Lanes b)
+    Lanes larger "lanes_max"(Lanes a, Lanes b)
     Lanes absolute "lanes_abs"(Lanes a)
     Lanes square_root "lanes_sqrt"(Lanes a)
 
@@ -32,20 +32,8 @@ cdef inline Lanes if_above(Lanes a, Lanes b, Lanes yes, Lanes no) noexcept nogil
     return where_below(b, a, yes, no)
 
 
-cdef inline Lanes smaller(Lanes a, Lanes b) noexcept nogil:
-    return lanes_min(a, b)
-
-
-cdef inline Lanes larger(Lanes a, Lanes b) noexcept nogil:
-    return lanes_max(a, b)
-
-
 cdef inline double least(Lanes a) noexcept nogil:
     return min(lanes_at(a, 0), lanes_at(a, 1), lanes_at(a, 2), lanes_at(a, 3))
-
-
-cdef inline Lanes if_nonzero(Lanes a, Lanes yes) noexcept nogil:
-    return lanes_if_nonzero(a, yes)
 
 
 cdef inline Lanes shrunk(Lanes a, Lanes threshold) noexcept nogil:
