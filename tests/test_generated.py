@@ -21,7 +21,8 @@ def test_calls_are_right_or_refused_without_a_trace():
 
 
 @pytest.mark.parametrize(
-    "seed", [9441, 14106, 29098, 35335, 54015, 66481, 90704, 312825, 403703]
+    "seed",
+    [9441, 14106, 29098, 35335, 38514, 43100, 54015, 66481, 90704, 312825, 403703],
 )
 def test_seeds_that_once_failed(seed):
     run_case(seed)

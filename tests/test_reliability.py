@@ -137,6 +137,16 @@ def test_rounding_gives_no_sparse_column_a_negative_variance(seed):
     assert model.fit(rows, y, weight).coef_[-1] == 0
 
 
+@pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("row", [0, 17])
+def test_a_column_that_only_a_row_without_weight_holds_is_empty(storage, row):
+    weight = 1.0 * (np.arange(len(y)) != row)
+    rows = storage(np.column_stack([X, 1e299 * (1 - weight)]))
+    found = isgd.ISGDClassifier(tol=1e-14).fit(rows, y, weight).coef_[0]
+    expected = isgd.ISGDClassifier(tol=1e-14).fit(X, y, weight).coef_[0]
+    np.testing.assert_allclose(found, [*expected, 0], atol=1e-6)
+
+
 def test_offsets_that_leave_no_curvature_still_give_a_model():
     rows, labels, offset = [[1e-300], [0.125], [0.125]], [0, 1, 1], [2e29, -6e28, 1e29]
     model = isgd.ISGDClassifier(max_iter=1).fit(rows, labels, offset=offset)

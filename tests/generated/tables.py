@@ -47,9 +47,11 @@ def _exact_means(design, y, weight, loss):
         hessian = design.T @ design.multiply((share * variance_of(mean))[:, None])
         gradient = design.T @ (share * (mean - y)) + ridge * theta
         step = np.linalg.solve(hessian.toarray() + np.diag(ridge), gradient)
-        if (reach := np.abs(design @ step).max()) < 1e-8:
+        # Judged by the means, since margins run off where all labels are alike.
+        change = np.abs(design @ step)
+        if (change * variance_of(mean)).max() < 1e-9:
             return mean
-        theta -= step / (1 if loss == "squared_error" else max(reach / 2, 1))
+        theta -= step / (1 if loss == "squared_error" else max(change.max() / 2, 1))
     raise AssertionError("Newton's method did not settle.")
 
 

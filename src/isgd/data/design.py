@@ -169,10 +169,11 @@ class Design:
             some = None if weight is None else weight[place]
             seen = self.moments_kernel(block, some, 1 / total, table, seen)
         origin, present, first, second = table if is_dense else table.T
+        origin = origin * (present > 0)  # else it is from a row of weight 0
         summed = seen if is_dense else np.maximum(present, 1e-300)
         # For a constant column both sums are 0; its size then counts instead.
         size = np.maximum(np.sqrt(second), np.abs(first))
-        size = np.maximum(size, np.abs(origin) * (present > 0))
+        size = np.maximum(size, np.abs(origin))
         shift, density = first / summed, np.minimum(present / seen, 1)
         mean, variance = origin + shift, np.maximum(second / summed - shift * shift, 0)
         if not is_dense:
