@@ -4,7 +4,7 @@
 # Each learner takes implicit steps. A column's rate is 1 / (mean curvature * squared
 # scale * rows), where rows counts the column's own, from a head start up to a limit.
 
-from libc.math cimport fabs, sqrt
+from libc.math cimport sqrt
 
 from ..common.elementary cimport clamp, exp, soft_threshold
 from ..common.losses cimport (
@@ -16,7 +16,7 @@ from ..common.losses cimport (
 )
 from ..common.rows cimport LongCsr64
 from .scores cimport follow_spread, has_bounded_score, loss_and_scores, rate_of
-from .state cimport Example, Model, Reading, factor_of
+from .state cimport Example, Model, factor_of
 
 
 # For each learner, in rows. Together they span short and long memories, and levels that
