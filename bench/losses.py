@@ -85,7 +85,8 @@ class Loss:
             case "gamma":
                 return 1 - y * np.exp(-u), y * np.exp(-u)
             case "tweedie":
-                rising, falling = np.exp((2 - a) * u), y * np.exp((1 - a) * u)
+                rising = np.exp((2 - a) * u)
+                falling = y * np.exp((1 - a) * u * (y > 0))
                 return rising - falling, (2 - a) * rising + (a - 1) * falling
             case "negative_binomial":
                 high, low = expit(u + np.log(a)), expit(-u - np.log(a))
@@ -114,8 +115,12 @@ class Loss:
                 at_zero = np.exp((2 - a) * u) / (2 - a)
                 return np.where(y > 0, y ** (2 - a) * both, at_zero)
             case "negative_binomial":
-                rising = np.log1p(a * y * np.expm1(d) / (1 + a * y)) / a
-                falling = xlog1py(y, np.expm1(-d) / (1 + a * y))
+                # The loss is linear far out, where exp(d) would overflow.
+                near = np.clip(d, -600, 600)
+                rising = np.log1p(a * y * np.expm1(near) / (1 + a * y)) / a
+                rising += np.maximum(d - near, 0) / a
+                falling = xlog1py(y, np.expm1(-near) / (1 + a * y))
+                falling += y * np.maximum(near - d, 0)
                 at_zero = np.logaddexp(0, u + np.log(a)) / a
                 return np.where(y > 0, rising + falling, at_zero)
         raise ValueError(f"unknown loss {self.name}")

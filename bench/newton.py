@@ -19,6 +19,7 @@ def newton(scaled: Standardised, point: Array, precision: float, floor: float) -
         slope, direction, low, high = _direction(scaled, point)
         # Towards an optimum at infinity, steps shrink once curvatures differ by 1e14.
         enough = precision * value + floor * (1 if n_steps < 100 else 100)
+        enough += 1e-10 * value * (n_steps >= 300)
         is_last = -slope @ direction <= enough
         for trial, is_first_stop in _trials(scaled, point, direction, low, high):
             found = scaled.value(trial)

@@ -20,9 +20,10 @@ def test_calls_are_right_or_refused_without_a_trace():
     check_coverage(outcomes, kernel_calls)
 
 
-@pytest.mark.parametrize(
-    "seed",
-    [9441, 14106, 29098, 35335, 38514, 43100, 54015, 66481, 90704, 312825, 403703],
-)
+ONCE_FAILED = """9441 14106 20755 29098 35335 38514 43100 54015 66481 67117 68218 69648
+76229 77005 81165 82983 90704 95211 99710 312825 403703"""
+
+
+@pytest.mark.parametrize("seed", [*map(int, ONCE_FAILED.split())])
 def test_seeds_that_once_failed(seed):
     run_case(seed)
