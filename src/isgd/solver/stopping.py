@@ -113,7 +113,9 @@ class Stop:
             overrun=tuning.KINK_REACH * point.curvature * reach * reach
         )
         rounding = self._rounding(point, goal) + 1e-11 * typical
-        room = goal.allowed(self._tol) + rounding - slack
+        # Added to a like allowance, it would excuse a slack that narrowing can remove.
+        rounding = max(rounding - (allowed := goal.allowed(self._tol)), 0)
+        room = allowed + rounding - slack
         if room <= tuning.LEAST_ROOM * slack:
             return goal._replace(rounding=rounding, target=slack / 2, is_final=False)
         # Each term of `_beyond_kinks` gets half of the room.

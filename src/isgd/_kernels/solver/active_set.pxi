@@ -77,7 +77,7 @@ cdef double solve_off_kinks(const Line* kind, Job* job) noexcept nogil:
             advance(job, job.basis[b], steps[b], 0)
         if not drop_kinks(job, halfway):
             break
-    while True:
+    while True:  # Each step but the last ends at a kink, and so shrinks the basis.
         backward(&job.factor, 0, halfway, steps)
         length = 1
         for b in range(job.factor.size):
@@ -88,7 +88,7 @@ cdef double solve_off_kinks(const Line* kind, Job* job) noexcept nogil:
             decrease += halfway[b] * halfway[b] * length * (1 - length / 2)
             halfway[b] *= 1 - length
             advance(job, job.basis[b], steps[b], length)
-        if not drop_kinks(job, halfway) and length == 1:
+        if not drop_kinks(job, halfway):
             break
     move_all(kind, job, before)
     return decrease

@@ -98,10 +98,9 @@ class NewtonCG(Method):
             """Of its square. Far from the optimum a rough step will do."""
             size, room = model.size(residual), max(enough - decrease, enough / 100)
             is_far = max(decrease, size) > enough
-            share = max(
-                room / model.unseen(residual), is_far * self._rough * first / size
-            )
-            return tuning.INNER_SHARE * share
+            exact = room / max(model.unseen(residual), 1e-300)
+            rough = is_far * self._rough * first / max(size, 1e-300)
+            return tuning.INNER_SHARE * max(exact, rough)
 
         if (unseen := model.unseen(point.subgradient)) <= enough:
             return step, decrease, unseen
