@@ -72,18 +72,22 @@ def _trained(name):
     return model
 
 
-def trained_on(model, name):
-    return model.partial_fit(*(part[-TAIL:] for part in ROWS[name]))
+def trained_on(model, rows):
+    return model.partial_fit(*(part[-TAIL:] for part in rows))
+
+
+def write(folder, rows_by_name, trained):
+    folder.mkdir()
+    lines = []
+    for name, rows in rows_by_name.items():
+        (model := trained(name)).save(folder / f"{name}.npz")
+        (folder / f"{name}.pkl").write_bytes(pickle.dumps(model))
+        expected = {"stored": answers(model, rows[0])}
+        if name not in ("clusters", "bounds", "one_standard_error"):
+            expected["trained on"] = answers(trained_on(model, rows), rows[0])
+        lines.append(f"{json.dumps(name)}: {json.dumps(expected)}")
+    (folder / "answers.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 if __name__ == "__main__":
-    FOLDER.mkdir()
-    lines = []
-    for name, (rows, _) in ROWS.items():
-        (model := _trained(name)).save(FOLDER / f"{name}.npz")
-        (FOLDER / f"{name}.pkl").write_bytes(pickle.dumps(model))
-        expected = {"stored": answers(model, rows)}
-        if name not in ("clusters", "bounds", "one_standard_error"):
-            expected["trained on"] = answers(trained_on(model, name), rows)
-        lines.append(f"{json.dumps(name)}: {json.dumps(expected)}")
-    (FOLDER / "answers.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    write(FOLDER, ROWS, _trained)

@@ -119,8 +119,8 @@ def test_foreign_files_are_refused(model, path):
 
 
 def test_a_newer_file_is_refused(path):
-    rewrite(path, isgd_version=3)
-    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
+    rewrite(path, isgd_version=4)
+    with pytest.raises(ValueError, match=r"version 4.*Upgrade"):
         isgd.load(path)
 
 

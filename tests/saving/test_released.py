@@ -1,4 +1,4 @@
-"""What 7c9e9db and format version 2 stored loads, answers as it did, and trains on."""
+"""What 7c9e9db and each later format stored loads, answers as it did, and trains on."""
 
 import importlib
 import json
@@ -15,6 +15,7 @@ import joblib
 import numpy as np
 import pytest
 import version2_models
+import version3_models
 from released_models import HALF, RELEASED, ROWS, answers
 from sklearn.exceptions import InconsistentVersionWarning
 
@@ -92,13 +93,20 @@ def test_the_dropped_plane_is_found_in_front_of_the_stamps():
 
 
 @pytest.mark.parametrize("suffix", [".npz", ".pkl"])
-@pytest.mark.parametrize("name", version2_models.ROWS)
-def test_version_2_answers_as_it_did_and_trains_on(name, suffix):
-    folder, (X, _) = version2_models.FOLDER, version2_models.ROWS[name]
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [
+        pytest.param(version, name, id=f"{version.FOLDER.name}-{name}")
+        for version in (version2_models, version3_models)
+        for name in version.ROWS
+    ],
+)
+def test_later_versions_answer_as_they_did_and_train_on(version, name, suffix):
+    folder, (X, y) = version.FOLDER, version.ROWS[name]
     expected = json.loads((folder / "answers.json").read_text())[name]
     assert_answers(model := loaded(folder / f"{name}{suffix}"), X, expected["stored"])
     if "trained on" in expected:
-        model = version2_models.trained_on(model, name)
+        model = version2_models.trained_on(model, (X, y))
         assert_answers(model, X, expected["trained on"])
 
 

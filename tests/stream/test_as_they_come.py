@@ -132,6 +132,14 @@ def test_one_early_row_outweighs_the_rest(loss, label, row, heaviest):
     assert gap(learn(estimator(loss), X, y, sample_weight=weight), X, y, weight) < limit
 
 
+@pytest.mark.parametrize("row", [0, 50, 19_000])
+@pytest.mark.parametrize("heaviest", [1, 130])
+def test_a_row_that_the_sums_hide_is_not_saved(row, heaviest, tmp_path):
+    X, y, weight = one_heavy_row("poisson", 1, row, heaviest)
+    ISGDRegressor("poisson").partial_fit(X, y, weight).save(tmp_path / "m")
+    assert X[row, 0].tobytes() not in (tmp_path / "m").read_bytes()
+
+
 def test_a_heavy_row_is_saved_and_counts_in_the_errors(tmp_path):
     X, y, weight = one_heavy_row("log_loss", 1, 50, 3000)
     model = ISGDClassifier(inference=True)

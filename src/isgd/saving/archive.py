@@ -13,7 +13,7 @@ from numpy.lib import format as npy
 
 from isgd.common.types import Array
 
-VERSION = 2
+VERSION = 3
 _STAMP = "isgd_version"
 
 

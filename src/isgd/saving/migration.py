@@ -87,7 +87,18 @@ def upgraded(snapshot: dict[str, Any], version: int) -> dict[str, Any]:
             snapshot["learner"] = _learner(snapshot["learner"], options)
         if "fold_scores_" in snapshot.get("fitted", ()):
             snapshot["fitted"] = _cross_validated(snapshot["fitted"], options)
+    if version <= 2 and (stream := snapshot.get("stream")) and stream["hessian"]:
+        stream = stream | {"hessian": _hessian(stream["hessian"])}
+        snapshot = snapshot | {"stream": stream}
     return snapshot
+
+
+def _hessian(old: dict[str, Any]) -> dict[str, Any]:
+    """It held no row. Its sum of scores follows exactly if the weights were equal."""
+    ratio = old["shares"] / (old["squared_shares"] or np.inf)
+    held = dict.fromkeys(["held_weight", "held_y", "held_offset", "other_mass"], 0.0)
+    vectors = {"held_x": 0 * old["theta"], "score_sum": old["cross"] * ratio}
+    return old | held | vectors | {"delay": 0.0, "saturation": 0.0}
 
 
 def _learner(old: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """What a stream is told and what it remembers. The kernels say what each field is."""
 
 import copy
-import math
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -25,16 +24,23 @@ _RECORDS = {
     part: np.dtype([(name, "f8", np.shape(zeros)) for name, zeros in fields.items()])
     for part, fields in stream.layouts().items()
 }
-# The struct in hessian.pxd. Streams that were stored before the later fields lack them.
-_SCALARS = "size rows skipped bandwidth started shares squared_shares growth origin"
-_LATER_SCALARS = "delay saturation held_weight held_y held_offset other_mass"
-_VECTORS = "theta target ridge cross present variances scores"
-_LATER_VECTORS = "score_sum held_x"
+# Extreme rows can overflow these sums while the model stays finite.
+_MAY_OVERFLOW = {
+    *("losses", "block", "means", "excesses", "squares", "skipped", "variances"),
+    *("bread", "meat", "inverse", "target", "cross", "present", "scores", "score_sum"),
+    "squared_shares",
+}
+# The struct in hessian.pxd.
+_SCALARS = (
+    "size rows skipped bandwidth started shares squared_shares growth origin waiting "
+    "delay saturation held_weight held_y held_offset other_mass"
+)
+_VECTORS = "theta target ridge cross present variances scores score_sum held_x"
 _HESSIAN = np.dtype(
     [
-        *((name, "f8") for name in f"{_SCALARS} waiting {_LATER_SCALARS}".split()),
+        *((name, "f8") for name in _SCALARS.split()),
         ("scales", "f8", (_SLOTS // 4, 4, 4)),
-        *((name, "f8", _SLOTS) for name in f"{_VECTORS} {_LATER_VECTORS}".split()),
+        *((name, "f8", _SLOTS) for name in _VECTORS.split()),
         *((name, "f8", (_SLOTS, _SLOTS + 8)) for name in ("bread", "meat", "inverse")),
     ]
 )
@@ -174,7 +180,7 @@ class State:
                 raise ValueError("the Hessian belongs to another model")
             state.start_narrow()
             state.members[1:size] = members
-            _fill(_in_use(state.hessian, size), _with_later_fields(saved["hessian"]))
+            _fill(_in_use(state.hessian, size), saved["hessian"])
         if saved["recent"] is not None:
             recent, lines = state.wake(), np.append(seen, -1)
             recent[lines] = _finite("recent", saved["recent"], recent[lines].shape)
@@ -195,14 +201,6 @@ def _in_use(hessian: Any, size: int) -> dict[str, Array]:
     return cut | {"scales": scales}
 
 
-def _with_later_fields(hessian: dict[str, Any]) -> dict[str, Any]:
-    if "score_sum" in hessian:
-        return hessian
-    ratio = hessian["shares"] / (hessian["squared_shares"] or math.inf)
-    later = {"score_sum": hessian["cross"] * ratio, "held_x": 0 * hessian["theta"]}
-    return hessian | dict.fromkeys(_LATER_SCALARS.split(), 0.0) | later
-
-
 def _plain(fields: dict[str, Array]) -> dict[str, Any]:
     return {name: copy.copy(x) if x.ndim else float(x) for name, x in fields.items()}
 
@@ -210,7 +208,7 @@ def _plain(fields: dict[str, Array]) -> dict[str, Any]:
 def _fill(fields: dict[str, Array], saved: dict[str, Any]) -> None:
     for name, field in fields.items():
         field[...] = saved_array(name, np.asarray(saved[name], float), field.shape)
-        if name not in ("losses", "meat", "cross", "score_sum"):  # which no step reads
+        if name not in _MAY_OVERFLOW:
             require_finite(name, field)
 
 

@@ -1,7 +1,11 @@
 # A quadratic model holds only near its margin, and a row's weight multiplies its error.
 # So a narrow model holds its heaviest row out of the sums, if that weighs as much as
 # HEAVY others. The held row takes its step anew after each solve.
+#
+# A row that weighs less than sqrt(rows) others is lost in the sums' noise. It is not
+# held: its error no longer matters, and a saved model would show what the sums do not.
 
+from libc.math cimport sqrt
 from libc.string cimport memcpy, memset
 
 from ..common.lanes cimport Lanes
@@ -64,10 +68,11 @@ cdef inline bint hold_if_heavy(
     cdef double rows = model.totals.rows
     if rows == 1 and sums.held_weight < HEAVY * row.weight:
         release(model, narrow)
-    elif sums.held_weight * rows < sums.other_mass:  # it has become lighter than most
+    elif sums.held_weight and sums.held_weight * sqrt(rows) < sums.other_mass:
         release(model, narrow)
-    cdef bint is_heavy = row.weight * rows >= HEAVY * mass_in_sums(model, sums)
-    if is_heavy and row.weight > sums.held_weight:
+    cdef double mass = mass_in_sums(model, sums)
+    cdef bint is_heavy = row.weight * rows >= HEAVY * mass
+    if is_heavy and row.weight * sqrt(rows) >= mass and row.weight > sums.held_weight:
         release(model, narrow)
         sums.held_weight, sums.other_mass = row.weight, model.totals.mass
         sums.held_y, sums.held_offset = row.y, row.offsets[0]
