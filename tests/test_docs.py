@@ -4,6 +4,7 @@ import doctest
 import importlib
 import re
 import runpy
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -65,3 +66,8 @@ def test_the_reference_has_every_public_name():
     text = (ROOT / "docs/reference.md").read_text("utf-8")
     public = {*isgd.__all__, *(f"plot.{name}" for name in isgd.plot.__all__)}
     assert set(re.findall(r":: isgd\.(\S+)", text)) == public
+
+
+def test_the_version_is_the_projects():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    assert isgd.__version__ == project["version"]

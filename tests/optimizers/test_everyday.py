@@ -1,7 +1,6 @@
 """Searches, scores and the history, as users call them."""
 
 import pickle
-from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -17,10 +16,6 @@ import isgd
 KINDS = pytest.mark.parametrize(
     "kind", [isgd.ImplicitSGD, isgd.SGD, isgd.GradientDescent, isgd.FTRL]
 )
-
-
-def test_the_version_is_the_distributions():
-    assert isgd.__version__ == version("implicit-sgd")
 
 
 @KINDS
