@@ -36,7 +36,7 @@ class Coded(NamedTuple):
         """So that a few rows of a dtype with many categories cost only O(rows)."""
         if self.size < 32 * len(self.codes) + 4096:
             return self
-        used, codes = np.unique(np.append(self.codes, -1), return_inverse=True)
+        used, codes = np.unique(np.append(self.codes, [-1]), return_inverse=True)
         return Coded(
             codes[:-1] - 1,
             len(used) - 1,

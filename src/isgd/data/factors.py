@@ -62,7 +62,7 @@ class Factor:
         levels = column.levels(used)
         ranks = used if column.is_ordered else None
         if column.is_ordered and column.ranks is not None:
-            ranks = np.append(column.ranks, -1)[used]
+            ranks = np.append(column.ranks, [-1])[used]
         if not column.is_plain:
             return cls._distinct(levels, totals, ranks)._ordered()
         factor = cls(levels, totals, ranks)
@@ -143,7 +143,7 @@ class Factor:
             self._require_like(name, [levels[k] for k in unseen[:2]])
         has_missing = (column.codes < 0).any()
         missing = self.find([None])[0] if has_missing else -1
-        return column.recoded(own, np.append(places, missing))
+        return column.recoded(own, np.append(places, [missing]))
 
     def _require_like(self, name: str, unseen: list[Any]) -> None:
         """Text where there was none, or the reverse, is a misread column."""

@@ -31,7 +31,7 @@ class SandwichSums(NamedTuple):
         return cls(*(np.zeros(shape) for shape in shapes))
 
     def widened(self, places: Integers, n_columns: int) -> Self:
-        wide, places = self.zeros(n_columns), np.append(places, n_columns)
+        wide, places = self.zeros(n_columns), np.append(places, [n_columns])
         for new, old in zip(wide[:-1], self[:-1], strict=True):
             new[np.ix_(*[places] * old.ndim)] = old
         return wide._replace(shares=self.shares)

@@ -110,7 +110,7 @@ class SparseColumns(Wide):
         X, n_rows = self.rows.loaded().matrix().tocsc(), self.rows.n_rows
         values = np.concatenate([X.data, np.ones(n_rows)])
         rows = np.concatenate([X.indices, np.arange(n_rows)], dtype=np.int32)
-        starts = np.append(X.indptr, len(values)).astype(np.int32)
+        starts = np.concatenate([X.indptr, [len(values)]], dtype=np.int32)
         self._sizes = np.diff(starts)
         self.centre = np.where(self._sizes[:-1] == n_rows, centre, 0)
         for j in np.flatnonzero(self.centre):

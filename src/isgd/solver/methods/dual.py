@@ -212,12 +212,12 @@ class _Passes:
         trends = None if self._trends is None else self._trends[place]
         n_runs = -(-len(memory) // self._run_size)
         start, stop = ((first + thread + k) * n_runs // n_shares for k in (0, 1))
-        order.permute(n_runs, key, start, visits := np.empty(stop - start, np.int64))
+        order.permute(n_runs, key, start, rows := np.empty(stop - start, np.int64))
         if self._run_size > 1:
-            visits = visits[:, None] * self._run_size + np.arange(self._run_size)
-            visits = visits[visits < len(memory)]
+            rows = rows[:, None] * self._run_size + np.arange(self._run_size)
+            rows = rows[rows < len(memory)]
         state = self._tables[thread], memory, trends, self._momentum, self._turn
-        return dual.step(batch, self._context, visits, *state)
+        return dual.step(batch, self._context, rows, *state)
 
     def _add_changes(self, thread: int) -> None:
         """For this thread's share of the columns."""
