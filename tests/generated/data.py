@@ -190,6 +190,7 @@ _SPARSE = [layout for name, layout in LAYOUTS.items() if name.startswith("c")]
 _SPARSE += [sparse.lil_array, sparse.dok_array, sparse.bsr_array, _csr_with_byte_order]
 
 
+@np.errstate(invalid="ignore")  # pandas 2.2 tries huge values as integers
 def _with_nullable_column(frame):
     return frame.assign(x0=frame["x0"].convert_dtypes())
 

@@ -42,9 +42,10 @@ class Factor:
             return
         basis = np.empty((size, size - rank))
         basis[order[rank:]] = np.eye(size - rank)
-        basis[order[:rank]] = -solve_triangular(
-            self._lower, lower[rank:, :rank].T, trans="T", lower=True
-        )
+        if rank:
+            basis[order[:rank]] = -solve_triangular(
+                self._lower, lower[rank:, :rank].T, trans="T", lower=True
+            )
         basis = np.linalg.qr(basis)[0]
         eigenvalues, rotation = np.linalg.eigh(along(basis))
         basis = basis @ rotation
